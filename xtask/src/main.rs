@@ -1,1 +1,44 @@
-fn main() {}
+//! The project's own tooling, run as `cargo xtask COMMAND`.
+
+mod cache;
+mod cargo;
+mod debian;
+mod ebpf;
+mod process;
+mod skip;
+mod tools;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Builds the BPF objects, and runs the kernel lab and the benchmarks.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build the BPF programs into collectors/bpf
+    Ebpf(ebpf::Options),
+    /// Unpack the real backends that the tests talk to, and print their folder
+    Tools,
+}
+
+fn run() -> Result<()> {
+    if ebpf::shim::is_requested() {
+        return ebpf::shim::exec();
+    }
+    match Task::parse() {
+        Task::Ebpf(options) => ebpf::run(&options),
+        Task::Tools => tools::run(),
+    }
+}
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Real programs that the tests use, unpacked from Debian.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::debian::Mirror;
+use crate::{cache, skip};
+
+pub struct Tool {
+    /// The folder under `$STALLSCOPE_TOOLS`.
+    pub name: &'static str,
+    pub suite: &'static str,
+    pub packages: &'static [&'static str],
+    /// Paths in the packages. Each ends up directly in the tool's folder.
+    pub files: &'static [&'static str],
+}
+
+const BACKENDS: &[Tool] = &[
+    Tool {
+        name: "prometheus-2",
+        suite: "bookworm",
+        packages: &["prometheus"],
+        files: &["usr/bin/prometheus", "usr/bin/promtool"],
+    },
+    Tool {
+        name: "prometheus-3",
+        suite: "forky",
+        packages: &["prometheus", "promtool"],
+        files: &["usr/bin/prometheus", "usr/bin/promtool"],
+    },
+];
+
+impl Tool {
+    /// Returns the tool's folder, after installing it if need be.
+    pub fn provide(&self, mirror: &Mirror) -> Result<PathBuf> {
+        cache::provide(root()?.join(self.name), |into| {
+            let tree = into.join("tree");
+            mirror.suite(self.suite)?.unpack(self.packages, &tree)?;
+            for file in self.files {
+                let name = file.rsplit('/').next().unwrap_or(file);
+                fs::rename(tree.join(file), into.join(name))
+                    .with_context(|| format!("{:?} should hold {file}", self.packages))?;
+            }
+            cache::remove(&tree)
+        })
+    }
+}
+
+fn root() -> Result<PathBuf> {
+    match cache::env_path("STALLSCOPE_TOOLS") {
+        Some(dir) => Ok(dir),
+        None => Ok(cache::root()?.join("tools")),
+    }
+}
+
+pub fn run() -> Result<()> {
+    let root = root()?;
+    for tool in BACKENDS
+        .iter()
+        .filter(|tool| !root.join(tool.name).exists())
+    {
+        match Mirror::detect() {
+            Ok(mirror) => drop(tool.provide(&mirror)?),
+            Err(why) => skip::unless_ci(&format!("installing {}", tool.name), &why)?,
+        }
+    }
+    println!("{}", root.display());
+    Ok(())
+}
