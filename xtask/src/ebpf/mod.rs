@@ -5,7 +5,7 @@ mod toolchain;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -96,17 +96,8 @@ fn cargo(workspace: &Workspace, toolchain: &Toolchain, subcommand: &str) -> Resu
 
 fn build(workspace: &Workspace, toolchain: &Toolchain) -> Result<Objects> {
     let programs = Executables::build(&mut cargo(workspace, toolchain, "build")?)?;
-    let mut objects = Objects::new();
-    for (name, linked) in programs.0 {
-        let stripped = tempfile::NamedTempFile::new()?;
-        // Takes out DWARF. `.BTF` and `.BTF.ext` don't count as debug sections.
-        Command::new(&toolchain.objcopy)
-            .arg("--strip-debug")
-            .args([&linked, stripped.path()])
-            .run()?;
-        objects.insert(format!("{name}.o"), fs::read(stripped.path())?);
-    }
-    Ok(objects)
+    let strip = |(name, linked): (_, PathBuf)| Ok((format!("{name}.o"), toolchain.strip(&linked)?));
+    programs.0.into_iter().map(strip).collect()
 }
 
 /// The objects in `dir` that are missing, different or left over.

@@ -1,6 +1,7 @@
 //! What a BPF build needs besides stable Rust: a linker, `core`'s source and objcopy.
 
 use std::env;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -21,16 +22,30 @@ pub struct Toolchain {
     pub linker: PathBuf,
     /// The source of the standard library.
     pub library: PathBuf,
-    pub objcopy: PathBuf,
+    objcopy: PathBuf,
+    sysroot: PathBuf,
 }
 
 impl Toolchain {
     pub fn provide() -> Result<Self> {
+        let sysroot = PathBuf::from(rustc("--print=sysroot")?);
         Ok(Self {
-            library: library()?,
+            library: library(&sysroot)?,
             objcopy: objcopy()?,
             linker: linker()?,
+            sysroot,
         })
+    }
+
+    /// Takes out DWARF. `.BTF` and `.BTF.ext` don't count as debug sections, and stay.
+    pub fn strip(&self, object: &Path) -> Result<Vec<u8>> {
+        let stripped = tempfile::NamedTempFile::new()?;
+        Command::new(&self.objcopy)
+            .env("LD_LIBRARY_PATH", self.sysroot.join("lib"))
+            .arg("--strip-debug")
+            .args([object, stripped.path()])
+            .run()?;
+        Ok(fs::read(stripped.path())?)
     }
 }
 
@@ -70,8 +85,8 @@ fn objcopy() -> Result<PathBuf> {
     process::require("llvm-objcopy", "llvm")
 }
 
-fn library() -> Result<PathBuf> {
-    let in_sysroot = Path::new(&rustc("--print=sysroot")?).join(LIBRARY);
+fn library(sysroot: &Path) -> Result<PathBuf> {
+    let in_sysroot = sysroot.join(LIBRARY);
     let cached = cache::root()?.join(format!("rust-src-{RUST}"));
     if !in_sysroot.exists() && !cached.exists() {
         let added = Command::new("timeout")
