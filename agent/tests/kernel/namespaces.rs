@@ -1,0 +1,75 @@
+//! The agent in namespaces of its own, as in a container.
+
+use std::fs::File;
+
+use anyhow::Result;
+use nix::sched::{CloneFlags, setns, unshare};
+
+use crate::harness::{Recording, Test, case};
+use crate::support::agent::{Stallscope, Window};
+use crate::support::cgroup::Tree;
+use crate::support::sys::Confinement;
+use crate::support::workload::Workload;
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        case!(a_private_cgroup_namespace_still_gives_whole_paths),
+        case!(threads_inside_a_private_pid_namespace_are_measured),
+        case!(active_threads_outside_a_private_pid_namespace_are_measured),
+    ]
+}
+
+fn a_private_cgroup_namespace_still_gives_whole_paths() -> Result<()> {
+    let tree = Tree::new()?;
+    let scope = tree.child("in")?;
+    let (asleep, napping) = (scope.child("asleep")?, scope.child("napping")?);
+    let _workloads = [Workload::asleep(&asleep, 2)?, Workload::napping(&napping)?];
+    let procs = File::create(tree.child("pod/agent")?.dir().join("cgroup.procs"))?;
+
+    let daemon = Stallscope::daemon(&scope).confined(Confinement::CgroupNamespace(procs));
+    let window = daemon.start()?.measure()?;
+    window.conserves(&asleep.path(), 2)?;
+    window.conserves(&napping.path(), 1)
+}
+
+/// While this lives, the thread's children start in a new PID namespace, of which the first is init.
+struct NewPidNamespace {
+    original: File,
+}
+
+impl NewPidNamespace {
+    fn enter() -> Result<Self> {
+        let original = File::open("/proc/self/ns/pid")?;
+        unshare(CloneFlags::CLONE_NEWPID)?;
+        Ok(Self { original })
+    }
+}
+
+impl Drop for NewPidNamespace {
+    fn drop(&mut self) {
+        setns(&self.original, CloneFlags::CLONE_NEWPID).expect("a thread may return to its own");
+    }
+}
+
+/// As on kind, the ids in the agent's `/proc` are not the kernel's own.
+static PID_NAMESPACE: Recording<(String, Window)> = Recording::of(|| {
+    let tree = Tree::new()?;
+    let _outside = Workload::napping(&tree.child("outside")?)?;
+    let _namespace = NewPidNamespace::enter()?;
+    let _init = Workload::asleep(&tree.child("asleep")?, 2)?;
+    let _napper = Workload::napping(&tree.child("napping")?)?;
+    let agent = Stallscope::daemon(&tree).confined(Confinement::OwnProc);
+    let agent = agent.set("metrics.min_age", "0s").start()?;
+    Ok((tree.path(), agent.measure()?))
+});
+
+fn threads_inside_a_private_pid_namespace_are_measured() -> Result<()> {
+    let (root, window) = PID_NAMESPACE.get()?;
+    window.conserves(&format!("{root}/asleep"), 2)?;
+    window.conserves(&format!("{root}/napping"), 1)
+}
+
+fn active_threads_outside_a_private_pid_namespace_are_measured() -> Result<()> {
+    let (root, window) = PID_NAMESPACE.get()?;
+    window.conserves(&format!("{root}/outside"), 1)
+}

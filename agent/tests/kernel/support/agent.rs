@@ -1,0 +1,158 @@
+//! The `stallscope` binary: its one-shot commands and its daemon.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::cgroup::Cgroup;
+use super::client;
+use super::clock::{self, timed, wait_for, wait_until};
+use super::process::{Logged, Output};
+use super::scrape::Scrape;
+use super::sys::Confinement;
+
+/// A command line being put together.
+#[derive(Default)]
+pub struct Stallscope {
+    args: Vec<std::ffi::OsString>,
+    settings: Vec<(String, String)>,
+    confinement: Confinement,
+}
+
+impl Stallscope {
+    pub fn command(args: &[&str]) -> Self {
+        Self::default().args(args)
+    }
+
+    /// The daemon on free ports, watching only `scope`.
+    pub fn daemon(scope: &Cgroup) -> Self {
+        Self::node_wide_daemon().cgroup(scope)
+    }
+
+    /// Only for guests: elsewhere it would watch processes that are not the tests'.
+    pub fn node_wide_daemon() -> Self {
+        Self::command(&["run", "--listen", "127.0.0.1:0"])
+    }
+
+    pub fn args(mut self, args: &[impl AsRef<OsStr>]) -> Self {
+        self.args.extend(args.iter().map(Into::into));
+        self
+    }
+
+    pub fn cgroup(self, cgroup: &Cgroup) -> Self {
+        self.args(&["--cgroup", &cgroup.path()])
+    }
+
+    /// Sets a config key, such as `metrics.min_age`, through the environment.
+    pub fn set(mut self, key: &str, value: &str) -> Self {
+        let variable = format!("STALLSCOPE_{}", key.replace('.', "__").to_uppercase());
+        self.settings.push((variable, value.into()));
+        self
+    }
+
+    pub fn confined(mut self, confinement: Confinement) -> Self {
+        self.confinement = confinement;
+        self
+    }
+
+    pub fn spawn(self) -> Result<Logged> {
+        let path = env::var_os("STALLSCOPE_BIN");
+        let path = path.unwrap_or_else(|| env!("CARGO_BIN_EXE_stallscope").into());
+        let binary = File::open(&path).with_context(|| format!("opening {}", path.display()))?;
+        // Another user may not be able to search the folders above the binary.
+        let mut command = match self.confinement {
+            Confinement::User { .. } => {
+                Command::new(format!("/proc/self/fd/{}", binary.as_raw_fd()))
+            }
+            _ => Command::new(&path),
+        };
+        command
+            .arg0("stallscope")
+            .args(self.args)
+            .stdin(Stdio::null())
+            .env_clear()
+            .env("STALLSCOPE_HTTP__DEBUG_LISTEN", "127.0.0.1:0")
+            .envs(self.settings);
+        Logged::spawn(&mut command, self.confinement)
+    }
+
+    pub fn output(self) -> Result<Output> {
+        self.spawn()?.finish()
+    }
+
+    /// Starts the daemon, and requires that it measures.
+    pub fn start(self) -> Result<Agent> {
+        let agent = self.start_in_any_state()?;
+        let scrape = agent.scrape()?;
+        let state = scrape.collector_state("offcpu")?;
+        ensure!(
+            matches!(state, "running" | "degraded"),
+            "the offcpu collector is {state}; {}",
+            agent.process.log_for_report()
+        );
+        Ok(agent)
+    }
+
+    pub fn start_in_any_state(self) -> Result<Agent> {
+        let mut process = self.spawn()?;
+        let address = process.logged_address("listening on ")?;
+        wait_until("/readyz", || {
+            Ok(client::get(address, "/readyz")?.status == 200)
+        })
+        .with_context(|| process.log_for_report())?;
+        Ok(Agent { process, address })
+    }
+}
+
+/// A daemon that is ready.
+pub struct Agent {
+    pub process: Logged,
+    pub address: SocketAddr,
+}
+
+impl Agent {
+    pub fn scrape(&self) -> Result<Scrape> {
+        let (response, at) = timed(|| client::get(self.address, "/metrics"))
+            .with_context(|| self.process.log_for_report())?;
+        Scrape::parse(response.text()?, at)
+    }
+
+    pub fn scrape_until(&self, what: &str, holds: impl Fn(&Scrape) -> bool) -> Result<Scrape> {
+        let mut last = String::new();
+        wait_for(what, || {
+            let scrape = self.scrape()?;
+            last.clone_from(&scrape.text);
+            Ok(holds(&scrape).then_some(scrape))
+        })
+        .with_context(|| format!("last scrape:\n{last}"))
+    }
+
+    /// Two scrapes a second apart.
+    pub fn measure(&self) -> Result<Window> {
+        let first = self.scrape()?;
+        clock::sleep_past(first.at, 1.0);
+        Ok(Window {
+            first,
+            last: self.scrape()?,
+        })
+    }
+}
+
+/// Two scrapes of one agent.
+pub struct Window {
+    pub first: Scrape,
+    pub last: Scrape,
+}
+
+impl Window {
+    /// Checks that the workload's states add up to `threads` times the window's length.
+    pub fn conserves(&self, cgroup: &str, threads: u32) -> Result<()> {
+        self.last.since(&self.first).conserves(cgroup, threads)
+    }
+}

@@ -1,0 +1,168 @@
+//! The system calls that have no safe wrapper.
+#![expect(unsafe_code, reason = "pre_exec hooks and calls that nix doesn't wrap")]
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::errno::Errno;
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::Signal;
+use nix::unistd::{Gid, Pid, Uid, geteuid, setgid, setgroups, setuid};
+
+const NOBODY: u32 = 65534;
+
+/// What a child gives up before it executes.
+#[derive(Default)]
+pub enum Confinement {
+    #[default]
+    None,
+    /// An ordinary user with only these capabilities, and this `RLIMIT_MEMLOCK` if it can be had.
+    User {
+        capabilities: &'static [u32],
+        memlock: u64,
+    },
+    /// A cgroup namespace rooted at the cgroup whose `cgroup.procs` this is.
+    CgroupNamespace(File),
+    /// A `/proc` that shows the child's own PID namespace.
+    OwnProc,
+}
+
+impl Confinement {
+    pub const UNPRIVILEGED: Self = Self::User {
+        capabilities: &[],
+        memlock: libc::RLIM_INFINITY,
+    };
+
+    fn enter(&mut self) -> io::Result<()> {
+        match self {
+            Self::None => {}
+            Self::User {
+                capabilities,
+                memlock,
+            } => {
+                // Containers may not raise it, and only old kernels charge BPF memory to it.
+                let _ = setrlimit(Resource::RLIMIT_MEMLOCK, *memlock, *memlock);
+                become_user(capabilities)?;
+            }
+            Self::CgroupNamespace(procs) => {
+                procs.write_all(b"0")?;
+                unshare(CloneFlags::CLONE_NEWCGROUP)?;
+            }
+            Self::OwnProc => {
+                let none = None::<&str>;
+                unshare(CloneFlags::CLONE_NEWNS)?;
+                mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
+                mount(Some("proc"), "/proc", Some("proc"), MsFlags::empty(), none)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Confines the child, and has the kernel end it if the tests are killed.
+pub fn confine(command: &mut Command, mut confinement: Confinement) {
+    let hook = move || {
+        confinement.enter()?;
+        // Last, because a change of user clears it.
+        Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
+    };
+    // SAFETY: the hook only makes system calls; it neither allocates nor takes a lock.
+    unsafe { command.pre_exec(hook) };
+}
+
+fn become_user(capabilities: &[u32]) -> nix::Result<()> {
+    const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
+
+    if geteuid().is_root() {
+        prctl::set_keepcaps(true)?;
+        setgroups(&[])?;
+        setgid(Gid::from_raw(NOBODY))?;
+        setuid(Uid::from_raw(NOBODY))?;
+    }
+    let mask = capabilities
+        .iter()
+        .fold(0u64, |mask, number| mask | 1 << number);
+    let mut header = [CAPABILITY_VERSION_3, 0];
+    // Effective, permitted and inheritable, for each half of the mask.
+    let sets = [[mask as u32; 3], [(mask >> 32) as u32; 3]];
+    // SAFETY: both arrays have the layout that this version of capset reads.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) })?;
+    for &number in capabilities {
+        let (raise, number) = (libc::PR_CAP_AMBIENT_RAISE as u64, u64::from(number));
+        // SAFETY: the call takes no pointers.
+        Errno::result(unsafe { libc::prctl(libc::PR_CAP_AMBIENT, raise, number, 0u64, 0u64) })?;
+    }
+    Ok(())
+}
+
+pub fn set_nice(thread: Pid, nice: i32) -> nix::Result<()> {
+    // SAFETY: the call takes no pointers.
+    Errno::result(unsafe { libc::setpriority(libc::PRIO_PROCESS, thread.as_raw() as _, nice) })
+        .map(drop)
+}
+
+pub enum Policy {
+    /// No ordinary thread preempts it.
+    Fifo,
+    /// It preempts nobody when it wakes.
+    Batch,
+}
+
+pub fn set_policy(thread: Pid, policy: Policy) -> nix::Result<()> {
+    let thread = thread.as_raw();
+    let (policy, priority): (_, libc::c_int) = match policy {
+        Policy::Fifo => (libc::SCHED_FIFO, 1),
+        Policy::Batch => (libc::SCHED_BATCH, 0),
+    };
+    // SAFETY: the kernel's sched_param is one int, which outlives the call.
+    Errno::result(unsafe {
+        libc::syscall(
+            libc::SYS_sched_setscheduler,
+            thread,
+            policy,
+            &raw const priority,
+        )
+    })
+    .map(drop)
+}
+
+/// Ends the calling thread alone, even if it leads its process.
+pub fn exit_thread() -> ! {
+    loop {
+        // SAFETY: nothing is unwound or freed, so what other threads refer to stays valid.
+        unsafe { libc::syscall(libc::SYS_exit, 0) };
+    }
+}
+
+/// A BPF program or map, by the id that the kernel gave it.
+#[derive(Clone, Copy, Debug)]
+pub enum BpfObject {
+    Program(u32),
+    Map(u32),
+}
+
+impl BpfObject {
+    /// Walks the ids rather than opening the object, which would keep it alive.
+    pub fn exists(self) -> nix::Result<bool> {
+        const BPF_PROG_GET_NEXT_ID: libc::c_int = 11;
+        const BPF_MAP_GET_NEXT_ID: libc::c_int = 12;
+
+        let (command, id) = match self {
+            Self::Program(id) => (BPF_PROG_GET_NEXT_ID, id),
+            Self::Map(id) => (BPF_MAP_GET_NEXT_ID, id),
+        };
+        let mut ids = [id - 1, 0];
+        // SAFETY: the kernel reads start_id and writes next_id, both within the size given.
+        let result =
+            unsafe { libc::syscall(libc::SYS_bpf, command, ids.as_mut_ptr(), size_of_val(&ids)) };
+        match Errno::result(result) {
+            Err(Errno::ENOENT) => Ok(false),
+            result => result.map(|_| ids[1] == id),
+        }
+    }
+}
