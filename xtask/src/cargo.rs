@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
@@ -71,5 +71,10 @@ impl Executables {
             .filter_map(|line| serde_json::from_str::<Artifact>(line).ok())
             .map(|artifact| (artifact.target.name, artifact.executable));
         Ok(Self(executables.collect()))
+    }
+
+    pub fn get(&self, name: &str) -> Result<&Path> {
+        let path = self.0.get(name).map(PathBuf::as_path);
+        path.with_context(|| format!("Cargo built no executable called {name}"))
     }
 }

@@ -90,6 +90,11 @@ impl Suite {
         command
     }
 
+    pub fn package_names(&self, prefix: &str) -> Result<Vec<String>> {
+        let names = self.apt("apt-cache").args(["pkgnames", prefix]).read()?;
+        Ok(names.lines().map(str::to_owned).collect())
+    }
+
     /// Downloads `packages`, without their dependencies, and unpacks them all under `into`.
     pub fn unpack(&self, packages: &[impl AsRef<str>], into: &Path) -> Result<()> {
         let downloads = tempfile::tempdir_in(&self.state)?;

@@ -1,9 +1,11 @@
 //! The project's own tooling, run as `cargo xtask COMMAND`.
 
+mod bench;
 mod cache;
 mod cargo;
 mod debian;
 mod ebpf;
+mod lab;
 mod process;
 mod skip;
 mod tools;
@@ -21,6 +23,12 @@ enum Task {
     Ebpf(ebpf::Options),
     /// Unpack the real backends that the tests talk to, and print their folder
     Tools,
+    /// Run the kernel tests on Debian's kernels, in QEMU
+    Lab(lab::Options),
+    /// Measure the agent's cost beside its peers'
+    Bench(bench::Options),
+    #[command(name = bench::pingpong::SUBCOMMAND, hide = true)]
+    PingPong,
 }
 
 fn run() -> Result<()> {
@@ -30,6 +38,9 @@ fn run() -> Result<()> {
     match Task::parse() {
         Task::Ebpf(options) => ebpf::run(&options),
         Task::Tools => tools::run(),
+        Task::Lab(options) => lab::run(&options),
+        Task::Bench(options) => bench::run(&options),
+        Task::PingPong => bench::pingpong::serve(),
     }
 }
 

@@ -1,0 +1,80 @@
+//! `cargo xtask bench`: the agent's cost beside its peers', measured in one run.
+
+mod bpf_stats;
+mod cgroup;
+pub mod pingpong;
+mod summary;
+mod switch;
+mod tool;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum as _;
+use nix::unistd::geteuid;
+
+use crate::cargo::{Executables, Workspace};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Benchmark {
+    /// BPF time per context switch, and the slowdown of a load that does nothing else
+    Switch,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The benchmark to run [default: all]
+    name: Option<Benchmark>,
+    /// How often to measure each tool
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Measure only the tools whose names hold this; may be repeated
+    #[arg(long = "tool", value_name = "NAME")]
+    tools: Vec<String>,
+    /// Measure this binary instead of a fresh release build
+    #[arg(long, value_name = "FILE")]
+    agent: Option<PathBuf>,
+    /// Also show each BPF program's share
+    #[arg(long)]
+    verbose: bool,
+}
+
+impl Options {
+    fn wants(&self, tool: &str) -> bool {
+        self.tools.is_empty() || self.tools.iter().any(|part| tool.contains(part))
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let agent = match &options.agent {
+        Some(agent) => agent.clone(),
+        None => build_agent()?,
+    };
+    if !geteuid().is_root() {
+        // Only now, so that the build's files stay the user's own.
+        let mut sudo = Command::new("sudo");
+        sudo.arg(env::current_exe()?).args(env::args_os().skip(1));
+        if options.agent.is_none() {
+            sudo.arg("--agent").arg(&agent);
+        }
+        let measured = sudo.status().is_ok_and(|status| status.success());
+        ensure!(measured, "the benchmarks need root, and failed under sudo");
+        return Ok(());
+    }
+
+    let all = Benchmark::value_variants();
+    for benchmark in options.name.as_ref().map_or(all, std::slice::from_ref) {
+        match benchmark {
+            Benchmark::Switch => switch::run(&agent, options)?,
+        }
+    }
+    Ok(())
+}
+
+fn build_agent() -> Result<PathBuf> {
+    let mut build = Workspace::locate()?.cargo("build");
+    let built = Executables::build(build.args(["--release", "--package=stallscope"]))?;
+    Ok(built.get("stallscope")?.to_owned())
+}

@@ -1,0 +1,111 @@
+//! Starting the agent or a peer, and knowing when it has attached.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::NamedTempFile;
+
+use super::bpf_stats::Held;
+use crate::process::{self, Owned};
+
+const START_DEADLINE: Duration = Duration::from_secs(30);
+
+pub struct Tool {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    pub env: &'static [(&'static str, &'static str)],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// Ready when `/readyz` says so.
+    Agent,
+    /// Ready when all its programs are attached.
+    Peer,
+}
+
+/// A tool that runs until this is dropped.
+pub struct Running {
+    process: Owned,
+    stderr: NamedTempFile,
+}
+
+impl Tool {
+    pub fn start(&self) -> Result<Running> {
+        let stderr = NamedTempFile::new()?;
+        let process = Owned::spawn(
+            process::tied(&self.program)
+                .args(&self.args)
+                .envs(self.env.iter().copied())
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(stderr.reopen()?),
+        )?;
+        let mut running = Running { process, stderr };
+        let started = Instant::now();
+        loop {
+            sleep(Duration::from_millis(100));
+            if let Some(status) = running.process.try_wait()? {
+                bail!("it ended ({status})\n{}", running.log());
+            }
+            if running.is_ready(self.kind) {
+                return Ok(running);
+            }
+            ensure!(
+                started.elapsed() < START_DEADLINE,
+                "it was not ready after {START_DEADLINE:?}\n{}",
+                running.log()
+            );
+        }
+    }
+}
+
+impl Running {
+    pub fn programs(&self) -> Result<BTreeSet<u32>> {
+        Ok(Held::by(self.process.id())?.loaded)
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.stderr).unwrap_or_default()
+    }
+
+    /// The body of the agent's answer, if its status is 200.
+    pub fn get(&self, path: &str) -> Result<String> {
+        let address = listen_address(&self.log()).context("it has not logged its address")?;
+        let mut stream = TcpStream::connect(address)?;
+        stream.set_read_timeout(Some(START_DEADLINE))?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response)?;
+        let (head, body) = response.split_once("\r\n\r\n").context("no HTTP answer")?;
+        ensure!(
+            head.split(' ').nth(1) == Some("200"),
+            "{path} answered {head}"
+        );
+        Ok(body.to_owned())
+    }
+
+    fn is_ready(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::Agent => self.get("/readyz").is_ok(),
+            Kind::Peer => Held::by(self.process.id())
+                .is_ok_and(|held| !held.linked.is_empty() && held.linked == held.loaded),
+        }
+    }
+}
+
+fn listen_address(log: &str) -> Option<SocketAddr> {
+    let (_, rest) = log.split_once("listening on ")?;
+    let rest = rest.trim_start_matches("http://");
+    let end = rest.find(|c: char| !c.is_ascii_digit() && c != '.' && c != ':')?;
+    rest[..end].trim_end_matches(['.', ':']).parse().ok()
+}

@@ -1,0 +1,146 @@
+//! The kernels of the lab, and the ways in which they are booted.
+
+use xtask::Cgroups::{self, Hybrid, V1, V2};
+
+/// The name of the series that follows the newest kernel in its suite.
+pub const NEWEST: &str = "newest";
+
+pub struct Series {
+    pub name: &'static str,
+    pub suite: &'static str,
+}
+
+#[rustfmt::skip]
+pub const SERIES: &[Series] = &[
+    Series { name: "5.10", suite: "bullseye" },
+    Series { name: "6.1", suite: "bookworm" },
+    Series { name: "6.12", suite: "trixie" },
+    Series { name: "6.18", suite: "trixie-backports" },
+    Series { name: NEWEST, suite: "trixie-backports" },
+];
+
+/// Loaded in this order, unless they are built in. List a module after those that it needs.
+pub const MODULES: &[&str] = &["fuse"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Topology {
+    pub sockets: u32,
+    pub cores_per_socket: u32,
+    pub threads_per_core: u32,
+    /// Makes each socket a NUMA node.
+    pub numa: bool,
+}
+
+const TWO_CORES: Topology = Topology {
+    sockets: 1,
+    cores_per_socket: 2,
+    threads_per_core: 1,
+    numa: false,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Boot {
+    pub series: &'static str,
+    pub cgroups: Cgroups,
+    pub topology: Topology,
+    pub kernel_args: &'static [&'static str],
+    /// Runs only the tests whose names hold this.
+    pub only: Option<&'static str>,
+}
+
+const fn full(series: &'static str, cgroups: Cgroups) -> Boot {
+    Boot {
+        series,
+        cgroups,
+        topology: TWO_CORES,
+        kernel_args: &[],
+        only: None,
+    }
+}
+
+/// CPU quotas differ between the two versions of the controller, so each kernel runs both.
+const fn quota(series: &'static str, cgroups: Cgroups) -> Boot {
+    Boot {
+        only: Some("quota::"),
+        ..full(series, cgroups)
+    }
+}
+
+const MATRIX: &[Boot] = &[
+    full("5.10", V1),
+    quota("5.10", V2),
+    full("6.1", Hybrid),
+    quota("6.1", V2),
+    full("6.12", V2),
+    quota("6.12", Hybrid),
+    Boot {
+        kernel_args: &["psi=0"],
+        ..full("6.18", V2)
+    },
+    quota("6.18", Hybrid),
+    full(NEWEST, V2),
+    quota(NEWEST, Hybrid),
+];
+
+/// The boots of the named `series`, or of all. With `cgroups`, their full runs in that layout.
+pub fn select(series: &[String], cgroups: Option<Cgroups>) -> Vec<Boot> {
+    MATRIX
+        .iter()
+        .filter(|boot| series.is_empty() || series.iter().any(|name| name == boot.series))
+        .filter(|boot| cgroups.is_none() || boot.only.is_none())
+        .map(|&boot| Boot {
+            cgroups: cgroups.unwrap_or(boot.cgroups),
+            ..boot
+        })
+        .collect()
+}
+
+impl Boot {
+    /// Tells the boot from the others, and is fit for a file name.
+    pub fn name(&self) -> String {
+        let mut words = vec![self.series.to_owned(), self.cgroups.to_string()];
+        let shape = self.topology;
+        if shape != TWO_CORES {
+            let (cores, threads) = (shape.cores_per_socket, shape.threads_per_core);
+            words.push(format!("{}x{cores}x{threads}", shape.sockets));
+            words.extend(shape.numa.then(|| "numa".to_owned()));
+        }
+        words.extend(self.kernel_args.iter().map(|arg| arg.replace('/', "_")));
+        words.extend(self.only.map(|only| only.trim_matches(':').to_owned()));
+        words.join("-")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kernel_has_a_full_run_and_meets_both_cpu_controllers() {
+        for series in SERIES {
+            let boots = select(&[series.name.to_owned()], None);
+            assert!(
+                boots.iter().any(|boot| boot.only.is_none()),
+                "{}",
+                series.name
+            );
+            assert!(
+                boots.iter().any(|boot| boot.cgroups == V2),
+                "{}",
+                series.name
+            );
+            assert!(
+                boots.iter().any(|boot| boot.cgroups != V2),
+                "{}",
+                series.name
+            );
+        }
+    }
+
+    #[test]
+    fn a_chosen_layout_gives_one_full_run_with_the_usual_kernel_arguments() {
+        let boots = select(&["6.18".to_owned()], Some(V1));
+        let names: Vec<_> = boots.iter().map(Boot::name).collect();
+        assert_eq!(names, ["6.18-v1-psi=0"]);
+    }
+}

@@ -1,0 +1,248 @@
+//! `cargo xtask lab`: runs the kernel tests on Debian's kernels, in QEMU.
+
+mod console;
+mod initramfs;
+mod kernel;
+mod matrix;
+mod qemu;
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal as _};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use anyhow::{Result, ensure};
+use clap::builder::PossibleValuesParser;
+use xtask::{Cgroups, JOB_FILE, Job};
+
+use self::initramfs::Initramfs;
+use self::kernel::Kernel;
+use self::matrix::{Boot, MODULES, SERIES};
+use self::qemu::{Guest, Qemu};
+use crate::cargo::{Executables, Workspace};
+use crate::debian::Mirror;
+use crate::process::CommandExt as _;
+use crate::skip;
+use crate::tools::Tool;
+
+const AGENT: &str = "/bin/stallscope";
+const TESTS: &str = "/bin/kernel-tests";
+
+const BUSYBOX: Tool = Tool {
+    name: "busybox",
+    suite: "bookworm",
+    packages: &["busybox-static"],
+    files: &["bin/busybox"],
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Boot only this kernel; may be repeated
+    #[arg(long = "kernel", value_name = "SERIES")]
+    #[arg(value_parser = PossibleValuesParser::new(SERIES.iter().map(|series| series.name)))]
+    kernels: Vec<String>,
+    /// Boot each kernel once, with this cgroup layout
+    #[arg(long, value_name = "LAYOUT")]
+    cgroups: Option<Cgroups>,
+    /// Run a shell command in place of the tests
+    #[arg(long, value_name = "COMMAND", conflicts_with = "test_args")]
+    shell: Option<String>,
+    /// Count a guest as hung after this long without output
+    #[arg(long, value_name = "SECONDS", default_value_t = 180)]
+    timeout: u64,
+    /// Look for newer point releases than those in the cache
+    #[arg(long)]
+    refresh: bool,
+    /// Arguments for the test binary, such as a filter
+    #[arg(last = true)]
+    test_args: Vec<String>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let (mirror, qemu) = match prerequisites() {
+        Ok(found) => found,
+        Err(why) => return skip::unless_ci("the kernel lab", &why),
+    };
+    let boots = matrix::select(&options.kernels, options.cgroups);
+    if options.refresh {
+        boots
+            .iter()
+            .try_for_each(|boot| kernel::forget(boot.series))?;
+    }
+    let lab = Lab::build(options, mirror, qemu)?;
+
+    let mut summary = Vec::new();
+    let mut failures = 0;
+    for boot in &boots {
+        let started = Instant::now();
+        let outcome = match lab.command(boot) {
+            None => "nothing to run".to_owned(),
+            Some((program, args)) => match lab.boot(boot, program, args) {
+                Ok(()) => format!("ok in {:.1?}", started.elapsed()),
+                Err(error) => {
+                    failures += 1;
+                    format!("FAILED: {error:#}")
+                }
+            },
+        };
+        summary.push(format!("{:<22}{outcome}", boot.name()));
+    }
+    eprintln!("\n{}", summary.join("\n"));
+    ensure!(failures == 0, "{failures} of the lab's boots failed");
+    Ok(())
+}
+
+fn prerequisites() -> Result<(Mirror, Qemu)> {
+    ensure!(
+        env::consts::ARCH == "x86_64",
+        "its guests run this machine's binaries, and they are x86-64"
+    );
+    Ok((Mirror::detect()?, Qemu::find()?))
+}
+
+struct Lab<'a> {
+    options: &'a Options,
+    mirror: Mirror,
+    qemu: Qemu,
+    /// The files that every guest has.
+    root: Initramfs,
+    /// The tests that the user's arguments select.
+    tests: Vec<String>,
+    logs: PathBuf,
+}
+
+impl<'a> Lab<'a> {
+    fn build(options: &'a Options, mirror: Mirror, qemu: Qemu) -> Result<Self> {
+        let workspace = Workspace::locate()?;
+        // With `--workspace`, features resolve as for `cargo test`, whose artifacts are reused.
+        let targets = [
+            "--workspace",
+            "--bin=stallscope",
+            "--bin=lab-init",
+            "--test=kernel",
+        ];
+        let built = Executables::build(workspace.cargo("build").args(targets))?;
+
+        let mut root = Initramfs::default();
+        root.copy_program("/init", built.get("lab-init")?)?;
+        root.copy_program(AGENT, built.get("stallscope")?)?;
+        root.copy_program(TESTS, built.get("kernel")?)?;
+        root.copy("/bin/busybox", &BUSYBOX.provide(&mirror)?.join("busybox"))?;
+        root.add("/etc/hosts", *b"127.0.0.1 localhost\n");
+
+        let tests = list_tests(built.get("kernel")?, &options.test_args)?;
+        ensure!(
+            options.shell.is_some() || !tests.is_empty(),
+            "no kernel test matches {:?}",
+            options.test_args
+        );
+        let logs = workspace.target.join("lab");
+        fs::create_dir_all(&logs)?;
+        Ok(Self {
+            options,
+            mirror,
+            qemu,
+            root,
+            tests,
+            logs,
+        })
+    }
+
+    /// The program and arguments that `boot` runs, if it has anything to do.
+    fn command(&self, boot: &Boot) -> Option<(&'static str, Vec<String>)> {
+        match (&self.options.shell, boot.only) {
+            (Some(script), None) => Some(("/bin/sh", vec!["-c".to_owned(), script.clone()])),
+            (Some(_), Some(_)) => None,
+            (None, None) => Some((TESTS, self.options.test_args.clone())),
+            (None, Some(only)) => {
+                Some((TESTS, narrow(&self.options.test_args, &self.tests, only)?))
+            }
+        }
+    }
+
+    fn boot(&self, boot: &Boot, program: &str, args: Vec<String>) -> Result<()> {
+        let kernel = Kernel::provide(boot.series, &self.mirror)?;
+        let mut root = self.root.clone();
+        let mut modules = Vec::new();
+        for name in MODULES {
+            if let Some(file) = kernel.module(name)? {
+                let path = format!("/lab/{}", file.file_name().unwrap_or_default().display());
+                root.copy(&path, &file)?;
+                modules.push(path);
+            }
+        }
+        let job = Job {
+            cgroups: boot.cgroups,
+            modules,
+            env: environment(boot),
+            program: program.to_owned(),
+            args,
+        };
+        root.add(JOB_FILE, serde_json::to_vec(&job)?);
+
+        eprintln!("\n=== {} (Linux {})", boot.name(), kernel.release);
+        let status = self.qemu.run(&Guest {
+            boot,
+            kernel: &kernel.image,
+            root: &root,
+            patience: Duration::from_secs(self.options.timeout),
+            console_log: &self.logs.join(format!("{}.log", boot.name())),
+        })?;
+        ensure!(status == 0, "exit status {status}");
+        Ok(())
+    }
+}
+
+fn environment(boot: &Boot) -> BTreeMap<String, String> {
+    let mut env = vec![
+        ("PATH", "/bin"),
+        ("CI", "true"),
+        ("STALLSCOPE_BIN", AGENT),
+        ("STALLSCOPE_LAB", boot.series),
+    ];
+    // A serial port always looks like a terminal.
+    if !io::stdout().is_terminal() {
+        env.push(("NO_COLOR", "1"));
+    }
+    env.into_iter()
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect()
+}
+
+fn list_tests(binary: &Path, args: &[String]) -> Result<Vec<String>> {
+    let list = Command::new(binary).arg("--list").args(args).read()?;
+    let names = list.lines().filter_map(|line| line.strip_suffix(": test"));
+    Ok(names.map(str::to_owned).collect())
+}
+
+/// Arguments that run those `selected` tests whose names hold `only`, if there are any.
+fn narrow(args: &[String], selected: &[String], only: &str) -> Option<Vec<String>> {
+    if !selected.iter().any(|name| name.contains(only)) {
+        return None;
+    }
+    if args.is_empty() {
+        return Some(vec![only.to_owned()]);
+    }
+    // The harness takes one filter, and `args` may hold it already.
+    let others = selected.iter().filter(|name| !name.contains(only));
+    let skips = others.map(|name| format!("--skip={name}"));
+    Some(args.iter().cloned().chain(skips).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_partial_boot_runs_what_both_the_user_and_the_matrix_ask_for() {
+        let selected = ["quota::low_limit", "memory::low_limit"].map(str::to_owned);
+        assert_eq!(narrow(&[], &selected, "quota::").unwrap(), ["quota::"]);
+        assert_eq!(
+            narrow(&["low".to_owned()], &selected, "quota::").unwrap(),
+            ["low", "--skip=memory::low_limit"]
+        );
+        assert_eq!(narrow(&[], &selected, "numa::"), None);
+    }
+}

@@ -1,0 +1,213 @@
+//! Booting one guest, and watching it until it stops.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use super::console;
+use super::initramfs::Initramfs;
+use super::matrix::{Boot, Topology};
+use crate::process::{self, CommandExt as _, Owned};
+
+const MEMORY_MIB: u32 = 1024;
+const SCRATCH_BYTES: u64 = 256 << 20;
+const SCRATCH_IOPS: u32 = 50;
+/// Ends a guest that never stops printing.
+const LONGEST_BOOT: Duration = Duration::from_secs(20 * 60);
+const CONSOLE_LINES_SHOWN: usize = 80;
+
+const KERNEL_ARGS: &[&str] = &[
+    // Warnings and worse.
+    "console=ttyS0 loglevel=5",
+    // Any crash ends QEMU at once.
+    "oops=panic panic=-1 reboot=t",
+    // A busy host makes the kernel distrust its fast clock.
+    "tsc=reliable no_timer_check",
+    // These only cost time under emulation.
+    "mitigations=off cryptomgr.notests init_on_alloc=0",
+];
+
+pub struct Qemu {
+    qemu: PathBuf,
+    mke2fs: PathBuf,
+}
+
+pub struct Guest<'a> {
+    pub boot: &'a Boot,
+    pub kernel: &'a Path,
+    pub root: &'a Initramfs,
+    /// The guest counts as hung when its job prints nothing for this long.
+    pub patience: Duration,
+    pub console_log: &'a Path,
+}
+
+impl Qemu {
+    pub fn find() -> Result<Self> {
+        Ok(Self {
+            qemu: process::require("qemu-system-x86_64", "qemu-system-x86")?,
+            mke2fs: process::require("mke2fs", "e2fsprogs")?,
+        })
+    }
+
+    /// Streams the job's output to ours, and returns its exit status.
+    pub fn run(&self, guest: &Guest) -> Result<i32> {
+        let dir = tempfile::tempdir()?;
+        guest.root.write(&dir.path().join("initramfs"))?;
+        self.format(&dir.path().join("scratch"))?;
+
+        let mut console = Vec::new();
+        let watched = watch(
+            self.command(guest).current_dir(&dir),
+            guest.patience,
+            &mut console,
+        );
+        fs::write(guest.console_log, &console)?;
+        let console = String::from_utf8_lossy(&console);
+        watched
+            .and_then(|()| console::exit_status(&console))
+            .inspect_err(|_| {
+                eprintln!("\n--- the end of {}", guest.console_log.display());
+                let skipped = console.lines().count().saturating_sub(CONSOLE_LINES_SHOWN);
+                console
+                    .lines()
+                    .skip(skipped)
+                    .for_each(|line| eprintln!("{line}"));
+            })
+    }
+
+    fn format(&self, disk: &Path) -> Result<()> {
+        File::create(disk)?.set_len(SCRATCH_BYTES)?;
+        Command::new(&self.mke2fs)
+            .args(["-q", "-t", "ext4", "-b", "4096"])
+            // Lazy initialisation would spend the guest's few I/Os in the background.
+            .args(["-E", "lazy_itable_init=0,lazy_journal_init=0"])
+            .arg(disk)
+            .run()
+    }
+
+    fn command(&self, guest: &Guest) -> Command {
+        let disk = format!(
+            "file=scratch,format=raw,if=none,id=scratch,cache=unsafe,\
+             throttling.iops-read={SCRATCH_IOPS},throttling.iops-write={SCRATCH_IOPS}"
+        );
+        let mut command = process::tied(&self.qemu);
+        command
+            .args([
+                "-nodefaults",
+                "-no-user-config",
+                "-no-reboot",
+                "-display",
+                "none",
+            ])
+            // Newer models advertise fast string copies, which QEMU emulates byte by byte.
+            .args(["-accel", "tcg", "-cpu", "Nehalem"])
+            .args(machine(guest.boot.topology))
+            .args(["-serial", "file:/dev/stderr", "-serial", "stdio"])
+            .args([
+                "-drive",
+                &disk,
+                "-device",
+                "nvme,drive=scratch,serial=scratch",
+            ])
+            .args(["-initrd", "initramfs", "-kernel"])
+            .arg(guest.kernel)
+            .arg("-append")
+            .arg([KERNEL_ARGS, guest.boot.kernel_args].concat().join(" "));
+        command
+    }
+}
+
+fn machine(topology: Topology) -> Vec<String> {
+    let Topology {
+        sockets,
+        cores_per_socket: cores,
+        threads_per_core: threads,
+        numa,
+    } = topology;
+    let nodes = if numa { sockets } else { 1 };
+    let mut args = vec![
+        "-m".to_owned(),
+        (MEMORY_MIB * nodes).to_string(),
+        "-smp".to_owned(),
+        format!("sockets={sockets},cores={cores},threads={threads}"),
+    ];
+    for node in (0..nodes).filter(|_| numa) {
+        args.extend([
+            "-object".to_owned(),
+            format!("memory-backend-ram,id=ram{node},size={MEMORY_MIB}M"),
+            "-numa".to_owned(),
+            format!("node,nodeid={node},memdev=ram{node}"),
+            "-numa".to_owned(),
+            format!("cpu,node-id={node},socket-id={node}"),
+        ]);
+    }
+    args
+}
+
+enum Output {
+    Job(Vec<u8>),
+    /// The kernel's console, and QEMU's own messages.
+    Console(Vec<u8>),
+}
+
+fn watch(qemu: &mut Command, patience: Duration, console: &mut Vec<u8>) -> Result<()> {
+    let mut qemu = Owned::spawn(
+        qemu.stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped()),
+    )?;
+    let (sender, outputs) = mpsc::channel();
+    forward(
+        qemu.stdout.take().context("no stdout")?,
+        Output::Job,
+        sender.clone(),
+    );
+    forward(
+        qemu.stderr.take().context("no stderr")?,
+        Output::Console,
+        sender,
+    );
+
+    let started = Instant::now();
+    let mut heard = started;
+    loop {
+        match outputs.recv_timeout(Duration::from_secs(1)) {
+            Ok(Output::Job(bytes)) => {
+                io::stdout().write_all(&bytes)?;
+                io::stdout().flush()?;
+                heard = Instant::now();
+            }
+            Ok(Output::Console(bytes)) => console.extend(bytes),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => break,
+        }
+        ensure!(
+            heard.elapsed() < patience,
+            "the guest hung: no output for {patience:?}"
+        );
+        ensure!(
+            started.elapsed() < LONGEST_BOOT,
+            "the guest ran for over {LONGEST_BOOT:?}"
+        );
+    }
+    let status = qemu.wait()?;
+    ensure!(status.success(), "QEMU failed ({status})");
+    Ok(())
+}
+
+fn forward(mut from: impl Read + Send + 'static, wrap: fn(Vec<u8>) -> Output, to: Sender<Output>) {
+    thread::spawn(move || {
+        let mut buffer = [0; 4096];
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            if to.send(wrap(buffer[..length].to_vec())).is_err() {
+                break;
+            }
+        }
+    });
+}
