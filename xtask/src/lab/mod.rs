@@ -8,7 +8,7 @@ mod qemu;
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal as _};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -29,6 +29,7 @@ use crate::tools::Tool;
 
 const AGENT: &str = "/bin/stallscope";
 const TESTS: &str = "/bin/kernel-tests";
+const SERIES_VARIABLE: &str = "STALLSCOPE_LAB";
 
 const BUSYBOX: Tool = Tool {
     name: "busybox",
@@ -77,7 +78,7 @@ pub fn run(options: &Options) -> Result<()> {
     let mut failures = 0;
     for boot in &boots {
         let started = Instant::now();
-        let outcome = match lab.command(boot) {
+        let outcome = match lab.command(boot)? {
             None => "nothing to run".to_owned(),
             Some((program, args)) => match lab.boot(boot, program, args) {
                 Ok(()) => format!("ok in {:.1?}", started.elapsed()),
@@ -108,8 +109,7 @@ struct Lab<'a> {
     qemu: Qemu,
     /// The files that every guest has.
     root: Initramfs,
-    /// The tests that the user's arguments select.
-    tests: Vec<String>,
+    tests: PathBuf,
     logs: PathBuf,
 }
 
@@ -132,12 +132,7 @@ impl<'a> Lab<'a> {
         root.copy("/bin/busybox", &BUSYBOX.provide(&mirror)?.join("busybox"))?;
         root.add("/etc/hosts", *b"127.0.0.1 localhost\n");
 
-        let tests = list_tests(built.get("kernel")?, &options.test_args)?;
-        ensure!(
-            options.shell.is_some() || !tests.is_empty(),
-            "no kernel test matches {:?}",
-            options.test_args
-        );
+        let tests = built.get("kernel")?.to_owned();
         let logs = workspace.target.join("lab");
         fs::create_dir_all(&logs)?;
         Ok(Self {
@@ -151,15 +146,28 @@ impl<'a> Lab<'a> {
     }
 
     /// The program and arguments that `boot` runs, if it has anything to do.
-    fn command(&self, boot: &Boot) -> Option<(&'static str, Vec<String>)> {
-        match (&self.options.shell, boot.only) {
+    fn command(&self, boot: &Boot) -> Result<Option<(&'static str, Vec<String>)>> {
+        let args = &self.options.test_args;
+        Ok(match (&self.options.shell, boot.only) {
             (Some(script), None) => Some(("/bin/sh", vec!["-c".to_owned(), script.clone()])),
             (Some(_), Some(_)) => None,
-            (None, None) => Some((TESTS, self.options.test_args.clone())),
+            (None, None) => Some((TESTS, args.clone())),
             (None, Some(only)) => {
-                Some((TESTS, narrow(&self.options.test_args, &self.tests, only)?))
+                narrow(args, &self.list_tests(boot)?, only).map(|args| (TESTS, args))
             }
-        }
+        })
+    }
+
+    /// The tests that the user's arguments select. It is asked here, to save a boot.
+    fn list_tests(&self, boot: &Boot) -> Result<Vec<String>> {
+        let list = Command::new(&self.tests)
+            // Without this, the tests that are only for guests would be left out.
+            .env(SERIES_VARIABLE, boot.series)
+            .arg("--list")
+            .args(&self.options.test_args)
+            .read()?;
+        let names = list.lines().filter_map(|line| line.strip_suffix(": test"));
+        Ok(names.map(str::to_owned).collect())
     }
 
     fn boot(&self, boot: &Boot, program: &str, args: Vec<String>) -> Result<()> {
@@ -200,7 +208,7 @@ fn environment(boot: &Boot) -> BTreeMap<String, String> {
         ("PATH", "/bin"),
         ("CI", "true"),
         ("STALLSCOPE_BIN", AGENT),
-        ("STALLSCOPE_LAB", boot.series),
+        (SERIES_VARIABLE, boot.series),
     ];
     // A serial port always looks like a terminal.
     if !io::stdout().is_terminal() {
@@ -209,12 +217,6 @@ fn environment(boot: &Boot) -> BTreeMap<String, String> {
     env.into_iter()
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .collect()
-}
-
-fn list_tests(binary: &Path, args: &[String]) -> Result<Vec<String>> {
-    let list = Command::new(binary).arg("--list").args(args).read()?;
-    let names = list.lines().filter_map(|line| line.strip_suffix(": test"));
-    Ok(names.map(str::to_owned).collect())
 }
 
 /// Arguments that run those `selected` tests whose names hold `only`, if there are any.
