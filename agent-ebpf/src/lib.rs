@@ -1,0 +1,30 @@
+//! What stallscope's BPF programs and user space share: the records that cross between them, and
+//! the decisions that run in the kernel, as pure functions that can be tested without one.
+#![cfg_attr(not(test), no_std)]
+#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
+
+pub mod buckets;
+pub mod cgroups;
+pub mod classify;
+#[cfg(target_arch = "bpf")]
+pub mod kernel;
+pub mod layout;
+pub mod offcpu;
+pub mod state;
+pub mod timeline;
+
+/// Hides a value from the optimiser, which would otherwise turn branch-free code back into
+/// branches, or drop a bound that the verifier needs to see.
+#[inline(always)]
+pub fn opaque(value: u64) -> u64 {
+    #[cfg(target_arch = "bpf")]
+    return kernel::barrier(value);
+    #[cfg(not(target_arch = "bpf"))]
+    value
+}
+
+/// 1 if `a < b`, else 0, without a branch. Both must be below 2^63.
+#[inline(always)]
+fn is_below(a: u64, b: u64) -> usize {
+    (opaque(a.wrapping_sub(b)) >> 63) as usize
+}

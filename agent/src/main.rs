@@ -1,1 +1,38 @@
-fn main() {}
+//! stallscope tells why a workload waits, and who is to blame.
+
+mod cli;
+mod commands;
+mod config;
+mod export;
+mod history;
+mod http;
+mod logging;
+mod runtime;
+mod store;
+mod text;
+
+use std::{io, process::ExitCode};
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    match commands::dispatch(cli::Cli::parse()) {
+        Ok(status) => status,
+        // The reader of our output has seen enough.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            let lines: Vec<_> = format!("{error:#}")
+                .lines()
+                .map(|line| text::printable(line).into_owned())
+                .collect();
+            eprintln!("error: {}", lines.join("\n"));
+            ExitCode::from(if error.is::<cli::UsageError>() { 2 } else { 1 })
+        }
+    }
+}

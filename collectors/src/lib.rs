@@ -1,0 +1,17 @@
+//! stallscope's collectors, and what they share: the capability layer, workload identity, and the
+//! neutral model into which they write.
+
+pub mod bounded;
+mod bpf;
+pub mod capability;
+mod collector;
+pub mod duration;
+mod host;
+pub mod model;
+pub mod offcpu;
+mod registry;
+pub mod workload;
+
+pub use collector::{Collector, Problem, Services, Session, State};
+pub use host::Host;
+pub use registry::Registry;

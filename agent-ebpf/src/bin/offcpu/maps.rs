@@ -1,0 +1,144 @@
+//! The programs' state. User space sizes the maps that have one entry here.
+
+use aya_ebpf::{
+    bindings::BPF_F_NO_PREALLOC,
+    maps::{Array, HashMap, LruHashMap, PerCpuArray},
+};
+use bytemuck::{Pod, Zeroable};
+use stallscope_ebpf::{
+    cgroups::CgroupId,
+    declare,
+    kernel::{Cgroup, Lookup, Ring, Task, add, read_once},
+    offcpu::{
+        Blame, KERNEL_FRAMES, Loss, Owner, Report, STALL_STATES, Settings, Stalls, Stuck, Thread,
+        USER_FRAMES, Wait, Who,
+    },
+    timeline::{Occupancy, Throttles},
+};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Cpu {
+    /// `CLOCK_MONOTONIC` less the scheduler's clock, at the last switch.
+    pub clock_offset: u64,
+    pub random: u64,
+    /// Whether `sample` awaits the user stack of the thread that is being switched in.
+    pub awaits_user_stack: u64,
+    pub occupancy: Occupancy,
+    pub throttles: Throttles,
+    pub sample: Sample,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sample {
+    pub wait: Wait,
+    pub frames: [u64; KERNEL_FRAMES + USER_FRAMES],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct EarlyStack {
+    pub taken_at: u64,
+    pub depth: u64,
+    pub frames: [u64; USER_FRAMES],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Wakeup {
+    /// The start of the wait that it ended.
+    pub since: u64,
+    pub waker: Who,
+}
+
+declare! {
+    global SETTINGS: Settings;
+    global BLANK_THREAD: Thread;
+    global BLANK_STACK: EarlyStack;
+
+    /// By task address. Switches write under the run queue's lock; a sweep checks `sequence`.
+    /// Entries are never made in `sched_switch`, where allocating could deadlock.
+    map THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+    /// By CPU number. Each CPU writes its own; others only read `occupancy`, for an estimate.
+    map CPUS: Array<Cpu> = Array::with_max_entries(1, 0);
+    map REPORTS: Ring = Ring::new(2 << 20);
+    /// Added to atomically, and emptied by user space.
+    map BLAME: HashMap<Blame, u64> = HashMap::with_max_entries(16_384, 0);
+    map STALLS: PerCpuArray<Stalls> = PerCpuArray::with_max_entries(STALL_STATES.len() as u32, 0);
+    /// Added to atomically.
+    map LOSSES: Array<u64> = Array::with_max_entries(Loss::ALL.len() as u32, 0);
+    /// The tops of the subtrees in scope.
+    map SCOPE: HashMap<CgroupId, u8> = HashMap::with_max_entries(256, 0);
+    map WAITS: Ring = Ring::new(1 << 20);
+    /// By task address, as are `WAKEUPS`.
+    map EARLY_STACKS: LruHashMap<u64, EarlyStack> = LruHashMap::with_max_entries(1, 0);
+    map WAKEUPS: LruHashMap<u64, Wakeup> = LruHashMap::with_max_entries(1, 0);
+    /// Too large for the stack. There is one sweep at a time.
+    map SWEPT_REPORT: Array<Report> = Array::with_max_entries(1, 0);
+    map SWEPT_STUCK: Array<Stuck> = Array::with_max_entries(1, 0);
+}
+
+#[inline(always)]
+pub fn setting<T: Copy>(pick: impl FnOnce(&Settings) -> &T) -> T {
+    read_once(pick(&SETTINGS))
+}
+
+#[inline(always)]
+pub fn thread_of(task: Task) -> Option<&'static mut Thread> {
+    THREADS.entry(task.0.address().0).filter(|thread| thread.born != 0)
+}
+
+#[inline(always)]
+pub fn lose(what: Loss) {
+    if let Some(count) = LOSSES.entry(what as u32) {
+        add(count, 1);
+    }
+}
+
+#[inline(always)]
+pub fn is_following() -> bool {
+    setting(|s| &s.follow_process) | setting(|s| &s.follow_children_of) != 0
+}
+
+/// Whom the thread's time is charged to now.
+#[inline(always)]
+pub fn owner_of(task: Task, thread: &Thread) -> Owner {
+    if is_following() && thread.owner == Owner::FOLLOWED {
+        Owner::FOLLOWED
+    } else {
+        Owner::of(task.cgroup_id())
+    }
+}
+
+/// Whether the user asked about this thread. Nothing private is taken from any other.
+#[inline(never)]
+pub fn is_in_scope(task: Task, owner: Owner) -> bool {
+    if is_following() {
+        return owner == Owner::FOLLOWED;
+    }
+    if setting(|s| &s.scoped) == 0 {
+        return true;
+    }
+    let mut next = task.cgroup();
+    for _ in 0..Cgroup::MAX_DEPTH {
+        let Some(cgroup) = next else { break };
+        if SCOPE.entry(cgroup.id()).is_some() {
+            return true;
+        }
+        next = cgroup.parent();
+    }
+    false
+}
+
+impl Cpu {
+    /// A linear congruential generator: a helper call would cost more than the work it saves.
+    #[inline(always)]
+    pub fn roll(&mut self) -> u32 {
+        self.random = self
+            .random
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
+        (self.random >> 32) as u32
+    }
+}

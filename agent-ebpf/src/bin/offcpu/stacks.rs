@@ -1,0 +1,189 @@
+//! Takes stacks when a wait ends and its length is known, so only those that are kept cost
+//! anything. A user stack can be read only in its own thread, hence the second hook.
+
+use bytemuck::Zeroable;
+use stallscope_ebpf::{
+    classify::Call,
+    kernel::{
+        Address, Context, Lookup, SystemCall, Task, copy, cpu_number, current_task_address,
+        read_once, take_user_stack, visible_id,
+    },
+    layout::Field,
+    offcpu::{IDLE_DISCOUNT, Interval, KERNEL_FRAMES, Loss, Owner, Thread, USER_FRAMES, Wait, Who},
+    opaque,
+    state::ThreadState,
+};
+
+use crate::{
+    maps::{
+        BLANK_STACK, CPUS, Cpu, EARLY_STACKS, Sample, THREADS, WAITS, WAKEUPS, Wakeup, is_in_scope,
+        lose, setting, thread_of,
+    },
+    sleeper::kind_of,
+};
+
+/// The least time between two unwinds of one thread at switch-out.
+const EARLY_STACK_GAP: u64 = 1_000_000;
+
+#[inline(always)]
+fn stacks_are_on() -> bool {
+    setting(|s| &s.stack_threshold) != 0
+}
+
+#[inline(always)]
+fn takes_early_stacks() -> bool {
+    setting(|s| &s.early_stacks) != 0
+}
+
+#[inline(always)]
+pub fn identify(who: &mut Who, task: Address, owner: Owner) {
+    who.tid = visible_id(task);
+    who.pid = visible_id(task.follow(Field::TaskLeader));
+    who.owner = owner;
+    who.name = task.read(Field::TaskName);
+}
+
+/// Keeps a wait with a chance in proportion to its length, and surely from the threshold on.
+#[inline(always)]
+pub fn on_arrive(cpu: &mut Cpu, task: Task, thread: &Thread, owner: Owner, interval: &Interval) {
+    if !stacks_are_on() {
+        return;
+    }
+    let is_idle = thread.current() >= ThreadState::Poll as u8;
+    let own = if is_idle { interval.own / IDLE_DISCOUNT } else { interval.own };
+    let score = own + interval.throttled + interval.queued;
+    // In two steps, so that thresholds of minutes don't overflow.
+    if ((setting(|s| &s.stack_threshold) >> 8) * u64::from(cpu.roll() >> 8)) >> 16 < score {
+        let wait = &mut cpu.sample.wait;
+        wait.score = score;
+        wait.interval = *interval;
+        keep(cpu, task, thread, owner);
+    }
+}
+
+#[inline(never)]
+fn keep(cpu: &mut Cpu, task: Task, thread: &Thread, owner: Owner) -> Option<()> {
+    if !is_in_scope(task, owner) {
+        return None;
+    }
+    let address = task.0.address();
+    let Sample { wait, frames } = &mut cpu.sample;
+    identify(&mut wait.who, address, owner);
+    wait.end = thread.since + wait.interval.own + wait.interval.throttled + wait.interval.queued;
+    wait.state = thread.current().into();
+    wait.process_start = address.follow(Field::TaskLeader).read(Field::TaskStartTime);
+    wait.execs = task.0.read(Field::TaskExecs);
+    wait.kernel_depth = task.kernel_stack(frames.first_chunk_mut::<KERNEL_FRAMES>()?) as u32;
+    wait.user_depth = 0;
+    wait.waker = Who::zeroed();
+    if setting(|s| &s.wakers) != 0
+        && let Some(wakeup) = WAKEUPS.entry(address.0)
+        && wakeup.since == thread.since
+    {
+        wait.waker = wakeup.waker;
+    }
+    if takes_early_stacks() {
+        if let Some(early) = EARLY_STACKS.entry(address.0)
+            && early.taken_at == thread.since
+        {
+            copy(user_frames(&mut cpu.sample)?, &early.frames);
+            cpu.sample.wait.user_depth = early.depth as u32;
+        }
+    } else if !task.is_kernel_thread() {
+        cpu.awaits_user_stack = 1;
+        return Some(());
+    }
+    send(&cpu.sample);
+    Some(())
+}
+
+#[inline(always)]
+fn user_frames(sample: &mut Sample) -> Option<&mut [u64; USER_FRAMES]> {
+    let depth = (opaque(read_once(&sample.wait.kernel_depth).into()) as usize).min(KERNEL_FRAMES);
+    sample.frames[depth..].first_chunk_mut()
+}
+
+#[inline(always)]
+fn send(sample: &Sample) {
+    let depth = sample.wait.kernel_depth as usize + sample.wait.user_depth as usize;
+    if WAITS.send(sample, size_of::<Wait>() + depth * 8).is_none() {
+        lose(Loss::StacksFull);
+    }
+}
+
+/// Runs in a thread that has just got its CPU back.
+#[inline(always)]
+pub fn on_resume(context: Context) -> Option<()> {
+    let cpu = CPUS.entry(cpu_number())?;
+    if cpu.awaits_user_stack == 0 {
+        return None;
+    }
+    cpu.awaits_user_stack = 0;
+    cpu.sample.wait.user_depth = take_user_stack(context, user_frames(&mut cpu.sample)?) as u32;
+    send(&cpu.sample);
+    Some(())
+}
+
+/// The kernel skips a kprobe while another runs on that CPU. The wait then goes without its user stack.
+#[inline(always)]
+pub fn give_up_waiting(cpu: &mut Cpu) {
+    if stacks_are_on() && cpu.awaits_user_stack != 0 {
+        cpu.awaits_user_stack = 0;
+        lose(Loss::MissedStack);
+        send(&cpu.sample);
+    }
+}
+
+#[inline(always)]
+pub fn on_leave(context: Context, task: Task, thread: &mut Thread) {
+    if takes_early_stacks() && thread.since - thread.unwound_at >= EARLY_STACK_GAP {
+        take_early_stack(context, task, thread);
+    }
+}
+
+#[inline(never)]
+fn take_early_stack(context: Context, task: Task, thread: &mut Thread) -> Option<()> {
+    thread.unwound_at = thread.since;
+    if task.is_kernel_thread() || !is_in_scope(task, thread.owner) {
+        return None;
+    }
+    let key = task.0.address().0;
+    if EARLY_STACKS.entry(key).is_none() {
+        #[expect(
+            clippy::needless_borrows_for_generic_args,
+            reason = "a copy would not fit on the stack"
+        )]
+        let _ = EARLY_STACKS.insert(key, &BLANK_STACK, 0);
+    }
+    let early = EARLY_STACKS.entry(key)?;
+    early.depth = take_user_stack(context, &mut early.frames) as u64;
+    early.taken_at = thread.since;
+    Some(())
+}
+
+/// Notes who ends a wait for a futex, a file lock or a pipe.
+#[inline(always)]
+pub fn on_waking(context: Context) -> Option<()> {
+    let task = Task(context.object::<0>()?);
+    let thread = thread_of(task)?;
+    let waker = current_task_address();
+    let owner = THREADS.entry(waker.0)?.owner;
+    // A timer wakes from an interrupt, in whichever thread it finds. So believe only a thread
+    // that is in a call which can end this kind of wait.
+    let call = kind_of(SystemCall::of(waker));
+    let plausible = match ThreadState::from_number(thread.current()) {
+        ThreadState::Futex => matches!(call, Call::Futex | Call::Exit),
+        ThreadState::FileLock => matches!(call, Call::FileLock | Call::Descriptor | Call::Exit),
+        ThreadState::Pipe => {
+            matches!(call, Call::Pipe | Call::Descriptor | Call::Open | Call::Exit)
+        }
+        _ => false,
+    };
+    if !plausible || !is_in_scope(task, thread.owner) {
+        return None;
+    }
+    let mut wakeup = Wakeup::zeroed();
+    wakeup.since = thread.since;
+    identify(&mut wakeup.waker, waker, owner);
+    WAKEUPS.insert(task.0.address().0, wakeup, 0).ok()
+}

@@ -1,0 +1,89 @@
+//! Map entries as references, and rings that wake their reader only when they must.
+#![expect(unsafe_code, reason = "turns the pointers that helpers return into references")]
+
+use core::{arch::asm, ptr};
+
+use aya_ebpf::{
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
+    helpers::generated::bpf_ringbuf_output,
+    maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf},
+};
+use bytemuck::Pod;
+
+/// Entries stay allocated while a program runs. Where two CPUs can share one, the map's
+/// declaration says how they take turns.
+pub trait Lookup<K, V> {
+    fn pointer(&self, key: K) -> Option<*mut V>;
+
+    #[inline(always)]
+    fn entry(&self, key: K) -> Option<&'static mut V> {
+        // SAFETY: the kernel returned a valid entry, and any bytes are a valid `Pod`.
+        self.pointer(key).map(|entry| unsafe { &mut *entry })
+    }
+}
+
+macro_rules! lookups {
+    ($(<$($generic:ident),*> $key:ty => $map:ty,)*) => {$(
+        impl<$($generic: Pod),*> Lookup<$key, V> for $map {
+            #[inline(always)]
+            fn pointer(&self, key: $key) -> Option<*mut V> {
+                self.get_ptr_mut(key)
+            }
+        }
+    )*};
+}
+
+lookups! {
+    <V> u32 => Array<V>,
+    <V> u32 => PerCpuArray<V>,
+    <K, V> K => HashMap<K, V>,
+    <K, V> K => LruHashMap<K, V>,
+}
+
+/// Adds atomically, with the one atomic instruction that 5.10 has.
+#[inline(always)]
+pub fn add(counter: &mut u64, amount: u64) {
+    // SAFETY: a reference is valid to write.
+    unsafe {
+        asm!("lock *(u64 *)({} + 0) += {}", in(reg) ptr::from_mut(counter), in(reg) amount, options(nostack))
+    };
+}
+
+/// A ring whose reader polls it now and then. A wakeup per record would cost more than the record.
+#[repr(transparent)]
+pub struct Ring(RingBuf);
+
+impl Ring {
+    pub const fn new(bytes: u32) -> Self {
+        Self(RingBuf::with_byte_size(bytes, 0))
+    }
+
+    #[inline(always)]
+    fn flags(&self) -> u64 {
+        let filling =
+            self.0.query(BPF_RB_AVAIL_DATA.into()) > self.0.query(BPF_RB_RING_SIZE.into()) / 8;
+        u64::from(if filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP })
+    }
+
+    /// Sends the first `bytes` of a record. `None` if the ring is full.
+    #[inline(always)]
+    pub fn send<T: Pod>(&self, record: &T, bytes: usize) -> Option<()> {
+        let (ring, flags) = (ptr::from_ref(self).cast_mut().cast(), self.flags());
+        let bytes = crate::opaque(bytes as u64).min(size_of::<T>() as u64);
+        // SAFETY: the size is at most the record's.
+        (unsafe { bpf_ringbuf_output(ring, ptr::from_ref(record).cast_mut().cast(), bytes, flags) }
+            == 0)
+            .then_some(())
+    }
+
+    /// Sends a record too large for the stack; `fill` must set all of it. `None` if the ring is full.
+    #[inline(always)]
+    pub fn send_with<T: Pod>(&self, fill: impl FnOnce(&mut T)) -> Option<()> {
+        let flags = self.flags();
+        let mut entry = self.0.reserve::<T>(0)?;
+        // SAFETY: ring memory is initialised, and any bytes are a valid `Pod`.
+        fill(unsafe { entry.assume_init_mut() });
+        entry.submit(flags);
+        Some(())
+    }
+}

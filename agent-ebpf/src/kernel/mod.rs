@@ -1,0 +1,74 @@
+//! Safe access to the kernel, for the programs. The verifier is what makes it safe: a program that
+//! could misuse any of this doesn't load.
+
+mod cgroup;
+mod file;
+mod maps;
+mod raw;
+mod task;
+
+pub use cgroup::Cgroup;
+pub use file::{OpenFile, remote_device_of};
+pub use maps::{Lookup, Ring, add};
+pub use raw::{
+    Address, Context, Object, Sequence, barrier, copy, cpu_number, current_task_address, fence,
+    has, layout, now, random, read_once, take_user_stack,
+};
+pub use task::{Queue, SystemCall, Task, visible_id};
+
+/// Declares the programs of an object: `section => function`, where the function takes a
+/// [`Context`]. Also adds what every object needs once.
+#[macro_export]
+macro_rules! programs {
+    ($($section:literal => $name:ident,)*) => {
+        #[allow(unsafe_code, reason = "the loader finds these by section and name")]
+        mod entry_points {
+            $(
+                #[unsafe(no_mangle)]
+                #[unsafe(link_section = $section)]
+                extern "C" fn $name(context: *const u64) -> i32 {
+                    let _: Option<()> = super::$name($crate::kernel::Context::new(context));
+                    0
+                }
+            )*
+
+            // Tracing helpers are only for GPL-compatible programs.
+            #[unsafe(no_mangle)]
+            #[unsafe(link_section = "license")]
+            static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+        }
+
+        // The verifier refuses this loop, so a program that can panic doesn't load.
+        #[panic_handler]
+        fn panic(_: &core::panic::PanicInfo) -> ! {
+            loop {}
+        }
+    };
+}
+
+/// Declares maps, and read-only globals that the loader sets.
+#[macro_export]
+macro_rules! declare {
+    ($($(#[$doc:meta])* $kind:ident $name:ident: $type:ty $(= $value:expr)?;)*) => {
+        $($crate::declare!(@$kind $(#[$doc])* $name: $type $(= $value)?);)*
+    };
+    (@map $(#[$doc:meta])* $name:ident: $type:ty = $value:expr) => {
+        $(#[$doc])*
+        #[allow(unsafe_code, reason = "the loader finds maps by section and name")]
+        #[unsafe(no_mangle)]
+        #[unsafe(link_section = "maps")]
+        pub static $name: $type = $value;
+    };
+    (@global $(#[$doc:meta])* $name:ident: $type:ty) => {
+        $(#[$doc])*
+        #[allow(unsafe_code, reason = "the loader finds globals by name")]
+        #[unsafe(no_mangle)]
+        #[unsafe(link_section = ".rodata")]
+        pub static $name: $type = {
+            const fn is_plain_data<T: bytemuck::Pod>() {}
+            is_plain_data::<$type>();
+            // SAFETY: zeros are a valid `Pod`.
+            unsafe { core::mem::zeroed() }
+        };
+    };
+}

@@ -1,0 +1,256 @@
+//! Kernel pointers, program arguments and helpers.
+#![expect(unsafe_code, reason = "reads kernel memory and calls helpers")]
+
+use core::{arch::asm, mem::MaybeUninit, ptr};
+
+use aya_ebpf::{bindings::BPF_F_USER_STACK, helpers::generated as helpers};
+use bytemuck::Pod;
+
+use crate::layout::{ABSENT, Field, Layout};
+
+crate::declare! {
+    global LAYOUT: Layout;
+}
+
+/// Reads a value that the compiler must not assume to know: a global that the loader sets, or
+/// memory that another CPU writes.
+#[inline(always)]
+pub fn read_once<T: Copy>(place: &T) -> T {
+    // SAFETY: a reference is valid to read.
+    unsafe { ptr::read_volatile(place) }
+}
+
+#[inline(always)]
+pub fn layout(pick: impl FnOnce(&Layout) -> &u32) -> u32 {
+    read_once(pick(&LAYOUT))
+}
+
+#[inline(always)]
+fn offset(field: Field) -> usize {
+    layout(|layout| &layout.offsets[field as usize]) as usize
+}
+
+#[inline(always)]
+pub fn has(field: Field) -> bool {
+    offset(field) != ABSENT as usize
+}
+
+#[inline(always)]
+pub fn barrier(mut value: u64) -> u64 {
+    // Not empty, since that gives two source lines one instruction, which the kernel refuses.
+    // SAFETY: the assembly does nothing.
+    unsafe { asm!("{} += 0", inout(reg) value, options(nomem, nostack)) };
+    value
+}
+
+/// Keeps the compiler from moving memory accesses across this point.
+#[inline(always)]
+pub fn fence() {
+    // SAFETY: the assembly does nothing, and the verifier removes it.
+    unsafe { asm!("goto +0", options(nostack)) };
+}
+
+/// A kernel struct whose type the verifier knows, so that its fields are plain loads.
+#[derive(Clone, Copy)]
+pub struct Object(*const u8);
+
+impl Object {
+    #[inline(always)]
+    fn new(pointer: u64) -> Option<Self> {
+        (pointer != 0).then_some(Self(pointer as *const u8))
+    }
+
+    #[inline(always)]
+    fn load<T: Pod>(self, offset: usize) -> T {
+        // SAFETY: the verifier checks the offset against BTF, and a fault reads as zero.
+        unsafe { ptr::read_volatile(self.0.wrapping_add(offset).cast()) }
+    }
+
+    #[inline(always)]
+    pub fn read<T: Pod>(self, field: Field) -> T {
+        self.load(offset(field))
+    }
+
+    /// Reads a field that some kernels lack.
+    #[inline(always)]
+    pub fn read_or_zero<T: Pod>(self, field: Field) -> T {
+        if has(field) { self.read(field) } else { T::zeroed() }
+    }
+
+    #[inline(always)]
+    pub fn bit(self, field: Field) -> bool {
+        has(field) && {
+            let bit = offset(field);
+            self.load::<u8>(bit >> 3) >> (bit & 7) & 1 != 0
+        }
+    }
+
+    #[inline(always)]
+    pub fn follow(self, field: Field) -> Option<Self> {
+        Self::new(self.read(field))
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> Address {
+        Address(self.0 as u64)
+    }
+
+    /// The user registers of a task.
+    #[inline(always)]
+    pub(super) fn task_registers(self) -> Option<Self> {
+        // SAFETY: the verifier checks that this is a task.
+        Self::new(unsafe { helpers::bpf_task_pt_regs(self.0.cast_mut().cast()) } as u64)
+    }
+
+    /// Takes the kernel stack of a task that is off its CPU, and returns its depth.
+    #[inline(always)]
+    pub(super) fn task_stack<const N: usize>(self, frames: &mut [u64; N]) -> usize {
+        let (task, buffer) = (self.0.cast_mut().cast(), frames.as_mut_ptr().cast());
+        // SAFETY: the size is the buffer's.
+        depth(unsafe { helpers::bpf_get_task_stack(task, buffer, N as u32 * 8, 0) })
+    }
+}
+
+#[inline(always)]
+fn depth(bytes_or_error: i64) -> usize {
+    bytes_or_error.max(0) as usize / 8
+}
+
+/// Any kernel address. Each read is a helper call, and gives zeros on a fault.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Address(pub u64);
+
+impl Address {
+    #[inline(always)]
+    pub fn load<T: Pod>(self) -> T {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: the helper fills the whole value, and any bytes are a valid `Pod`.
+        unsafe {
+            helpers::bpf_probe_read_kernel(
+                value.as_mut_ptr().cast(),
+                size_of::<T>() as u32,
+                self.0 as _,
+            );
+            value.assume_init()
+        }
+    }
+
+    #[inline(always)]
+    pub fn plus(self, bytes: usize) -> Self {
+        Self(self.0.wrapping_add(bytes as u64))
+    }
+
+    #[inline(always)]
+    pub fn at(self, field: Field) -> Self {
+        self.plus(offset(field))
+    }
+
+    #[inline(always)]
+    pub fn read<T: Pod>(self, field: Field) -> T {
+        self.at(field).load()
+    }
+
+    #[inline(always)]
+    pub fn follow(self, field: Field) -> Self {
+        Self(self.read(field))
+    }
+
+    /// Copies a C string, and returns its length.
+    #[inline(always)]
+    pub fn load_text<const N: usize>(self, text: &mut [u8; N]) -> usize {
+        // SAFETY: the size is the buffer's.
+        let copied = unsafe {
+            helpers::bpf_probe_read_kernel_str(text.as_mut_ptr().cast(), N as u32, self.0 as _)
+        };
+        (copied - 1).max(0) as usize
+    }
+}
+
+/// Copies a large value in one call, where the compiler would emit a loop.
+#[inline(always)]
+pub fn copy<T: Pod>(to: &mut T, from: &T) {
+    let (to, from) = (ptr::from_mut(to).cast(), ptr::from_ref(from).cast());
+    // SAFETY: both are references to a `T`.
+    unsafe { helpers::bpf_probe_read_kernel(to, size_of::<T>() as u32, from) };
+}
+
+/// A program's arguments.
+#[derive(Clone, Copy)]
+pub struct Context(*const u64);
+
+impl Context {
+    #[inline(always)]
+    pub fn new(arguments: *const u64) -> Self {
+        Self(arguments)
+    }
+
+    #[inline(always)]
+    pub fn argument<const N: usize>(self) -> u64 {
+        let value;
+        // In assembly, since the verifier wants a constant offset, and LLVM would merge two such
+        // loads into one from a computed address.
+        // SAFETY: the verifier checks the offset against the hook's prototype.
+        unsafe {
+            asm!("{} = *(u64 *)({} + {})", lateout(reg) value, in(reg) self.0, const N * 8, options(readonly, nostack));
+        }
+        value
+    }
+
+    #[inline(always)]
+    pub fn object<const N: usize>(self) -> Option<Object> {
+        Object::new(self.argument::<N>())
+    }
+
+    /// An iterator's output.
+    #[inline(always)]
+    pub fn sequence(self) -> Option<Sequence> {
+        Some(Sequence(self.object::<0>()?.load(0)))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Sequence(u64);
+
+impl Sequence {
+    /// If the reader's buffer is full, the kernel runs the program again for the same item.
+    #[inline(always)]
+    pub fn write<T: Pod>(self, record: &T) {
+        // SAFETY: the size is the record's.
+        unsafe {
+            helpers::bpf_seq_write(self.0 as _, ptr::from_ref(record).cast(), size_of::<T>() as u32)
+        };
+    }
+}
+
+/// Takes the current thread's user stack, and returns its depth.
+#[inline(always)]
+pub fn take_user_stack<const N: usize>(context: Context, frames: &mut [u64; N]) -> usize {
+    let (context, buffer) = (context.0.cast_mut().cast(), frames.as_mut_ptr().cast());
+    // SAFETY: the size is the buffer's.
+    depth(unsafe { helpers::bpf_get_stack(context, buffer, N as u32 * 8, BPF_F_USER_STACK.into()) })
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { helpers::bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn cpu_number() -> u32 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { helpers::bpf_get_smp_processor_id() }
+}
+
+#[inline(always)]
+pub fn random() -> u32 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { helpers::bpf_get_prandom_u32() }
+}
+
+#[inline(always)]
+pub fn current_task_address() -> Address {
+    // SAFETY: the helper has no preconditions.
+    Address(unsafe { helpers::bpf_get_current_task() })
+}

@@ -1,0 +1,190 @@
+//! `struct task_struct`, and its run queue.
+
+use super::{Address, Cgroup, Object, OpenFile, has, layout};
+use crate::{cgroups::CgroupId, classify::PF_KTHREAD, layout::Field};
+
+/// PID namespaces nested deeper than this are not searched for the agent's own.
+const NAMESPACE_LEVELS: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Task(pub Object);
+
+/// The system call that a task is in.
+#[derive(Clone, Copy)]
+pub struct SystemCall {
+    /// Negative outside a system call.
+    pub number: i32,
+    pub is_compat: bool,
+    pub first_argument: u32,
+}
+
+impl SystemCall {
+    #[inline(always)]
+    fn new(number: i32, status: u32, native: u32, compat: u32) -> Self {
+        let is_compat = status & layout(|layout| &layout.compat_mask) != 0;
+        Self { number, is_compat, first_argument: if is_compat { compat } else { native } }
+    }
+
+    /// The slower way, for a task of which only the address is known.
+    #[inline(always)]
+    pub fn of(task: Address) -> Self {
+        let regs =
+            task.follow(Field::TaskStack).plus(layout(|layout| &layout.regs_offset) as usize);
+        let (native, compat) =
+            (regs.read(Field::RegsArgument), regs.read(Field::RegsCompatArgument));
+        Self::new(regs.read(Field::RegsCall), task.read(Field::TaskCompat), native, compat)
+    }
+}
+
+impl Task {
+    #[inline(always)]
+    pub fn state(self) -> u32 {
+        self.0.read(Field::TaskState)
+    }
+
+    #[inline(always)]
+    pub fn flags(self) -> u32 {
+        self.0.read(Field::TaskFlags)
+    }
+
+    #[inline(always)]
+    pub fn is_kernel_thread(self) -> bool {
+        self.flags() & PF_KTHREAD != 0
+    }
+
+    /// In the kernel's first PID namespace. 0 for every CPU's idle task.
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        self.0.read(Field::TaskTid)
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        self.0.read(Field::TaskPid)
+    }
+
+    /// In the agent's PID namespace. 0 if the task is outside it.
+    #[inline(always)]
+    pub fn visible_tid(self) -> u32 {
+        visible_id(self.0.address())
+    }
+
+    #[inline(always)]
+    pub fn visible_pid(self) -> u32 {
+        visible_id(self.0.address().follow(Field::TaskLeader))
+    }
+
+    #[inline(always)]
+    pub fn cgroup(self) -> Option<Cgroup> {
+        Cgroup::of(self.0)
+    }
+
+    #[inline(always)]
+    pub fn cgroup_id(self) -> CgroupId {
+        self.cgroup().map_or(CgroupId::NONE, Cgroup::id)
+    }
+
+    #[inline(always)]
+    pub fn queue(self) -> Option<Queue> {
+        self.0.follow(Field::TaskQueue).map(Queue)
+    }
+
+    #[inline(always)]
+    pub fn kernel_stack<const N: usize>(self, frames: &mut [u64; N]) -> usize {
+        self.0.task_stack(frames).min(N)
+    }
+
+    /// Read from the registers that the task saved on entering the kernel, so that no hook on
+    /// system calls is needed.
+    #[inline(always)]
+    pub fn system_call(self) -> SystemCall {
+        if layout(|layout| &layout.has_regs_helper) != 0
+            && let Some(regs) = self.0.task_registers()
+        {
+            let (native, compat) =
+                (regs.read(Field::RegsArgument), regs.read(Field::RegsCompatArgument));
+            SystemCall::new(
+                regs.read(Field::RegsCall),
+                self.0.read(Field::TaskCompat),
+                native,
+                compat,
+            )
+        } else {
+            SystemCall::of(self.0.address())
+        }
+    }
+
+    #[inline(always)]
+    pub fn open_file(self, descriptor: u32) -> Option<OpenFile> {
+        let table = self.0.follow(Field::TaskFiles)?.follow(Field::FilesTable)?;
+        if descriptor >= table.read(Field::TableSize) {
+            return None;
+        }
+        // Older verifiers can't follow a pointer to a pointer.
+        let files = table.address().follow(Field::TableFiles);
+        let file = Address(files.plus(descriptor as usize * 8).load());
+        (file.0 != 0).then(|| OpenFile { file, inode: file.follow(Field::FileInode) })
+    }
+
+    /// Where the task's path lookup has got to.
+    #[inline(always)]
+    pub fn looked_up_file(self) -> Option<OpenFile> {
+        if !has(Field::LookupDentry) {
+            return None;
+        }
+        let lookup = self.0.address().follow(Field::TaskLookup);
+        (lookup.0 != 0).then(|| OpenFile {
+            file: Address(0),
+            inode: lookup.follow(Field::LookupDentry).follow(Field::DentryInode),
+        })
+    }
+}
+
+/// A task's thread id in the agent's PID namespace, or 0.
+#[inline(never)]
+pub fn visible_id(task: Address) -> u32 {
+    let namespace = layout(|layout| &layout.pid_namespace);
+    if namespace == 0 {
+        return task.read(Field::TaskTid);
+    }
+    let ids = task.follow(Field::TaskIds);
+    let deepest: u32 = ids.read(Field::PidLevel);
+    for level in 1..NAMESPACE_LEVELS {
+        // A `struct upid`: a number, and the namespace in which it holds.
+        let [number, owner]: [u64; 2] = ids.at(Field::PidNumbers).plus(level * 16).load();
+        if level <= deepest as usize
+            && Address(owner).read::<u32>(Field::NamespaceInode) == namespace
+        {
+            return number as u32;
+        }
+    }
+    0
+}
+
+/// `struct cfs_rq`: the run queue of one group on one CPU. Tasks of every scheduling class have one.
+#[derive(Clone, Copy)]
+pub struct Queue(pub Object);
+
+impl Queue {
+    /// The CPU's `struct rq`.
+    #[inline(always)]
+    pub fn cpu(self) -> Option<Object> {
+        self.0.follow(Field::QueueCpu)
+    }
+
+    /// Whether its own quota or an ancestor's holds it back.
+    #[inline(always)]
+    pub fn is_throttled(self) -> bool {
+        self.0.read_or_zero::<u32>(Field::QueueThrottleCount) != 0
+    }
+
+    /// Its total throttled time at `cpu_clock`. Before 6.6, a throttle counts only when it ends.
+    #[inline(always)]
+    pub fn throttle_clock(self, cpu_clock: u64) -> u64 {
+        let finished: u64 = self.0.read_or_zero(Field::QueueThrottleClock);
+        match self.0.read_or_zero::<u64>(Field::QueueThrottledSince) {
+            0 => finished,
+            since => finished + cpu_clock.saturating_sub(since),
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! How the running kernel differs from others. The capability layer fills a [`Layout`] from BTF,
+//! and each program gets it as a read-only global, so the verifier prunes what the kernel lacks.
+
+use bytemuck::{Pod, Zeroable};
+
+/// What a program expects to find at a field's offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Pointer,
+    /// An integer of at least this many bytes; the low ones are read.
+    Integer(u32),
+    /// A bit field. Its offset is in bits.
+    Bit,
+    /// An array or struct that is copied or indexed.
+    Inline,
+}
+
+/// Where to look for a field.
+#[derive(Clone, Copy, Debug)]
+pub struct Spec {
+    pub parent: &'static str,
+    /// The names that it has had, or has on each architecture. The first that exists is taken.
+    pub paths: &'static [&'static str],
+    pub shape: Shape,
+}
+
+macro_rules! fields {
+    ($($parent:literal { $($field:ident: $shape:expr => $($path:literal)|+,)* })*) => {
+        /// A kernel field that some program reads.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Field { $($($field,)*)* }
+
+        impl Field {
+            pub const COUNT: usize = [$($(Self::$field,)*)*].len();
+            pub const ALL: [Self; Self::COUNT] = [$($(Self::$field,)*)*];
+
+            pub const fn spec(self) -> Spec {
+                use Shape::{Bit, Inline, Integer, Pointer};
+                match self {
+                    $($(Self::$field => Spec { parent: $parent, paths: &[$($path),+], shape: $shape },)*)*
+                }
+            }
+        }
+    };
+}
+
+fields! {
+    "task_struct" {
+        TaskState: Integer(4) => "__state" | "state",
+        TaskFlags: Integer(4) => "flags",
+        TaskCompat: Integer(4) => "thread_info.status" | "thread_info.flags",
+        TaskTid: Integer(4) => "pid",
+        TaskPid: Integer(4) => "tgid",
+        TaskName: Inline => "comm",
+        TaskIds: Pointer => "thread_pid",
+        TaskLeader: Pointer => "group_leader",
+        TaskStartTime: Integer(8) => "start_time",
+        TaskExecs: Integer(4) => "self_exec_id",
+        TaskCgroups: Pointer => "cgroups",
+        TaskQueue: Pointer => "se.cfs_rq",
+        TaskOnQueue: Integer(1) => "on_rq",
+        TaskDelayed: Integer(1) => "se.sched_delayed",
+        TaskRunDelay: Integer(8) => "sched_info.run_delay",
+        TaskLastQueued: Integer(8) => "sched_info.last_queued",
+        TaskVoluntary: Integer(8) => "nvcsw",
+        TaskInvoluntary: Integer(8) => "nivcsw",
+        TaskInIowait: Bit => "in_iowait",
+        TaskInMemstall: Bit => "in_memstall",
+        TaskFrozen: Bit => "frozen",
+        TaskReclaim: Pointer => "reclaim_state",
+        TaskStack: Pointer => "stack",
+        TaskStackPointer: Integer(8) => "thread.sp" | "thread.cpu_context.sp",
+        TaskFiles: Pointer => "files",
+        TaskLookup: Pointer => "nameidata",
+    }
+    "pt_regs" {
+        RegsCall: Integer(4) => "orig_ax" | "syscallno",
+        RegsArgument: Integer(4) => "di" | "orig_x0",
+        RegsCompatArgument: Integer(4) => "bx" | "orig_x0",
+    }
+    "pid" {
+        PidLevel: Integer(4) => "level",
+        PidNumbers: Inline => "numbers",
+    }
+    "pid_namespace" {
+        NamespaceInode: Integer(4) => "ns.inum",
+    }
+    "css_set" {
+        SetUnified: Pointer => "dfl_cgrp",
+        SetCpu: Pointer => "subsys[cpu_cgrp_id]",
+    }
+    "cgroup_subsys_state" {
+        CssCgroup: Pointer => "cgroup",
+    }
+    "cgroup" {
+        CgroupLevel: Integer(4) => "level",
+        CgroupNode: Pointer => "kn",
+        CgroupParent: Pointer => "self.parent",
+        CgroupHierarchy: Pointer => "root",
+    }
+    "cgroup_root" {
+        HierarchyId: Integer(4) => "hierarchy_id",
+        HierarchyControllers: Integer(4) => "subsys_mask",
+    }
+    "kernfs_node" {
+        NodeId: Integer(8) => "id",
+        NodeName: Pointer => "name",
+    }
+    "cfs_rq" {
+        QueueCpu: Pointer => "rq",
+        QueueThrottleCount: Integer(4) => "throttle_count",
+        QueueThrottleClock: Integer(8) =>
+            "throttled_clock_self_time" | "throttled_clock_pelt_time" | "throttled_clock_task_time",
+        QueueThrottledSince: Integer(8) => "throttled_clock_self",
+    }
+    "rq" {
+        CpuClock: Integer(8) => "clock",
+        CpuNumber: Integer(4) => "cpu",
+        CpuCurrent: Pointer => "curr",
+    }
+    "files_struct" {
+        FilesTable: Pointer => "fdt",
+    }
+    "fdtable" {
+        TableSize: Integer(4) => "max_fds",
+        TableFiles: Pointer => "fd",
+    }
+    "file" {
+        FileInode: Pointer => "f_inode",
+        FileFlags: Integer(4) => "f_flags",
+    }
+    "nameidata" {
+        LookupDentry: Pointer => "path.dentry",
+    }
+    "dentry" {
+        DentryInode: Pointer => "d_inode",
+        DentrySuper: Pointer => "d_sb",
+    }
+    "inode" {
+        InodeMode: Integer(2) => "i_mode",
+        InodeDevice: Integer(4) => "i_rdev",
+        InodeSuper: Pointer => "i_sb",
+    }
+    "super_block" {
+        SuperMagic: Integer(4) => "s_magic",
+        SuperDevice: Integer(4) => "s_dev",
+        SuperFrozen: Integer(2) => "s_writers.frozen",
+    }
+}
+
+/// The order of `sched_switch`'s arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum SwitchOrder {
+    /// `(preempt, prev, next)`
+    NoState,
+    /// `(preempt, prev_state, prev, next)`
+    StateFirst,
+    /// `(preempt, prev, next, prev_state)`
+    StateLast,
+}
+
+impl SwitchOrder {
+    /// The positions of `prev`, `next` and `prev_state`.
+    pub const fn positions(self) -> (usize, usize, Option<usize>) {
+        match self {
+            Self::NoState => (1, 2, None),
+            Self::StateFirst => (2, 3, Some(1)),
+            Self::StateLast => (1, 2, Some(3)),
+        }
+    }
+}
+
+/// The offset of a field that the kernel doesn't have.
+pub const ABSENT: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Layout {
+    /// Indexed by [`Field`].
+    pub offsets: [u32; Field::COUNT],
+    /// A [`SwitchOrder`].
+    pub switch_order: u32,
+    /// Whether `bpf_task_pt_regs` exists.
+    pub has_regs_helper: u32,
+    /// Where the user registers sit in a kernel stack, for kernels without that helper.
+    pub regs_offset: u32,
+    /// The bit of [`Field::TaskCompat`] that marks a 32-bit system call.
+    pub compat_mask: u32,
+    /// The CPU controller's bit in [`Field::HierarchyControllers`].
+    pub cpu_controller_mask: u32,
+    /// The inode of the agent's PID namespace, or 0 if that is the kernel's first.
+    pub pid_namespace: u32,
+}

@@ -1,0 +1,94 @@
+//! The command line.
+
+use std::{ffi::OsString, fmt, path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand, builder::PossibleValuesParser};
+use stallscope_collectors::{Registry, duration, workload::CgroupPath};
+
+use crate::config::{Address, LogFormat, LogLevel};
+
+/// A mistake in the command line or the config, for which the exit status is 2.
+#[derive(Debug)]
+pub struct UsageError(pub String);
+
+impl fmt::Display for UsageError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for UsageError {}
+
+/// Tells why a workload waits, and who is to blame.
+#[derive(Parser)]
+#[command(version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// A TOML file of settings; none is needed
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Common options")]
+    pub config: Option<PathBuf>,
+    /// How logs are written to stderr
+    #[arg(long, global = true, value_name = "FORMAT", help_heading = "Common options")]
+    pub log_format: Option<LogFormat>,
+    /// The least important logs that are written
+    #[arg(long, global = true, value_name = "LEVEL", help_heading = "Common options")]
+    pub log_level: Option<LogLevel>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the agent, and serve metrics until stopped
+    Run(Run),
+    /// Show where the time of a command, a process, a cgroup or the whole node goes
+    Explain(Explain),
+    /// Show what each collector can do on this kernel; if nothing, why, and the remedy
+    Doctor(Doctor),
+    /// Validate a config file, and print the settings that would be in effect
+    CheckConfig { file: PathBuf },
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:9747]
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<Address>,
+    /// Measure only this cgroup and its descendants; can be repeated
+    #[arg(long = "cgroup", value_name = "PATH")]
+    pub cgroups: Vec<CgroupPath>,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// How long to measure [default: 10s, or until the command ends]
+    #[arg(long, value_parser = positive_duration)]
+    pub duration: Option<Duration>,
+    /// Explain this process
+    #[arg(long, group = "target", value_name = "N", value_parser = clap::value_parser!(u32).range(1..1 << 31))]
+    pub pid: Option<u32>,
+    /// Explain this cgroup and its descendants
+    #[arg(long, group = "target", value_name = "PATH")]
+    pub cgroup: Option<CgroupPath>,
+    /// Run this command, and explain it and its descendants
+    #[arg(last = true, group = "target")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Exit with 1 unless this collector can run; can be repeated
+    #[arg(long, value_name = "COLLECTOR", value_parser = PossibleValuesParser::new(Registry::NAMES))]
+    pub require: Vec<String>,
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration::parse(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "it must be longer than 0s".into())
+}

@@ -1,0 +1,178 @@
+//! `stallscope doctor`: the capability layer's findings, and a trial start of each collector.
+
+use std::process::{self, ExitCode};
+
+use serde_json::{Map, Value, json};
+use stallscope_collectors::{
+    Services, State,
+    capability::{Capabilities, Privilege, btf::Type, describe_switch_order},
+    workload::Scope,
+};
+
+use crate::{cli, config::Config, text};
+
+struct Verdict {
+    name: &'static str,
+    is_enabled: bool,
+    state: State,
+}
+
+pub fn run(arguments: &cli::Doctor, config: &Config) -> anyhow::Result<ExitCode> {
+    // A trial looks at nobody but the doctor itself.
+    let services = Services::new(
+        config.host.clone(),
+        Scope::Process { pid: process::id(), name: "doctor".into() },
+    );
+    let verdicts: Vec<Verdict> = config
+        .collectors
+        .all()
+        .iter()
+        .map(|collector| Verdict {
+            name: collector.name(),
+            is_enabled: collector.is_enabled(),
+            state: services
+                .start(&**collector)
+                .map_or_else(|state| state, |session| State::of(&*session)),
+        })
+        .collect();
+    let findings = findings(&services.capabilities, &verdicts);
+    if arguments.json {
+        text::print_json(&findings)?;
+    } else {
+        text::print(&render(&findings, &verdicts))?;
+    }
+    let unmet = verdicts.iter().find(|verdict| {
+        arguments.require.iter().any(|name| name == verdict.name) && !verdict.state.is_measuring()
+    });
+    match unmet {
+        Some(Verdict { name, state, .. }) => anyhow::bail!("{name} is required, but is {state}"),
+        None => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn object<K: ToString, V: Into<Value>>(
+    entries: impl IntoIterator<Item = (K, V)>,
+) -> Map<String, Value> {
+    entries.into_iter().map(|(key, value)| (key.to_string(), value.into())).collect()
+}
+
+fn prototype(arguments: &[Type]) -> String {
+    let name = |argument: &Type| match argument {
+        Type::Integer { bytes } => format!("int{}", u64::from(*bytes) * 8),
+        Type::Pointer { to } if !to.is_empty() => format!("{to} *"),
+        Type::Pointer { .. } => "pointer".into(),
+        Type::Aggregate | Type::Other => "other".into(),
+    };
+    arguments.iter().map(name).collect::<Vec<_>>().join(", ")
+}
+
+fn findings(found: &Capabilities, verdicts: &[Verdict]) -> Value {
+    let (host, types, trials) = (&found.environment, found.types().ok(), found.trials());
+    let collectors = verdicts.iter().map(|Verdict { name, is_enabled, state }| {
+        let (cause, remedy) = state.problem().map(|problem| (&problem.cause, &problem.remedy)).unzip();
+        json!({ "name": name, "enabled": is_enabled, "state": state.name(), "cause": cause, "remedy": remedy })
+    });
+    let tracepoints = types.iter().flat_map(|types| &types.tracepoints);
+    json!({
+        "kernel": {
+            "release": host.release,
+            "btf": types.is_some(),
+            "sched_switch": types.and_then(|types| types.structure.switch_order).map(describe_switch_order),
+            "tracepoints": object(tracepoints.map(|(name, arguments)| (name, arguments.as_deref().map(prototype)))),
+            "functions": object(types.iter().flat_map(|types| types.functions.clone())),
+            "helpers": object(trials.helpers.clone()),
+            "maps": object(trials.maps.clone()),
+            "fields": object(types.iter().flat_map(|types| &types.structure.fields).map(|field| (&field.name, field.offset))),
+        },
+        "host": {
+            "cgroups": host.cgroups,
+            "lockdown": host.lockdown,
+            "tracefs": host.tracefs.as_ref().map(|path| path.to_string_lossy()),
+            "kprobes": host.has_kprobes,
+            "pmu": host.pmus,
+            "perf_event_paranoid": host.perf_event_paranoid,
+            "first_pid_namespace": host.pid_namespace.is_none(),
+            "capabilities": object(Privilege::ALL.map(|privilege| (privilege, found.privileges.holds(privilege)))),
+        },
+        "collectors": collectors.collect::<Vec<_>>(),
+    })
+}
+
+/// A finding in words. `absent` stands for one that has no value.
+fn show(value: &Value, absent: &str) -> String {
+    match value {
+        Value::Null => absent.into(),
+        Value::Bool(holds) => if *holds { "yes" } else { "no" }.into(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+fn render(findings: &Value, verdicts: &[Verdict]) -> String {
+    let (kernel, host) = (&findings["kernel"], &findings["host"]);
+    let row = |name: &str, value: String| vec![name.to_owned(), value];
+    let rows = |key: &str, absent: &str| -> Vec<_> {
+        kernel[key]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| row(name, show(value, absent)))
+            .collect()
+    };
+    let pmus = host["pmu"].as_array().into_iter().flatten();
+    let pmus: Vec<_> = pmus
+        .map(|pmu| {
+            format!(
+                "{} (branch records: {})",
+                show(&pmu["name"], ""),
+                show(&pmu["branch_depth"], "none")
+            )
+        })
+        .collect();
+    let privileges = Privilege::ALL.map(Privilege::describe).map(|(name, purpose)| {
+        vec![name.into(), show(&host["capabilities"][name], ""), format!("for {purpose}")]
+    });
+    let untried = "not tried, for lack of privileges";
+    let sections = [
+        (
+            "Field offsets (bit fields in bits)",
+            rows("fields", "absent").chunks(2).map(<[_]>::concat).collect(),
+        ),
+        ("Tracepoints", rows("tracepoints", "absent")),
+        ("Functions in BTF", rows("functions", "")),
+        ("Helpers", rows("helpers", untried)),
+        ("Map types", rows("maps", untried)),
+        ("Capabilities", privileges.into()),
+        (
+            "Host",
+            vec![
+                row("kernel", show(&kernel["release"], "unknown")),
+                row("BTF", show(&kernel["btf"], "")),
+                row("sched_switch", show(&kernel["sched_switch"], "unknown")),
+                row("cgroups", show(&host["cgroups"], "unknown")),
+                row("lockdown", show(&host["lockdown"], "")),
+                row("tracefs", show(&host["tracefs"], "not mounted")),
+                row("kprobes", show(&host["kprobes"], "")),
+                row("CPU PMU", if pmus.is_empty() { "none".into() } else { pmus.join(", ") }),
+                row("perf_event_paranoid", show(&host["perf_event_paranoid"], "unknown")),
+                row("sees all processes", show(&host["first_pid_namespace"], "")),
+            ],
+        ),
+    ];
+    // The verdicts come last, where a terminal leaves them in sight.
+    let mut page = String::new();
+    for (title, rows) in sections.iter().filter(|(_, rows): &&(_, Vec<_>)| !rows.is_empty()) {
+        page += &format!("{title}\n{}\n", text::table(2, "llll", rows));
+    }
+    page += "Collectors\n";
+    for Verdict { name, is_enabled, state } in verdicts {
+        let verdict = if *state == State::Running {
+            "works".into()
+        } else {
+            state.to_string().replace('\n', "\n  ")
+        };
+        page +=
+            &format!("  {name}{}: {verdict}\n", if *is_enabled { "" } else { " (switched off)" });
+    }
+    page
+}

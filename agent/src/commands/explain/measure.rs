@@ -1,0 +1,165 @@
+//! Runs the off-CPU collector on a target for a while.
+
+use std::{
+    ffi::OsString,
+    fs,
+    io::ErrorKind,
+    os::unix::process::ExitStatusExt,
+    process::ExitCode,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::bail;
+use nix::{
+    sys::signal::{SIGTERM, kill},
+    unistd::{Pid, gettid},
+};
+use stallscope_collectors::{Host, Services, duration, model::Batch, offcpu, workload::Scope};
+use tokio::{process::Command, time::sleep};
+
+use crate::{
+    cli::{self, UsageError},
+    commands::{Signals, scope_of},
+    config::Config,
+    history::Period,
+    runtime::{Runtime, Sink, lock},
+    text,
+};
+
+const USUAL_DURATION: Duration = Duration::from_secs(10);
+
+struct Recorder {
+    /// Taken when measuring ends.
+    period: Mutex<Option<Period>>,
+    min_age: Duration,
+}
+
+impl Sink for Recorder {
+    fn write(&self, _: &'static str, batch: Batch) {
+        lock(&self.period).iter_mut().for_each(|period| period.add(&batch, self.min_age));
+    }
+}
+
+/// Returns the measurements, and the status to exit with.
+pub async fn measure(
+    arguments: &cli::Explain,
+    config: &Config,
+) -> anyhow::Result<(Period, ExitCode)> {
+    let scope = scope(arguments, config)?;
+    // A short-lived cgroup that the user asked about must not be folded into its parent.
+    let min_age =
+        if matches!(scope, Scope::Node) { config.metrics.min_age } else { Duration::ZERO };
+    let recorder = Arc::new(Recorder { period: Mutex::new(Some(Period::default())), min_age });
+    let collector = offcpu::Config { enabled: true, ..config.collectors.offcpu.clone() };
+    let runtime = Runtime::start(
+        vec![Arc::new(collector)],
+        Services::new(config.host.clone(), scope),
+        recorder.clone(),
+    )?;
+    runtime.started().await;
+    require_measuring(&runtime)?;
+
+    let mut signals = Signals::catch()?;
+    let finish = async || {
+        runtime.refresh().await;
+        lock(&recorder.period).take()
+    };
+    let (period, status) = if let Some((program, rest)) = arguments.command.split_first() {
+        let command = run_command(program, rest, &mut signals);
+        tokio::pin!(command);
+        tokio::select! {
+            status = &mut command => (finish().await, status?),
+            () = sleep(arguments.duration.unwrap_or_default()), if arguments.duration.is_some() => (finish().await, command.await?),
+        }
+    } else {
+        let length = arguments.duration.unwrap_or(USUAL_DURATION);
+        eprintln!("Measuring for {}. Press Ctrl-C to finish early.", duration::format(length));
+        tokio::select! {
+            () = sleep(length) => {}
+            _ = signals.next() => {}
+        }
+        (finish().await, ExitCode::SUCCESS)
+    };
+    require_measuring(&runtime)?;
+    for problem in runtime.states().filter_map(|(_, state)| state?.problem().cloned()) {
+        eprintln!("note: {problem}");
+    }
+    runtime.stop().await;
+    Ok((period.unwrap_or_default(), status))
+}
+
+fn require_measuring(runtime: &Runtime) -> anyhow::Result<()> {
+    for (name, state) in runtime.states() {
+        if let Some(problem) =
+            state.as_ref().filter(|state| !state.is_measuring()).and_then(|state| state.problem())
+        {
+            bail!("{name}: {problem}");
+        }
+    }
+    Ok(())
+}
+
+fn scope(arguments: &cli::Explain, config: &Config) -> Result<Scope, UsageError> {
+    if let Some(pid) = arguments.pid {
+        return process_scope(pid, &config.host);
+    }
+    if let Some(program) = arguments.command.first() {
+        // Only the program: arguments can hold secrets, and reports get pasted.
+        return Ok(Scope::ChildrenOf {
+            tid: gettid().as_raw() as u32,
+            name: program.to_string_lossy().into(),
+        });
+    }
+    let paths = arguments.cgroup.as_ref().map_or(&config.scope.cgroups[..], std::slice::from_ref);
+    match scope_of(paths, &config.host)? {
+        (_, missing) if arguments.cgroup.is_some() && !missing.is_empty() => {
+            Err(UsageError(format!(
+                "the cgroup {} does not exist\n  Count the path from the cgroup root. /proc/PID/cgroup shows that of a process.",
+                missing[0]
+            )))
+        }
+        (scope, _) => Ok(scope),
+    }
+}
+
+fn process_scope(id: u32, host: &Host) -> Result<Scope, UsageError> {
+    let status = fs::read(host.procfs.join(format!("{id}/status"))).map_err(|_| {
+        UsageError(format!(
+            "the process {id} does not exist\n  Give a process id as `ps` shows it here."
+        ))
+    })?;
+    let status = String::from_utf8_lossy(&status);
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    // The id may be that of one of its threads.
+    let pid = field("Tgid:").and_then(|pid| pid.parse().ok()).unwrap_or(id);
+    Ok(Scope::Process { pid, name: format!("{} (pid {pid})", field("Name:").unwrap_or("process")) })
+}
+
+async fn run_command(
+    program: &OsString,
+    arguments: &[OsString],
+    signals: &mut Signals,
+) -> anyhow::Result<ExitCode> {
+    let mut child = match Command::new(program).args(arguments).spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            eprintln!("error: can't run {}: {error}", text::printable(&program.to_string_lossy()));
+            // As shells do.
+            std::process::exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
+        }
+    };
+    loop {
+        let id = child.id();
+        tokio::select! {
+            status = child.wait() => {
+                let status = status?;
+                return Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8));
+            }
+            // The terminal sends Ctrl-C to the command too.
+            signal = signals.next() => if let (SIGTERM, Some(id)) = (signal, id) {
+                let _ = kill(Pid::from_raw(id as i32), SIGTERM);
+            },
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The commands.
+
+mod doctor;
+mod explain;
+pub mod run;
+
+use std::{env, io, path::Path, process::ExitCode};
+
+use stallscope_collectors::{
+    Host,
+    workload::{CgroupPath, Mounts, Scope},
+};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::{
+    cli::{Cli, Command, UsageError},
+    config::{self, Config},
+    logging, text,
+};
+
+pub fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
+    let file: Option<&Path> = match &cli.command {
+        Command::CheckConfig { file } => Some(file),
+        _ => cli.config.as_deref(),
+    };
+    let mut config = config::load(file, env::vars_os())?;
+    config.log.format = cli.log_format.unwrap_or(config.log.format);
+    config.log.level = cli.log_level.unwrap_or(config.log.level);
+    logging::start(&config.log);
+    // One thread, the main one: `explain` follows the processes that this thread starts.
+    let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let status = match cli.command {
+        Command::Run(arguments) => tokio.block_on(run::run(arguments, config)),
+        Command::Explain(arguments) => tokio.block_on(explain::run(arguments, config)),
+        Command::Doctor(arguments) => doctor::run(&arguments, &config),
+        Command::CheckConfig { .. } => check_config(&config),
+    };
+    // Nothing that still blocks may hold up the exit.
+    tokio.shutdown_background();
+    status
+}
+
+fn check_config(config: &Config) -> anyhow::Result<ExitCode> {
+    scope_of(&config.scope.cgroups, &config.host)?;
+    text::print(&toml::to_string(config)?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The scope of some paths as the user wrote them, and those that don't exist at present.
+fn scope_of(paths: &[CgroupPath], host: &Host) -> Result<(Scope, Vec<CgroupPath>), UsageError> {
+    if paths.len() > Scope::MAX_CGROUPS {
+        let limit = Scope::MAX_CGROUPS;
+        return Err(UsageError(format!(
+            "scope.cgroups: {} paths are more than the limit of {limit}; name their parents instead",
+            paths.len()
+        )));
+    }
+    let mounts = Mounts::find(host);
+    let paths: Vec<_> = paths.iter().map(|path| mounts.relative(path)).collect();
+    let missing = paths.iter().filter(|path| mounts.lacks(path)).cloned().collect();
+    Ok((Scope::of(paths), missing))
+}
+
+/// SIGTERM and SIGINT, which no longer end the process once this exists.
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    fn catch() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) -> nix::sys::signal::Signal {
+        tokio::select! {
+            _ = self.terminate.recv() => nix::sys::signal::SIGTERM,
+            _ = self.interrupt.recv() => nix::sys::signal::SIGINT,
+        }
+    }
+}

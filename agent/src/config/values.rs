@@ -1,0 +1,89 @@
+//! Values that are checked as they are read, with errors that say what is allowed.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    str::FromStr,
+};
+
+use clap::ValueEnum;
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use stallscope_collectors::{
+    Registry,
+    model::{Kind, Subject},
+};
+
+/// An address to listen on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "String")]
+pub struct Address(pub SocketAddr);
+
+impl Address {
+    pub fn loopback(port: u16) -> Self {
+        Self((Ipv4Addr::LOCALHOST, port).into())
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.trim().replacen("localhost:", "127.0.0.1:", 1).parse().map(Self).map_err(|_| {
+            format!("{text:?} is not an IP address and a port; write 127.0.0.1:9747 for this machine only, or 0.0.0.0:9747 or [::]:9747 for all")
+        })
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+fn not_allowed<E: Error>(text: &str, allowed: &[String]) -> E {
+    E::custom(format!("{text:?} is not one of: {}", allowed.join(", ")))
+}
+
+pub fn one_of<'de, D: Deserializer<'de>, T: ValueEnum>(deserializer: D) -> Result<T, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    T::from_str(text.trim(), true).map_err(|_| {
+        let names = T::value_variants()
+            .iter()
+            .filter_map(|choice| Some(choice.to_possible_value()?.get_name().to_owned()));
+        not_allowed(&text, &names.collect::<Vec<_>>())
+    })
+}
+
+pub fn workload_histograms<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<String>, D::Error> {
+    let metrics = Registry::default().all().into_iter().flat_map(|collector| collector.metrics());
+    let allowed: Vec<String> = metrics
+        .filter(|metric| metric.kind == Kind::Histogram && metric.subject == Subject::Workload)
+        .map(|metric| metric.name.to_owned())
+        .collect();
+    let names = Vec::<String>::deserialize(deserializer)?;
+    match names.iter().find(|name| !allowed.contains(name)) {
+        Some(name) => Err(not_allowed(name, &allowed)),
+        None => Ok(names),
+    }
+}

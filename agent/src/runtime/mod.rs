@@ -1,0 +1,79 @@
+//! Owns the collectors. Each runs in a thread of its own, so one's trouble never stops another.
+
+mod worker;
+
+use std::{
+    io,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use stallscope_collectors::{Collector, Services, State, model::Batch};
+use tokio::time::Instant;
+use worker::Worker;
+
+/// A collector that takes longer than this to answer is reported as failed, until it does.
+const ANSWER_TIME: Duration = Duration::from_secs(5);
+/// The kernel detaches whatever is left when the process ends.
+const STOP_TIME: Duration = Duration::from_secs(2);
+
+/// Where collectors' batches go.
+pub trait Sink: Send + Sync {
+    fn write(&self, collector: &'static str, batch: Batch);
+
+    /// A collector's state has changed.
+    fn note(&self, _collector: &'static str, _state: &State) {}
+}
+
+/// Locks data that stays usable even if a collector's thread panicked while holding it.
+pub fn lock<T>(data: &Mutex<T>) -> MutexGuard<'_, T> {
+    data.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct Runtime {
+    workers: Vec<Worker>,
+}
+
+impl Runtime {
+    pub fn start(
+        collectors: Vec<Arc<dyn Collector>>,
+        services: Services,
+        sink: Arc<dyn Sink>,
+    ) -> io::Result<Self> {
+        let services = Arc::new(services);
+        let start = |collector| Worker::start(collector, Arc::clone(&services), Arc::clone(&sink));
+        Ok(Self { workers: collectors.into_iter().map(start).collect::<io::Result<_>>()? })
+    }
+
+    /// Each collector's state, which is `None` while it starts.
+    pub fn states(&self) -> impl Iterator<Item = (&'static str, Option<State>)> {
+        self.workers.iter().map(|worker| (worker.name, worker.state()))
+    }
+
+    /// Waits until every collector has a state.
+    pub async fn started(&self) {
+        for worker in &self.workers {
+            worker.started().await;
+        }
+    }
+
+    /// Has every collector write what it has. Calls that overlap share one measurement.
+    pub async fn refresh(&self) {
+        let deadline = Instant::now() + ANSWER_TIME;
+        let tickets: Vec<_> = self.workers.iter().map(Worker::request).collect();
+        for (worker, ticket) in self.workers.iter().zip(tickets) {
+            worker.answered(ticket, deadline).await;
+        }
+    }
+
+    pub async fn stop(&self) {
+        let deadline = Instant::now() + STOP_TIME;
+        self.workers.iter().for_each(Worker::ask_to_stop);
+        for worker in &self.workers {
+            worker.stopped(deadline).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

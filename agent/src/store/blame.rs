@@ -1,0 +1,163 @@
+//! Gives a victim's top few culprits series of their own, and the rest one remainder.
+//!
+//! It is the increments that are divided, so no counter ever goes down. A culprit keeps its place
+//! until another has clearly overtaken it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use stallscope_collectors::model::Moment;
+
+use crate::history::Suspect;
+
+const PLACES: usize = 3;
+/// Displaced culprits whose last increments may not have been scraped yet.
+const MAX_RETIRED: usize = 3;
+const MAX_CANDIDATES: usize = 16;
+const HALF_LIFE: Duration = Duration::from_secs(60);
+const OVERTAKE: f64 = 2.0;
+
+struct Counter {
+    seconds: f64,
+    retired: Option<Moment>,
+}
+
+#[derive(Default)]
+pub struct TopCulprits {
+    counters: BTreeMap<Suspect, Counter>,
+    /// Recent blame, which decays.
+    scores: BTreeMap<Suspect, f64>,
+    scored: Moment,
+    pending: BTreeMap<Suspect, f64>,
+}
+
+impl TopCulprits {
+    pub fn add(&mut self, suspect: Suspect, seconds: f64) {
+        *self.pending.entry(suspect).or_default() += seconds;
+    }
+
+    /// Counts what was added. Displaced culprits' series stay for `linger`.
+    pub fn settle(&mut self, now: Moment, linger: Duration) {
+        if !self.pending.is_empty() {
+            for (suspect, score) in self.rescore(now) {
+                self.offer_place(suspect, score, now);
+            }
+        }
+        for (suspect, seconds) in std::mem::take(&mut self.pending) {
+            let suspect = if self.has_place(&suspect) { suspect } else { Suspect::OTHER };
+            self.counters
+                .entry(suspect)
+                .or_insert(Counter { seconds: 0.0, retired: None })
+                .seconds += seconds;
+        }
+        // Last, so that a culprit that has just come back goes on from its old total.
+        let mut retired: Vec<_> = self
+            .counters
+            .iter()
+            .filter_map(|(suspect, counter)| Some((counter.retired?, suspect.clone())))
+            .collect();
+        retired.sort();
+        for (rank, (since, suspect)) in retired.iter().rev().enumerate() {
+            if rank >= MAX_RETIRED || now.since(*since) > linger {
+                self.counters.remove(suspect);
+            }
+        }
+    }
+
+    pub fn counters(&self) -> impl Iterator<Item = (&Suspect, f64)> {
+        self.counters.iter().map(|(suspect, counter)| (suspect, counter.seconds))
+    }
+
+    fn has_place(&self, suspect: &Suspect) -> bool {
+        self.counters.get(suspect).is_some_and(|counter| counter.retired.is_none())
+    }
+
+    /// Returns the candidates, best first.
+    fn rescore(&mut self, now: Moment) -> Vec<(Suspect, f64)> {
+        let decay = (-now.since(self.scored).div_duration_f64(HALF_LIFE)).exp2();
+        self.scored = now;
+        self.scores.values_mut().for_each(|score| *score *= decay);
+        for (suspect, seconds) in
+            self.pending.iter().filter(|(suspect, _)| **suspect != Suspect::OTHER)
+        {
+            *self.scores.entry(suspect.clone()).or_default() += seconds;
+        }
+        let mut ranked: Vec<_> = std::mem::take(&mut self.scores).into_iter().collect();
+        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+        ranked.truncate(MAX_CANDIDATES);
+        self.scores.extend(ranked.iter().cloned());
+        ranked
+    }
+
+    fn offer_place(&mut self, suspect: Suspect, score: f64, now: Moment) {
+        if self.has_place(&suspect) || !self.pending.contains_key(&suspect) {
+            return;
+        }
+        let holders = self
+            .counters
+            .iter_mut()
+            .filter(|(holder, counter)| counter.retired.is_none() && **holder != Suspect::OTHER);
+        let holders: Vec<_> = holders
+            .map(|(holder, counter)| (self.scores.get(holder).copied().unwrap_or(0.0), counter))
+            .collect();
+        if holders.len() >= PLACES {
+            match holders.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
+                Some((weakest, counter)) if score > weakest * OVERTAKE => {
+                    counter.retired = Some(now)
+                }
+                _ => return,
+            }
+        }
+        self.counters.entry(suspect).or_insert(Counter { seconds: 0.0, retired: None }).retired =
+            None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::history::SuspectKind;
+
+    const LINGER: Duration = Duration::from_secs(60);
+
+    fn cgroup(number: u8) -> Suspect {
+        Suspect { kind: SuspectKind::Cgroup, name: Some(format!("/{number}").into()) }
+    }
+
+    fn totals(top: &TopCulprits) -> BTreeMap<Suspect, f64> {
+        top.counters().map(|(suspect, seconds)| (suspect.clone(), seconds)).collect()
+    }
+
+    #[test]
+    fn a_new_hog_is_named_from_its_first_second_although_every_place_is_taken() {
+        let mut top = TopCulprits::default();
+        (0..5).for_each(|number| top.add(cgroup(number), 0.01));
+        top.settle(Moment::default(), LINGER);
+        top.add(cgroup(9), 1.0);
+        top.settle(Moment::default(), LINGER);
+        assert_eq!(totals(&top)[&cgroup(9)], 1.0);
+        assert_eq!(totals(&top)[&Suspect::OTHER], 0.02);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn increments_add_up_in_few_series_that_never_go_down(
+            periods in prop::collection::vec(prop::collection::vec((0..12_u8, 0..20_i32), 0..8), 1..40),
+        ) {
+            let (mut top, mut now) = (TopCulprits::default(), Moment::default());
+            for period in periods {
+                let before = totals(&top);
+                period.iter().for_each(|&(number, power)| top.add(cgroup(number), 2_f64.powi(power)));
+                now = now + Duration::from_secs(15);
+                top.settle(now, LINGER);
+                let after = totals(&top);
+                let gains: Vec<f64> = after.iter().map(|(suspect, total)| total - before.get(suspect).unwrap_or(&0.0)).collect();
+                prop_assert!(after.len() <= 7 && gains.iter().all(|&gain| gain >= 0.0));
+                prop_assert_eq!(gains.iter().sum::<f64>(), period.iter().map(|&(_, power)| 2_f64.powi(power)).sum::<f64>());
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! What procfs and sysfs say about the host.
+
+use std::{fs, path::PathBuf};
+
+use serde::Serialize;
+
+use super::privileges::Namespace;
+use crate::{Host, host::trimmed};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CgroupMode {
+    V1,
+    Hybrid,
+    V2,
+}
+
+impl CgroupMode {
+    /// From the text of `/proc/self/cgroup`.
+    fn parse(memberships: &str) -> Self {
+        let controllers = || memberships.lines().filter_map(|line| line.split(':').nth(1));
+        let has_v2 = controllers().any(str::is_empty);
+        let has_v1 = controllers().any(|names| !names.is_empty() && !names.starts_with("name="));
+        match (has_v1, has_v2) {
+            (true, true) => Self::Hybrid,
+            (false, true) => Self::V2,
+            (_, false) => Self::V1,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::V1 => "v1",
+            Self::Hybrid => "hybrid",
+            Self::V2 => "v2",
+        }
+    }
+}
+
+/// A CPU's performance monitoring unit.
+#[derive(Clone, Debug, Serialize)]
+pub struct Pmu {
+    pub name: String,
+    /// How many branch records it keeps, if any.
+    pub branch_depth: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Environment {
+    pub release: Option<String>,
+    pub cgroups: Option<CgroupMode>,
+    /// `none`, `integrity` or `confidentiality`.
+    pub lockdown: String,
+    pub tracefs: Option<PathBuf>,
+    pub has_kprobes: bool,
+    pub pmus: Vec<Pmu>,
+    pub perf_event_paranoid: Option<i32>,
+    /// The inode of the agent's PID namespace, unless that is the kernel's first.
+    pub pid_namespace: Option<u32>,
+}
+
+impl Environment {
+    pub(super) fn read(host: &Host) -> Self {
+        let lockdown = host.sys_text("kernel/security/lockdown");
+        let tracefs = ["kernel/tracing", "kernel/debug/tracing"].map(|path| host.sysfs.join(path));
+        let is_tracefs = |path: &PathBuf| {
+            nix::sys::statfs::statfs(path)
+                .is_ok_and(|mount| mount.filesystem_type() == nix::sys::statfs::TRACEFS_MAGIC)
+        };
+        let sources = host.sysfs.join("bus/event_source/devices");
+        Self {
+            release: host.proc_text("sys/kernel/osrelease"),
+            cgroups: host.proc_text("self/cgroup").as_deref().map(CgroupMode::parse),
+            lockdown: lockdown
+                .as_deref()
+                .and_then(|modes| modes.split(['[', ']']).nth(1))
+                .unwrap_or("none")
+                .to_owned(),
+            tracefs: tracefs.into_iter().find(is_tracefs),
+            has_kprobes: sources.join("kprobe").exists(),
+            pmus: pmus(sources),
+            perf_event_paranoid: host
+                .proc_text("sys/kernel/perf_event_paranoid")
+                .and_then(|text| text.parse().ok()),
+            pid_namespace: Namespace::Pid.own(host),
+        }
+    }
+}
+
+fn pmus(sources: PathBuf) -> Vec<Pmu> {
+    let mut pmus: Vec<Pmu> = fs::read_dir(sources)
+        .into_iter()
+        .flatten()
+        .flatten()
+        // Hybrid and arm64 PMUs have other names, and list their CPUs.
+        .filter(|source| source.file_name() == "cpu" || source.path().join("cpus").exists())
+        .map(|source| Pmu {
+            name: source.file_name().to_string_lossy().into_owned(),
+            branch_depth: trimmed(source.path().join("caps/branches"))
+                .and_then(|depth| depth.parse().ok()),
+        })
+        .collect();
+    pmus.sort_by(|a, b| a.name.cmp(&b.name));
+    pmus
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_named_v1_hierarchy_does_not_make_a_host_hybrid() {
+        assert_eq!(CgroupMode::parse("1:name=systemd:/\n0::/a:b"), CgroupMode::V2);
+        assert_eq!(CgroupMode::parse("2:cpu,cpuacct:/\n0::/"), CgroupMode::Hybrid);
+        assert_eq!(CgroupMode::parse("2:cpu,cpuacct:/\n1:name=systemd:/"), CgroupMode::V1);
+    }
+
+    #[test]
+    fn lockdown_and_pmus_are_read_under_the_configured_root() {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in [
+            ("kernel/security/lockdown", "none [integrity] confidentiality\n"),
+            ("bus/event_source/devices/cpu_core/cpus", "0-7\n"),
+            ("bus/event_source/devices/cpu_core/caps/branches", "32\n"),
+            ("bus/event_source/devices/software/type", "1\n"),
+        ] {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let found =
+            Environment::read(&Host { procfs: root.path().into(), sysfs: root.path().into() });
+        assert_eq!(found.lockdown, "integrity");
+        let pmus: Vec<_> =
+            found.pmus.iter().map(|pmu| (pmu.name.as_str(), pmu.branch_depth)).collect();
+        assert_eq!(pmus, [("cpu_core", Some(32))]);
+    }
+}

@@ -1,0 +1,216 @@
+//! What this kernel can do, and what the agent may do on it. Everything here comes from asking the
+//! kernel, never from its version number.
+
+pub mod btf;
+mod environment;
+mod layout;
+mod privileges;
+mod trials;
+
+use std::{fs, io, path::PathBuf, sync::OnceLock};
+
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
+use stallscope_ebpf::layout::{Field, Layout};
+
+use self::btf::Btf;
+pub(crate) use self::privileges::Namespace;
+pub use self::{
+    environment::{CgroupMode, Environment, Pmu},
+    layout::{FoundField, Structure, describe as describe_switch_order},
+    privileges::{Privilege, Privileges},
+    trials::Trials,
+};
+use crate::{Host, Problem};
+
+/// The hooks that some collector can use.
+const TRACEPOINTS: [&str; 7] = [
+    "sched_switch",
+    "sched_waking",
+    "sched_migrate_task",
+    "sched_exit_tp",
+    "task_newtask",
+    "cgroup_attach_task",
+    "cgroup_rmdir",
+];
+const FUNCTIONS: [&str; 2] = ["bpf_iter_task", "finish_task_switch"];
+
+/// What a collector can't run without. The default is nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Needs {
+    /// BTF, the privileges for tracing, and no lockdown against it.
+    pub bpf: bool,
+    pub tracepoints: &'static [&'static str],
+    pub helpers: &'static [&'static str],
+    /// Fields, by the kernel option that provides them.
+    pub fields: &'static [(&'static str, &'static [Field])],
+}
+
+/// What BTF says.
+#[derive(Clone, Debug)]
+pub struct Types {
+    pub structure: Structure,
+    /// The arguments of each tracepoint, or `None` if it is missing.
+    pub tracepoints: Vec<(&'static str, Option<Vec<btf::Type>>)>,
+    pub functions: Vec<(&'static str, bool)>,
+}
+
+impl Types {
+    fn read(btf: &Btf) -> Self {
+        Self {
+            structure: Structure::read(btf),
+            tracepoints: TRACEPOINTS.map(|name| (name, btf.tracepoint(name))).into(),
+            functions: FUNCTIONS.map(|name| (name, btf.has_function(name))).into(),
+        }
+    }
+
+    pub fn has_tracepoint(&self, name: &str) -> bool {
+        self.tracepoints.iter().any(|(known, arguments)| *known == name && arguments.is_some())
+    }
+
+    pub fn has_function(&self, name: &str) -> bool {
+        self.functions.contains(&(name, true))
+    }
+}
+
+/// The capability layer. BTF is read and trials are run once, when first asked for.
+pub struct Capabilities {
+    pub environment: Environment,
+    pub privileges: Privileges,
+    pub(crate) btf_path: PathBuf,
+    types: OnceLock<Result<Types, Problem>>,
+    trials: OnceLock<Trials>,
+}
+
+impl Capabilities {
+    pub fn probe(host: &Host) -> Self {
+        Self {
+            environment: Environment::read(host),
+            privileges: Privileges::read(host),
+            btf_path: host.sysfs.join("kernel/btf/vmlinux"),
+            types: OnceLock::new(),
+            trials: OnceLock::new(),
+        }
+    }
+
+    pub fn types(&self) -> Result<&Types, Problem> {
+        let read = || {
+            let path = self.btf_path.display();
+            let data = fs::read(&self.btf_path).map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => Problem::new(
+                    format!("{path} does not exist"),
+                    "Use a kernel built with CONFIG_DEBUG_INFO_BTF, as the major distributions' are. If the host's sysfs is mounted elsewhere, set host.sysfs.",
+                ),
+                _ => Problem::new(format!("can't read {path}: {error}"), "Run as root, or make it readable."),
+            })?;
+            let btf = Btf::parse(data)
+                .map_err(|error| Problem::unexpected(&format!("reading {path}"), &error))?;
+            Ok(Types::read(&btf))
+        };
+        self.types.get_or_init(read).as_ref().map_err(Clone::clone)
+    }
+
+    pub fn trials(&self) -> &Trials {
+        self.trials.get_or_init(|| {
+            raise_memlock_limit();
+            Trials::run(self.missing_for_bpf().is_empty())
+        })
+    }
+
+    /// The findings in the form in which programs get them.
+    pub(crate) fn layout(&self) -> Result<Layout, Problem> {
+        let has_regs_helper = self.trials().helper(trials::TASK_REGISTERS) == Some(true);
+        Ok(self
+            .types()?
+            .structure
+            .layout(has_regs_helper, self.environment.pid_namespace.unwrap_or(0)))
+    }
+
+    /// The kernel is checked before the privileges, so that a user learns whether root would help.
+    pub fn require(&self, needs: &Needs) -> Result<(), Problem> {
+        if !needs.bpf {
+            return Ok(());
+        }
+        require_types(self.types()?, needs)?;
+        if self.environment.lockdown == "confidentiality" {
+            return Err(Problem::new(
+                "the kernel is locked down in confidentiality mode, which forbids BPF to read kernel memory",
+                "Boot with lockdown=integrity.",
+            ));
+        }
+        self.require_privileges()?;
+        match needs.helpers.iter().find(|name| self.trials().helper(name) == Some(false)) {
+            Some(name) => Err(Problem::new(
+                format!("this kernel doesn't offer the BPF helper {name}"),
+                "Use Linux 5.10 or newer, built with CONFIG_BPF_EVENTS, and not locked down in confidentiality mode.",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn missing_for_bpf(&self) -> Vec<String> {
+        let missing = [Privilege::Bpf, Privilege::Perfmon]
+            .into_iter()
+            .filter(|&needed| !self.privileges.allows(needed));
+        missing.map(|privilege| privilege.to_string()).collect()
+    }
+
+    fn require_privileges(&self) -> Result<(), Problem> {
+        let missing = self.missing_for_bpf().join(" and ");
+        if missing.is_empty() {
+            Ok(())
+        } else if self.privileges.in_user_namespace {
+            Err(Problem::new(
+                format!("the agent is in a user namespace, so it lacks {missing} on the host"),
+                "Run it in the host's user namespace: not in a rootless container, and with hostUsers: true.",
+            ))
+        } else {
+            Err(Problem::new(
+                format!("this kernel has what it needs, but the agent lacks {missing}"),
+                format!("Run it as root, or grant it {missing}."),
+            ))
+        }
+    }
+}
+
+fn require_types(types: &Types, needs: &Needs) -> Result<(), Problem> {
+    let too_old = |what: String| {
+        Problem::new(
+            format!("this kernel lacks {what}"),
+            "Use Linux 5.10 or newer, built with CONFIG_BPF_EVENTS and CONFIG_CGROUPS.",
+        )
+    };
+    if let Some(name) = needs.tracepoints.iter().find(|name| !types.has_tracepoint(name)) {
+        return Err(too_old(format!("the {name} tracepoint")));
+    }
+    if !types.has_function("bpf_iter_task") {
+        return Err(too_old("BPF task iterators".into()));
+    }
+    let report = "Please report this, with the output of `stallscope doctor`.";
+    if needs.tracepoints.contains(&"sched_switch") && types.structure.switch_order.is_none() {
+        return Err(Problem::new(
+            "sched_switch has arguments that this version doesn't know",
+            report,
+        ));
+    }
+    for (option, fields) in needs.fields {
+        if let Some(&field) = fields.iter().find(|&&field| !types.structure.has(field)) {
+            return Err(Problem::new(
+                format!(
+                    "this kernel lacks the field {}",
+                    types.structure.fields[field as usize].name
+                ),
+                format!("Use a kernel built with {option}. If this one is: {report}"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Before 5.11, maps count against this limit. If it can't be raised, loading says so.
+fn raise_memlock_limit() {
+    if setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY).is_err()
+        && let Ok((_, hard)) = getrlimit(Resource::RLIMIT_MEMLOCK)
+    {
+        let _ = setrlimit(Resource::RLIMIT_MEMLOCK, hard, hard);
+    }
+}

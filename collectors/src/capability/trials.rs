@@ -1,0 +1,50 @@
+//! Finds out which helpers and map types exist by trying them, since BTF lists some that a kernel
+//! was built without.
+
+use aya::{
+    maps::MapType,
+    programs::ProgramType,
+    sys::{BpfHelper, is_helper_supported, is_map_supported},
+};
+
+pub const TASK_REGISTERS: &str = "bpf_task_pt_regs";
+
+const HELPERS: [(&str, BpfHelper); 6] = [
+    ("bpf_probe_read_kernel", BpfHelper::BPF_FUNC_probe_read_kernel),
+    ("bpf_ringbuf_output", BpfHelper::BPF_FUNC_ringbuf_output),
+    ("bpf_get_task_stack", BpfHelper::BPF_FUNC_get_task_stack),
+    (TASK_REGISTERS, BpfHelper::BPF_FUNC_task_pt_regs),
+    ("bpf_get_func_ip", BpfHelper::BPF_FUNC_get_func_ip),
+    ("bpf_get_branch_snapshot", BpfHelper::BPF_FUNC_get_branch_snapshot),
+];
+
+const MAPS: [(&str, MapType); 3] = [
+    ("ringbuf", MapType::RingBuf),
+    ("lru_hash", MapType::LruHash),
+    ("task_storage", MapType::TaskStorage),
+];
+
+/// Each answer is `None` where the trial itself wasn't possible.
+#[derive(Clone, Debug)]
+pub struct Trials {
+    pub helpers: Vec<(&'static str, Option<bool>)>,
+    pub maps: Vec<(&'static str, Option<bool>)>,
+}
+
+impl Trials {
+    pub(super) fn run(may_load: bool) -> Self {
+        let helper = |id| is_helper_supported(ProgramType::RawTracePoint, id).ok();
+        Self {
+            helpers: HELPERS
+                .map(|(name, id)| (name, may_load.then(|| helper(id)).flatten()))
+                .into(),
+            maps: MAPS
+                .map(|(name, id)| (name, may_load.then(|| is_map_supported(id).ok()).flatten()))
+                .into(),
+        }
+    }
+
+    pub fn helper(&self, name: &str) -> Option<bool> {
+        self.helpers.iter().find(|(known, _)| *known == name)?.1
+    }
+}

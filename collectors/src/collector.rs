@@ -1,0 +1,160 @@
+//! What a collector is, and the states that it can be in.
+
+use std::{
+    error::Error,
+    fmt,
+    os::fd::BorrowedFd,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use serde::Serialize;
+
+use crate::{
+    Host,
+    capability::{Capabilities, Needs},
+    model::{Batch, Metric},
+    workload::{Cgroups, Scope},
+};
+
+/// A source of measurements. The type that implements this is the collector's settings.
+pub trait Collector: Send + Sync {
+    /// The same in the config, the metrics and the manual.
+    fn name(&self) -> &'static str;
+
+    fn is_enabled(&self) -> bool;
+
+    /// Checked before [`start`](Self::start), so that what is missing gets a precise message.
+    fn needs(&self) -> Needs;
+
+    fn metrics(&self) -> Vec<&'static Metric>;
+
+    /// Starts measuring. The error is [`State::Unsupported`] or [`State::Failed`].
+    fn start(&self, services: &Services) -> Result<Box<dyn Session>, State>;
+}
+
+/// A started collector. Dropping it undoes all that it did to the kernel.
+pub trait Session {
+    /// Writes what happened since the last call, or since the start.
+    fn collect(&mut self, batch: &mut Batch) -> Result<(), Problem>;
+
+    /// What it can't measure at present, if anything.
+    fn shortfall(&self) -> Option<Problem> {
+        None
+    }
+
+    /// Descriptors that become readable when [`drain`](Self::drain) is urgent.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    /// Empties the kernel's buffers; called several times a second. Returns whether so much has
+    /// piled up that [`collect`](Self::collect) should be called now.
+    fn drain(&mut self) -> bool {
+        false
+    }
+}
+
+/// Why something doesn't work, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[error("{cause}\n  {remedy}")]
+pub struct Problem {
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl Problem {
+    pub fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { cause: cause.into(), remedy: remedy.into() }
+    }
+
+    /// An error that no setting or privilege explains.
+    pub fn unexpected(doing: &str, error: &dyn Error) -> Self {
+        let mut cause = format!("{doing}: {error}");
+        let mut source = error.source();
+        while let Some(inner) = source {
+            cause = format!("{cause}: {inner}");
+            source = inner.source();
+        }
+        Self::new(cause, "Please report this, with the output of `stallscope doctor`.")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Switched off in the config.
+    Disabled,
+    /// This kernel, or the agent's privileges, don't allow it.
+    Unsupported(Problem),
+    Running,
+    /// Running, without some of its figures.
+    Degraded(Problem),
+    /// It should work here, and doesn't.
+    Failed(Problem),
+}
+
+impl State {
+    pub const NAMES: [&str; 5] = ["disabled", "unsupported", "running", "degraded", "failed"];
+
+    pub fn of(session: &dyn Session) -> Self {
+        session.shortfall().map_or(Self::Running, Self::Degraded)
+    }
+
+    pub fn name(&self) -> &'static str {
+        Self::NAMES[match self {
+            Self::Disabled => 0,
+            Self::Unsupported(_) => 1,
+            Self::Running => 2,
+            Self::Degraded(_) => 3,
+            Self::Failed(_) => 4,
+        }]
+    }
+
+    pub fn problem(&self) -> Option<&Problem> {
+        match self {
+            Self::Disabled | Self::Running => None,
+            Self::Unsupported(problem) | Self::Degraded(problem) | Self::Failed(problem) => {
+                Some(problem)
+            }
+        }
+    }
+
+    pub fn is_measuring(&self) -> bool {
+        matches!(self, Self::Running | Self::Degraded(_))
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())?;
+        self.problem().map_or(Ok(()), |problem| write!(f, ": {problem}"))
+    }
+}
+
+/// What all collectors of one agent share.
+pub struct Services {
+    pub host: Host,
+    pub scope: Scope,
+    pub capabilities: Capabilities,
+    cgroups: Mutex<Option<Arc<Cgroups>>>,
+}
+
+impl Services {
+    pub fn new(host: Host, scope: Scope) -> Self {
+        Self { capabilities: Capabilities::probe(&host), host, scope, cgroups: Mutex::default() }
+    }
+
+    /// Starts a collector if it has what it needs, whether or not it is enabled.
+    pub fn start(&self, collector: &dyn Collector) -> Result<Box<dyn Session>, State> {
+        self.capabilities.require(&collector.needs()).map_err(State::Unsupported)?;
+        collector.start(self)
+    }
+
+    /// The service that names cgroups, which starts when it is first asked for.
+    pub(crate) fn cgroups(&self) -> Result<Arc<Cgroups>, State> {
+        let mut slot = self.cgroups.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(Arc::clone(match &*slot {
+            Some(cgroups) => cgroups,
+            None => slot.insert(Cgroups::start(&self.capabilities)?),
+        }))
+    }
+}

@@ -1,0 +1,81 @@
+//! The neutral model: what collectors write, and what exporters and views read.
+
+mod event;
+mod histogram;
+mod metric;
+mod moment;
+
+use std::sync::Arc;
+
+pub use event::{Attribute, Event, Thread};
+pub use histogram::{Exemplar, Histogram};
+pub use metric::{Culprit, DROPPED, Fold, Kind, Label, Metric, Point, Subject, Unit, Value};
+pub use moment::Moment;
+pub use stallscope_ebpf::state::{Class, ThreadState};
+
+use crate::workload::Workload;
+
+/// The sink of one collector for one period. Counters and histograms hold what the period added,
+/// so whoever reads them can fold workloads together, or keep a history, and lose nothing.
+#[derive(Debug)]
+pub struct Batch {
+    pub start: Moment,
+    pub end: Moment,
+    pub points: Vec<Point>,
+    pub events: Vec<Event>,
+}
+
+impl Batch {
+    pub fn new(start: Moment, end: Moment) -> Self {
+        Self { start, end, points: Vec::new(), events: Vec::new() }
+    }
+
+    /// Writes a value of a node metric.
+    pub fn node<const N: usize>(
+        &mut self,
+        metric: &'static Metric,
+        labels: [Label; N],
+        value: impl Into<Value>,
+    ) {
+        self.push(metric, None, labels.into(), None, value.into());
+    }
+
+    /// Writes a value of a workload metric.
+    pub fn workload<const N: usize>(
+        &mut self,
+        metric: &'static Metric,
+        workload: &Arc<Workload>,
+        labels: [Label; N],
+        value: impl Into<Value>,
+    ) {
+        self.push(metric, Some(workload), labels.into(), None, value.into());
+    }
+
+    /// Writes a value of a metric whose subject is [`Subject::Victim`].
+    pub fn blame(
+        &mut self,
+        metric: &'static Metric,
+        victim: &Arc<Workload>,
+        culprit: Culprit,
+        value: f64,
+    ) {
+        self.push(metric, Some(victim), Vec::new(), Some(culprit), value.into());
+    }
+
+    /// Counts what a component lost.
+    pub fn dropped(&mut self, component: &'static str, reason: &'static str, count: u64) {
+        self.node(&DROPPED, [component.into(), reason.into()], count as f64);
+    }
+
+    fn push(
+        &mut self,
+        metric: &'static Metric,
+        workload: Option<&Arc<Workload>>,
+        labels: Vec<Label>,
+        culprit: Option<Culprit>,
+        value: Value,
+    ) {
+        debug_assert_eq!(labels.len(), metric.labels.len(), "{}", metric.name);
+        self.points.push(Point { metric, workload: workload.cloned(), labels, culprit, value });
+    }
+}

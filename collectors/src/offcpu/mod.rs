@@ -1,0 +1,140 @@
+//! The off-CPU collector: where every thread's time goes.
+//!
+//! In: `sched_switch`; the rarer `task_newtask`, `sched_migrate_task` and `cgroup_attach_task`; and
+//! a sweep over all tasks. Out: the metrics in [`metrics`].
+
+mod calls;
+mod ledger;
+pub mod metrics;
+mod owners;
+mod programs;
+mod records;
+mod session;
+mod shares;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use stallscope_ebpf::layout::Field;
+
+use crate::{Collector, Services, Session, State, capability::Needs, duration, model::Metric};
+
+const NAME: &str = "offcpu";
+
+/// The `[collectors.offcpu]` section of the config.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Config {
+    pub enabled: bool,
+    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 4_194_304>")]
+    pub max_threads: u32,
+    #[serde(with = "duration")]
+    pub stuck_threshold: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { enabled: true, max_threads: 65_536, stuck_threshold: Duration::from_secs(1) }
+    }
+}
+
+impl Collector for Config {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn is_enabled(&self) -> bool {
+        self.enabled
+    }
+
+    fn needs(&self) -> Needs {
+        use Field::*;
+        Needs {
+            bpf: true,
+            tracepoints: &[
+                "sched_switch",
+                "sched_migrate_task",
+                "task_newtask",
+                "cgroup_attach_task",
+                "cgroup_rmdir",
+            ],
+            helpers: &["bpf_probe_read_kernel", "bpf_ringbuf_output", "bpf_get_task_stack"],
+            fields: &[
+                (
+                    "CONFIG_SCHED_INFO, which CONFIG_SCHEDSTATS and CONFIG_TASK_DELAY_ACCT each select",
+                    &[TaskRunDelay, TaskLastQueued],
+                ),
+                ("CONFIG_FAIR_GROUP_SCHED", &[TaskQueue, QueueCpu, SetCpu]),
+                (
+                    "CONFIG_CGROUPS",
+                    &[
+                        TaskCgroups,
+                        SetUnified,
+                        CssCgroup,
+                        CgroupLevel,
+                        CgroupNode,
+                        CgroupParent,
+                        CgroupHierarchy,
+                        HierarchyId,
+                        HierarchyControllers,
+                        NodeId,
+                        NodeName,
+                    ],
+                ),
+                (
+                    "CONFIG_SMP, for x86-64 or arm64",
+                    &[
+                        TaskState,
+                        TaskFlags,
+                        TaskCompat,
+                        TaskTid,
+                        TaskPid,
+                        TaskName,
+                        TaskIds,
+                        TaskLeader,
+                        TaskStartTime,
+                        TaskExecs,
+                        TaskOnQueue,
+                        TaskVoluntary,
+                        TaskInvoluntary,
+                        TaskReclaim,
+                        TaskStack,
+                        TaskStackPointer,
+                        TaskFiles,
+                        TaskLookup,
+                        RegsCall,
+                        RegsArgument,
+                        RegsCompatArgument,
+                        PidLevel,
+                        PidNumbers,
+                        NamespaceInode,
+                        CpuClock,
+                        CpuNumber,
+                        CpuCurrent,
+                        FilesTable,
+                        TableSize,
+                        TableFiles,
+                        FileInode,
+                        FileFlags,
+                        DentryInode,
+                        DentrySuper,
+                        InodeMode,
+                        InodeDevice,
+                        InodeSuper,
+                        SuperMagic,
+                        SuperDevice,
+                        SuperFrozen,
+                    ],
+                ),
+            ],
+        }
+    }
+
+    fn metrics(&self) -> Vec<&'static Metric> {
+        metrics::ALL.into()
+    }
+
+    fn start(&self, services: &Services) -> Result<Box<dyn Session>, State> {
+        Ok(Box::new(session::OffCpu::start(self, services)?))
+    }
+}

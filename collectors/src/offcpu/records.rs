@@ -1,0 +1,34 @@
+//! Reads the records of a sweep and of the reports ring.
+
+use stallscope_ebpf::offcpu::{Move, Report, Stuck, tag};
+
+use crate::bpf::parse;
+
+#[expect(clippy::large_enum_variant, reason = "nearly all records are of the large kinds")]
+pub enum Record {
+    Report(Report),
+    Move(Move),
+    Stuck(Stuck),
+}
+
+impl Record {
+    /// Splits a record off the front of some bytes.
+    pub fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        match parse::<u32>(bytes)?.0 {
+            tag::ALIVE | tag::EXIT => {
+                parse(bytes).map(|(record, rest)| (Self::Report(record), rest))
+            }
+            tag::MOVE => parse(bytes).map(|(record, rest)| (Self::Move(record), rest)),
+            tag::STUCK => parse(bytes).map(|(record, rest)| (Self::Stuck(record), rest)),
+            _ => None,
+        }
+    }
+
+    pub fn time(&self) -> u64 {
+        match self {
+            Self::Report(report) => report.time,
+            Self::Move(record) => record.time,
+            Self::Stuck(_) => 0,
+        }
+    }
+}

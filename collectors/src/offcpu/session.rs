@@ -1,0 +1,242 @@
+//! The running collector: sweeps the kernel's accounts, and writes what they gained.
+
+use std::{
+    io::{self, Read},
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
+};
+
+use bytemuck::Zeroable;
+use rustc_hash::FxHashMap;
+use stallscope_ebpf::offcpu::{Loss, Owner, STALL_STATES, Stalls, Stuck};
+
+use super::{
+    Config, NAME,
+    ledger::{Ledger, Tally},
+    metrics,
+    owners::Owners,
+    programs::Programs,
+    records::Record,
+    shares::Shares,
+};
+use crate::{
+    Problem, Services, Session, State,
+    bpf::{Plain, take_all},
+    model::{Batch, Histogram, Moment, ThreadState},
+    workload::{Scope, Workload},
+};
+
+/// More than the kernel buffers for an iterator on any page size, so that each read empties it.
+const READ_SIZE: usize = 1 << 20;
+/// With this many owners and moves waiting, the collector asks for an early sweep.
+const MAX_BACKLOG: usize = 4096;
+
+pub struct OffCpu {
+    programs: Programs,
+    owners: Owners,
+    ledger: Ledger,
+    shares: Shares,
+    /// As last read, in the order of [`STALL_STATES`].
+    stalls: [Stalls; STALL_STATES.len()],
+    scope_version: Option<u64>,
+    buffer: Vec<u8>,
+    max_threads: u32,
+    is_full: bool,
+}
+
+fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
+}
+
+impl OffCpu {
+    pub fn start(config: &Config, services: &Services) -> Result<Self, State> {
+        let mut session = Self {
+            owners: Owners::new(services.cgroups()?, services.scope.clone()),
+            programs: Programs::load(config, services)?,
+            ledger: Ledger::default(),
+            shares: Shares::default(),
+            stalls: Zeroable::zeroed(),
+            scope_version: None,
+            buffer: vec![0; READ_SIZE],
+            max_threads: config.max_threads,
+            is_full: false,
+        };
+        session.update_scope();
+        // The first sweep finds the threads that already exist, and is where measuring begins.
+        session.sweep().map_err(|error| State::Failed(sweep_failed(&error)))?;
+        Ok(session)
+    }
+
+    /// Keeps the kernel's list of subtrees true while cgroups come and go.
+    fn update_scope(&mut self) {
+        let Scope::Cgroups(paths) = &self.owners.scope else { return };
+        let Some(tops) = self.owners.cgroups.find_if_changed(paths, &mut self.scope_version) else {
+            return;
+        };
+        let map = &mut self.programs.scope;
+        let stale: Vec<_> = map.keys().flatten().filter(|id| !tops.contains(&id.0)).collect();
+        for id in stale {
+            let _ = map.remove(&id);
+        }
+        for id in tops {
+            // The map has room for both hierarchies of the largest scope.
+            let _ = map.insert(Plain(id), 0, 0);
+        }
+    }
+
+    /// Enters `swept` records and those in the ring, in the order of their times.
+    fn enter(&mut self, swept: usize, stuck: &mut Vec<Stuck>) {
+        let mut records = Vec::new();
+        let mut rest = &self.buffer[..swept];
+        while let Some((record, after)) = Record::parse(rest) {
+            records.push((record, true));
+            rest = after;
+        }
+        self.programs
+            .reports
+            .drain(|bytes| records.extend(Record::parse(bytes).map(|(record, _)| (record, false))));
+        let mut ordered: Vec<_> = records.iter().collect();
+        ordered.sort_by_key(|(record, _)| record.time());
+        for (record, is_from_sweep) in ordered {
+            match record {
+                Record::Report(report) => self.ledger.enter(report, *is_from_sweep),
+                Record::Move(record) => self.ledger.note(record),
+                Record::Stuck(record) => stuck.push(*record),
+            }
+        }
+    }
+
+    fn sweep(&mut self) -> io::Result<(FxHashMap<Owner, Tally>, Vec<Stuck>)> {
+        let began = Moment::now().since(Moment::default()).as_nanos() as u64;
+        let mut walk = self.programs.sweep.open()?;
+        let mut stuck = Vec::new();
+        loop {
+            match walk.read(&mut self.buffer) {
+                Ok(0) => break,
+                Ok(length) => self.enter(length, &mut stuck),
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock
+                    ) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.enter(0, &mut stuck);
+        let tallies = self.ledger.close(began);
+        let mut samples = Vec::new();
+        take_all(&self.programs.blame, |key, weight| samples.push((key, weight)))?;
+        self.shares.update(samples, |victim| tallies.contains_key(&victim));
+        Ok((tallies, stuck))
+    }
+
+    fn write_tally(&self, batch: &mut Batch, owner: Owner, workload: &Arc<Workload>, tally: Tally) {
+        for (state, time) in
+            ThreadState::ALL.into_iter().zip(tally.times).filter(|&(_, time)| time > 0)
+        {
+            batch.workload(
+                &metrics::THREAD_SECONDS,
+                workload,
+                [state.name().into(), state.class().name().into()],
+                seconds(time),
+            );
+        }
+        batch.workload(&metrics::THREADS, workload, [], f64::from(tally.threads));
+        batch.workload(&metrics::RUNQUEUE_WAIT, workload, [], tally.waits);
+        for (kind, count) in [("voluntary", tally.voluntary), ("involuntary", tally.involuntary)] {
+            batch.workload(&metrics::SWITCHES, workload, [kind.into()], count as f64);
+        }
+        let queued = tally.times[ThreadState::Runqueue as usize];
+        if queued > 0 {
+            for (culprit, share) in self.shares.divide(owner, seconds(queued)) {
+                batch.blame(&metrics::BLAME, workload, self.owners.culprit(culprit), share);
+            }
+        }
+    }
+
+    fn write_stuck(&self, batch: &mut Batch, stuck: &Stuck) {
+        let Some(workload) = self.owners.in_scope(stuck.who.owner) else { return };
+        let state = ThreadState::from_number(stuck.state as u8);
+        batch.workload(&metrics::STUCK_THREADS, &workload, [state.name().into()], 1.0);
+        batch.workload(
+            &metrics::OLDEST_STALL,
+            &workload,
+            [state.name().into()],
+            seconds(stuck.age),
+        );
+    }
+
+    fn write_stalls(&mut self, batch: &mut Batch) {
+        for (index, (state, last)) in STALL_STATES.into_iter().zip(&mut self.stalls).enumerate() {
+            let Ok(per_cpu) = self.programs.stalls.get(&(index as u32), 0) else { continue };
+            let advance = |last: &mut u64, pick: &dyn Fn(&Stalls) -> u64| {
+                let total = per_cpu.iter().fold(0_u64, |sum, cpu| sum.wrapping_add(pick(&cpu.0)));
+                total.wrapping_sub(std::mem::replace(last, total))
+            };
+            let mut gained = Histogram::default();
+            gained.sum = seconds(advance(&mut last.sum, &|cpu| cpu.sum));
+            for (bucket, last) in last.buckets.iter_mut().enumerate() {
+                gained.add(bucket, advance(last, &|cpu| cpu.buckets[bucket]));
+            }
+            batch.node(&metrics::STALL, [state.name().into()], gained);
+        }
+    }
+
+    fn write_losses(&mut self, batch: &mut Batch) {
+        for loss in Loss::ALL {
+            let count = self.programs.losses.take(loss as usize);
+            if loss == Loss::ThreadsFull {
+                self.is_full = count > 0;
+            }
+            batch.dropped(NAME, loss.name(), count);
+        }
+        batch.dropped("cgroups", "notices_full", self.owners.cgroups.take_lost());
+    }
+}
+
+fn sweep_failed(error: &io::Error) -> Problem {
+    Problem::unexpected("reading the threads' accounts", error)
+}
+
+impl Session for OffCpu {
+    fn collect(&mut self, batch: &mut Batch) -> Result<(), Problem> {
+        self.update_scope();
+        let (tallies, stuck) = self.sweep().map_err(|error| sweep_failed(&error))?;
+        let mut all_waits = Histogram::default();
+        for (owner, tally) in tallies {
+            if let Some(workload) = self.owners.in_scope(owner) {
+                all_waits.merge(&tally.waits);
+                self.write_tally(batch, owner, &workload, tally);
+            }
+        }
+        batch.node(&metrics::STALL, [ThreadState::Runqueue.name().into()], all_waits);
+        for stuck in &stuck {
+            self.write_stuck(batch, stuck);
+        }
+        self.write_stalls(batch);
+        self.write_losses(batch);
+        Ok(())
+    }
+
+    fn shortfall(&self) -> Option<Problem> {
+        self.is_full.then(|| {
+            Problem::new(
+                format!(
+                    "some threads are not measured, since there is room for only {}",
+                    self.max_threads
+                ),
+                "Raise collectors.offcpu.max_threads, and the agent's memory limit if it has one.",
+            )
+        })
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.programs.reports.as_fd()]
+    }
+
+    fn drain(&mut self) -> bool {
+        self.update_scope();
+        self.enter(0, &mut Vec::new());
+        self.ledger.backlog() > MAX_BACKLOG
+    }
+}
