@@ -1,7 +1,7 @@
 //! Histogram buckets that are exactly Prometheus's native and OpenTelemetry's exponential buckets
 //! at schema 2, in seconds: each bound is 2^(1/4) times the one before.
 
-use crate::is_below;
+use crate::{is_below, opaque};
 
 pub const SCHEMA: i32 = 2;
 /// Bucket 0 holds everything up to 2^-20 s (about 1 µs). The last one also holds whatever is
@@ -34,7 +34,7 @@ const BOUNDS: [u64; 128] = {
 pub fn index(nanoseconds: u64) -> usize {
     let mut bucket = 0;
     for bit in (0..7).rev() {
-        let last_of_lower_half = (bucket + (1 << bit) - 1) & 127;
+        let last_of_lower_half = opaque(bucket as u64 + (1 << bit) - 1) as usize % 128;
         bucket |= is_below(BOUNDS[last_of_lower_half], nanoseconds) << bit;
     }
     bucket

@@ -18,7 +18,7 @@ impl Table {
         match self.0.entry((point.metric.name, point.labels)) {
             Entry::Occupied(cell) => cell.into_mut().value.merge(&point.value, point.metric.kind),
             Entry::Vacant(place) => {
-                drop(place.insert(Cell { metric: point.metric, value: point.value, collector }))
+                place.insert(Cell { metric: point.metric, value: point.value, collector });
             }
         }
     }

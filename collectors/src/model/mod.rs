@@ -4,6 +4,7 @@ mod event;
 mod histogram;
 mod metric;
 mod moment;
+mod profile;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ pub use event::{Attribute, Event, Thread};
 pub use histogram::{Exemplar, Histogram};
 pub use metric::{Culprit, DROPPED, Fold, Kind, Label, Metric, Point, Subject, Unit, Value};
 pub use moment::Moment;
+pub use profile::{Frame, Frames, Mount, Stack};
 pub use stallscope_ebpf::state::{Class, ThreadState};
 
 use crate::workload::Workload;

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use stallscope_ebpf::{
     cgroups::CgroupId,
     declare,
-    kernel::{Cgroup, Lookup, Ring, Task, add, read_once},
+    kernel::{Address, Cgroup, Lookup, Ring, Task, add, fence, read_once},
     offcpu::{
         Blame, KERNEL_FRAMES, Loss, Owner, Report, STALL_STATES, Settings, Stalls, Stuck, Thread,
         USER_FRAMES, Wait, Who,
@@ -22,6 +22,7 @@ pub struct Cpu {
     /// `CLOCK_MONOTONIC` less the scheduler's clock, at the last switch.
     pub clock_offset: u64,
     pub random: u64,
+    pub scratch: u64,
     /// Whether `sample` awaits the user stack of the thread that is being switched in.
     pub awaits_user_stack: u64,
     pub occupancy: Occupancy,
@@ -132,6 +133,14 @@ pub fn is_in_scope(task: Task, owner: Owner) -> bool {
 }
 
 impl Cpu {
+    /// The verifier allows no arithmetic on a pointer, unless it has been through a map.
+    #[inline(always)]
+    pub fn as_number(&mut self, pointer: Address) -> u64 {
+        self.scratch = pointer.0;
+        fence();
+        read_once(&self.scratch)
+    }
+
     /// A linear congruential generator: a helper call would cost more than the work it saves.
     #[inline(always)]
     pub fn roll(&mut self) -> u32 {

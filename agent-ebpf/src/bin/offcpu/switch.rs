@@ -170,7 +170,10 @@ fn throttled(switch: &Switch, cpu: &mut Cpu, queue: Queue, thread: &Thread, runn
     };
     let since_waking = match clock {
         0 => None,
-        _ => cpu.throttles.overlap(address, clock, switch.now - runnable, switch.now),
+        _ => {
+            let key = cpu.as_number(queue.0.address());
+            cpu.throttles.overlap(key, clock, switch.now - runnable, switch.now)
+        }
     };
     let throttled = match since_waking {
         Some(recent) if !never_slept => recent,
