@@ -96,10 +96,7 @@ impl Run {
 
     /// Every pair of scrapes that are a second or more apart. The first and last always are.
     fn windows(&self) -> impl Iterator<Item = Growth<'_>> {
-        let pairs = self
-            .scrapes
-            .iter()
-            .flat_map(|a| self.scrapes.iter().map(|b| b.since(a)));
+        let pairs = self.scrapes.iter().flat_map(|a| self.scrapes.iter().map(|b| b.since(a)));
         pairs.filter(|growth| growth.elapsed().low >= 1.0)
     }
 
@@ -147,8 +144,7 @@ fn a_thread_that_never_leaves_its_cpu_accrues_running_time() -> Result<()> {
 
 fn a_thread_that_switches_all_the_time_loses_none() -> Result<()> {
     let run = RUN.get()?;
-    run.windows()
-        .try_for_each(|window| window.conserves(&run.cgroup("napper"), 1))
+    run.windows().try_for_each(|window| window.conserves(&run.cgroup("napper"), 1))
 }
 
 fn a_long_sleep_ends_without_a_spike() -> Result<()> {
@@ -158,14 +154,9 @@ fn a_long_sleep_ends_without_a_spike() -> Result<()> {
     ensure!(ran > 0.0, "the thread's wakeup was not seen");
     for step in run.steps() {
         // 1% of the second that it slept.
-        step.check(
-            &cgroup,
-            ANY,
-            Bounds::between(0.0, step.elapsed().high + 0.01),
-        )?;
+        step.check(&cgroup, ANY, Bounds::between(0.0, step.elapsed().high + 0.01))?;
     }
-    run.windows()
-        .try_for_each(|window| window.conserves(&cgroup, 1))
+    run.windows().try_for_each(|window| window.conserves(&cgroup, 1))
 }
 
 fn counters_never_go_down() -> Result<()> {
@@ -180,18 +171,10 @@ fn a_zombie_from_before_the_agent_started_accrues_nothing() -> Result<()> {
 
 fn the_gauge_counts_each_workloads_threads() -> Result<()> {
     let run = RUN.get()?;
-    for (name, expected) in [
-        ("early", 3.0),
-        ("late", 1.0),
-        ("napper", 1.0),
-        ("spinner", 1.0),
-    ] {
+    for (name, expected) in [("early", 3.0), ("late", 1.0), ("napper", 1.0), ("spinner", 1.0)] {
         for scrape in &run.scrapes {
             let threads = scrape.threads(&run.cgroup(name));
-            ensure!(
-                threads == Some(expected),
-                "{name} has {threads:?} threads, not {expected}"
-            );
+            ensure!(threads == Some(expected), "{name} has {threads:?} threads, not {expected}");
         }
     }
     Ok(())
@@ -201,22 +184,14 @@ fn states_have_their_class_and_appear_only_once_entered() -> Result<()> {
     let run = RUN.get()?;
     let classes = [
         ("working", &["running"][..]),
-        (
-            "stalled",
-            &["runqueue", "throttled", "memory", "io", "kernel"],
-        ),
+        ("stalled", &["runqueue", "throttled", "memory", "io", "kernel"]),
         ("waiting", &["futex", "file_lock", "socket", "pipe"]),
         ("idle", &["poll", "sleep", "child", "other"]),
     ];
     for (series, _) in run.last().select(THREAD_SECONDS, &[]) {
-        let class = classes
-            .iter()
-            .find(|(_, states)| states.contains(&series.label("state")));
+        let class = classes.iter().find(|(_, states)| states.contains(&series.label("state")));
         let (class, _) = class.with_context(|| format!("unknown state: {series:?}"))?;
-        ensure!(
-            series.label("class") == *class,
-            "expected class {class}: {series:?}"
-        );
+        ensure!(series.label("class") == *class, "expected class {class}: {series:?}");
     }
     let early = run.cgroup("early");
     let labels = [("cgroup", early.as_str())];
@@ -233,17 +208,12 @@ fn a_workload_has_few_series_and_no_classic_buckets() -> Result<()> {
     let run = RUN.get()?;
     let napper = run.cgroup("napper");
     let all = run.last().samples.keys();
-    let series: Vec<_> = all
-        .filter(|series| series.label("cgroup") == napper)
-        .collect();
+    let series: Vec<_> = all.filter(|series| series.label("cgroup") == napper).collect();
     ensure!(series.len() <= 20, "more than 20 series: {series:#?}");
     let histogram: Vec<_> = series
         .iter()
         .filter_map(|s| {
-            Some((
-                s.name.strip_prefix("stallscope_runqueue_wait_seconds")?,
-                s.label("le"),
-            ))
+            Some((s.name.strip_prefix("stallscope_runqueue_wait_seconds")?, s.label("le")))
         })
         .collect();
     ensure!(

@@ -17,15 +17,9 @@ pub fn tests() -> Vec<Test> {
         case!(describes_the_host),
         case!(finds_offcpu_able_to_run),
         case!(finds_newer_features_absent_on_5_10).only_if(oldest),
-        case!(finds_newer_features_present_on_later_kernels)
-            .guest_only()
-            .only_if(!oldest),
-        case!(without_privileges_reports_what_it_can_and_the_remedy)
-            .without_root()
-            .needs(btf),
-        case!(require_fails_when_the_collector_cannot_run)
-            .without_root()
-            .needs(btf),
+        case!(finds_newer_features_present_on_later_kernels).guest_only().only_if(!oldest),
+        case!(without_privileges_reports_what_it_can_and_the_remedy).without_root().needs(btf),
+        case!(require_fails_when_the_collector_cannot_run).without_root().needs(btf),
     ]
 }
 
@@ -41,10 +35,7 @@ static AS_ROOT: Recording<Value> = Recording::of(|| {
 
 fn expect(report: &Value, pointer: &str, expected: &Value) -> Result<()> {
     let found = report.pointer(pointer);
-    ensure!(
-        found == Some(expected),
-        "{pointer} is {found:?}, not {expected}, in {report:#}"
-    );
+    ensure!(found == Some(expected), "{pointer} is {found:?}, not {expected}");
     Ok(())
 }
 
@@ -65,30 +56,20 @@ fn describes_the_host() -> Result<()> {
         expect(report, &format!("/host/capabilities/{name}"), &json!(held))?;
     }
     for key in ["lockdown", "tracefs", "pmu"] {
-        ensure!(
-            report["host"].get(key).is_some(),
-            "nothing on {key} in {report:#}"
-        );
+        ensure!(report["host"].get(key).is_some(), "nothing on {key} in {report:#}");
     }
     Ok(())
 }
 
 fn finds_offcpu_able_to_run() -> Result<()> {
     let collector = offcpu(AS_ROOT.get()?)?;
-    ensure!(
-        matches!(collector["state"].as_str(), Some("running" | "degraded")),
-        "{collector:#}"
-    );
+    ensure!(matches!(collector["state"].as_str(), Some("running" | "degraded")), "{collector:#}");
     Ok(())
 }
 
 fn finds_newer_features_absent_on_5_10() -> Result<()> {
     let report = AS_ROOT.get()?;
-    expect(
-        report,
-        "/kernel/sched_switch",
-        &json!("preempt, prev, next"),
-    )?;
+    expect(report, "/kernel/sched_switch", &json!("preempt, prev, next"))?;
     expect(report, "/kernel/fields/task_struct.__state", &Value::Null)?;
     expect(report, "/kernel/helpers/bpf_task_pt_regs", &json!(false))?;
     expect(report, "/kernel/maps/task_storage", &json!(false))
@@ -96,11 +77,7 @@ fn finds_newer_features_absent_on_5_10() -> Result<()> {
 
 fn finds_newer_features_present_on_later_kernels() -> Result<()> {
     let report = AS_ROOT.get()?;
-    expect(
-        report,
-        "/kernel/sched_switch",
-        &json!("preempt, prev, next, prev_state"),
-    )?;
+    expect(report, "/kernel/sched_switch", &json!("preempt, prev, next, prev_state"))?;
     // On x86-64 it follows `thread_info`, which is 24 bytes in all of them.
     expect(report, "/kernel/fields/task_struct.__state", &json!(24))?;
     expect(report, "/kernel/helpers/bpf_task_pt_regs", &json!(true))?;
@@ -111,10 +88,7 @@ fn without_privileges_reports_what_it_can_and_the_remedy() -> Result<()> {
     let doctor = Stallscope::command(&["doctor", "--json"]).confined(Confinement::UNPRIVILEGED);
     let report = &doctor.output()?.exits(0)?.json()?;
     expect(report, "/kernel/btf", &json!(true))?;
-    ensure!(
-        report["kernel"]["sched_switch"].is_string(),
-        "BTF went unread: {report:#}"
-    );
+    ensure!(report["kernel"]["sched_switch"].is_string(), "BTF went unread: {report:#}");
     expect(report, "/host/capabilities/CAP_BPF", &json!(false))?;
     // Unknown, which is not the same as absent.
     expect(report, "/kernel/helpers/bpf_task_pt_regs", &Value::Null)?;
@@ -123,10 +97,7 @@ fn without_privileges_reports_what_it_can_and_the_remedy() -> Result<()> {
     let collector = offcpu(report)?;
     expect(collector, "/state", &json!("unsupported"))?;
     let text = |key: &str| collector[key].as_str().unwrap_or_default();
-    ensure!(
-        text("cause").contains("CAP_BPF") && !text("remedy").is_empty(),
-        "{collector:#}"
-    );
+    ensure!(text("cause").contains("CAP_BPF") && !text("remedy").is_empty(), "{collector:#}");
     Ok(())
 }
 
@@ -135,10 +106,7 @@ fn require_fails_when_the_collector_cannot_run() -> Result<()> {
     let output = doctor.confined(Confinement::UNPRIVILEGED).output()?;
     let report = &output.exits(1)?.stdout;
     for word in ["offcpu", "unsupported", "CAP_BPF"] {
-        ensure!(
-            report.contains(word),
-            "no {word:?} in the report:\n{report}"
-        );
+        ensure!(report.contains(word), "no {word:?} in the report:\n{report}");
     }
     Ok(())
 }

@@ -15,10 +15,10 @@ use crate::support::{machine, puppet};
 
 pub fn tests() -> Vec<Test> {
     vec![
-        case!(a_cgroup_covers_its_descendants).needs(machine::two_cpus),
+        case!(a_cgroup_covers_its_descendants).host_only().needs(machine::two_cpus),
         case!(a_pid_covers_its_threads_and_not_its_neighbours),
         case!(a_command_covers_its_descendants_and_gives_the_exit_status),
-        case!(the_table_names_workloads_and_passes_no_control_characters),
+        case!(the_table_names_workloads_and_passes_no_control_characters).host_only(),
         case!(no_target_puts_the_most_stalled_workload_first).guest_only(),
         case!(a_missing_cgroup_is_a_usage_error),
         case!(a_missing_pid_is_a_usage_error),
@@ -64,24 +64,18 @@ impl Report {
 
     /// Checks that `threads` threads were in `states` all along.
     fn check(&self, row: &Row, threads: u32, states: States) -> Result<()> {
-        ensure!(
-            row.threads == threads,
-            "expected {threads} threads: {row:#?}"
-        );
+        ensure!(row.threads == threads, "expected {threads} threads: {row:#?}");
         ensure!(!row.finding.is_empty(), "no finding: {row:#?}");
         let expected = Bounds::exactly(self.duration_seconds) * threads;
-        expected.check(&format!("{row:?}"), row.seconds(states))?;
-        expected.check(&format!("{row:?}"), row.seconds(ANY))
+        let what = format!("{} against threads x duration_seconds", row.name);
+        expected.check(&what, row.seconds(ANY))?;
+        expected.check(&what, row.seconds(states)).with_context(|| format!("{:?}", row.seconds))
     }
 }
 
 impl Row {
     fn seconds(&self, states: States) -> f64 {
-        self.seconds
-            .iter()
-            .filter(|(state, _)| states(state))
-            .map(|(_, seconds)| seconds)
-            .sum()
+        self.seconds.iter().filter(|(state, _)| states(state)).map(|(_, seconds)| seconds).sum()
     }
 }
 
@@ -98,25 +92,16 @@ fn a_cgroup_covers_its_descendants() -> Result<()> {
     let _spinners = [Workload::spinning(&busy)?, Workload::spinning(&busy)?];
 
     let report = Report::of(explain_for_a_second().cgroup(&scope), 1.0, 0)?;
-    ensure!(
-        report.workloads.len() == 2,
-        "expected two workloads: {report:#?}"
-    );
+    ensure!(report.workloads.len() == 2, "expected two workloads: {report:#?}");
     report.check(report.row(&idle.path())?, 3, BLOCKED)?;
     let row = report.row(&busy.path())?;
     report.check(row, 2, RUNNABLE)?;
 
     // One of the two is always waiting, and both are while the CPU serves anyone else.
     let waiting = row.seconds(RUNQUEUE) / row.seconds(RUNNABLE);
-    ensure!(
-        waiting >= 0.49 && row.seconds(RUNNING) > 0.0,
-        "two spinners share a CPU: {row:#?}"
-    );
+    ensure!(waiting >= 0.49 && row.seconds(RUNNING) > 0.0, "two spinners share a CPU: {row:#?}");
     Bounds::exactly(waiting).check("stall_ratio", row.stall_ratio)?;
-    ensure!(
-        row.finding.contains("CPU"),
-        "the finding doesn't name the CPU: {row:#?}"
-    );
+    ensure!(row.finding.contains("CPU"), "the finding doesn't name the CPU: {row:#?}");
     Ok(())
 }
 
@@ -135,10 +120,7 @@ fn a_command_covers_its_descendants_and_gives_the_exit_status() -> Result<()> {
         .args(&[puppet::SUBCOMMAND, "spin 0.2", "children 2 0.6", "exit 7"]);
     let report = Report::of(explain, 0.8, 7)?;
     let row = report.only_row()?;
-    ensure!(
-        row.name.contains("kernel"),
-        "not named after the command: {row:#?}"
-    );
+    ensure!(row.name.contains("kernel"), "not named after the command: {row:#?}");
 
     // The parent spins, and then all three sleep. The children don't exist during the spin.
     let at_most = 3.0 * report.duration_seconds - 2.0 * 0.2;
@@ -156,15 +138,9 @@ fn the_table_names_workloads_and_passes_no_control_characters() -> Result<()> {
 
     let table = &output.exits(0)?.stdout;
     for word in ["/plain", "/red", "running", "cpu"] {
-        ensure!(
-            table.to_lowercase().contains(word),
-            "no {word:?} in the table:\n{table}"
-        );
+        ensure!(table.to_lowercase().contains(word), "no {word:?} in the table:\n{table}");
     }
-    ensure!(
-        !table.contains(['\x1b', '\r']),
-        "a name reached the terminal raw: {table:?}"
-    );
+    ensure!(!table.contains(['\x1b', '\r']), "a name reached the terminal raw: {table:?}");
     Ok(())
 }
 
@@ -172,9 +148,7 @@ fn no_target_puts_the_most_stalled_workload_first() -> Result<()> {
     let tree = Tree::new()?;
     let _idle = Workload::asleep(&tree.child("idle")?, 8)?;
     let crowded = tree.child("crowded")?;
-    let _spinners = (0..3)
-        .map(|_| Workload::spinning(&crowded))
-        .collect::<Result<Vec<_>>>()?;
+    let _spinners = (0..3).map(|_| Workload::spinning(&crowded)).collect::<Result<Vec<_>>>()?;
 
     let report = Report::of(explain_for_a_second(), 1.0, 0)?;
     let first = report.workloads.first().context("no workloads")?;

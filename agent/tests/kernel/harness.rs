@@ -62,6 +62,8 @@ impl Test {
         self.only_if(machine::lab_series().is_some())
     }
 
+    /// For tests that need the host's tools, and for those that no kernel version bears on: loading
+    /// the BPF programs takes seconds in a guest.
     pub fn host_only(self) -> Self {
         self.only_if(machine::lab_series().is_none())
     }
@@ -98,10 +100,7 @@ pub struct Recording<T> {
 
 impl<T> Recording<T> {
     pub const fn of(scenario: fn() -> Result<T>) -> Self {
-        Self {
-            scenario,
-            outcome: OnceLock::new(),
-        }
+        Self { scenario, outcome: OnceLock::new() }
     }
 
     pub fn get(&self) -> Result<&T> {

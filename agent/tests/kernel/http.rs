@@ -20,7 +20,7 @@ use crate::support::sys::BpfObject;
 use crate::support::workload::Workload;
 
 pub fn tests() -> Vec<Test> {
-    vec![
+    let tests = [
         case!(health_and_readiness_answer),
         case!(metrics_are_classic_text_with_build_info),
         case!(metrics_are_gzipped_only_on_request),
@@ -32,7 +32,8 @@ pub fn tests() -> Vec<Test> {
         case!(nothing_is_left_in_the_kernel_after_sigterm),
         case!(a_busy_port_is_named),
         case!(a_disabled_collector_loads_nothing),
-    ]
+    ];
+    tests.map(Test::host_only).into()
 }
 
 /// One life of a daemon. A client that never finishes its request is connected throughout.
@@ -54,11 +55,9 @@ struct Run {
 static RUN: Recording<Run> = Recording::of(|| {
     let tree = Tree::new()?;
     let _workload = Workload::asleep(&tree, 1)?;
-    let mut agent = Stallscope::daemon(&tree)
-        .args(&["--log-format", "json"])
-        .start()?;
+    let agent = Stallscope::daemon(&tree).args(&["--log-format", "json"]).start()?;
     let address = agent.address;
-    let debug_address = agent.process.logged_address("debug routes on ")?;
+    let debug_address = agent.process.address_in_log("debug routes on ");
     let mut stalled = TcpStream::connect(address)?;
     stalled.write_all(b"GET /metrics HTTP/1.1\r\nHo")?;
 
@@ -68,28 +67,18 @@ static RUN: Recording<Run> = Recording::of(|| {
         cgroup: tree.path(),
         refusals: [
             ("an unknown path", 404, get("/missing")?),
-            (
-                "POST",
-                405,
-                client::request(address, "POST", "/metrics", &["Content-Length: 0"])?,
-            ),
-            (
-                "not HTTP",
-                400,
-                client::exchange(address, b"\x00\xff nonsense\r\n\r\n")?,
-            ),
+            ("POST", 405, client::request(address, "POST", "/metrics", &["Content-Length: 0"])?),
+            ("not HTTP", 400, client::exchange(address, b"\x00\xff nonsense\r\n\r\n")?),
         ],
         health: [get("/healthz")?, get("/readyz")?],
         plain: get("/metrics")?,
         gzipped: metrics_with("Accept-Encoding: deflate, gzip")?,
         gzip_refused: metrics_with("Accept-Encoding: gzip;q=0")?,
         stacks_on_metrics_address: get("/debug/pprof/offcpu")?,
-        debug_address: client::get(debug_address, "/missing"),
+        debug_address: debug_address.and_then(|address| client::get(address, "/missing")),
         concurrent: std::thread::scope(|scope| {
             let scrapers = [(); 4].map(|()| scope.spawn(|| agent.scrape()));
-            scrapers
-                .map(|scraper| scraper.join().expect("a scrape doesn't panic"))
-                .into()
+            scrapers.map(|scraper| scraper.join().expect("a scrape doesn't panic")).into()
         }),
         loaded: bpf_objects(agent.process.pid())?,
         output: agent.process.terminate(),
@@ -114,9 +103,7 @@ fn bpf_objects(process: Pid) -> Result<Vec<BpfObject>> {
 }
 
 fn recorded<T>(result: &Result<T>) -> Result<&T> {
-    result
-        .as_ref()
-        .map_err(|error| anyhow::anyhow!("{error:#}"))
+    result.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))
 }
 
 impl Run {
@@ -129,34 +116,20 @@ impl Run {
 }
 
 fn health_and_readiness_answer() -> Result<()> {
-    RUN.get()?
-        .health
-        .iter()
-        .try_for_each(|response| response.text().map(drop))
+    RUN.get()?.health.iter().try_for_each(|response| response.text().map(drop))
 }
 
 fn metrics_are_classic_text_with_build_info() -> Result<()> {
     let run = RUN.get()?;
     let kind = run.plain.header("content-type").unwrap_or_default();
-    ensure!(
-        kind.starts_with("text/plain; version=0.0.4"),
-        "the content type is {kind:?}"
-    );
+    ensure!(kind.starts_with("text/plain; version=0.0.4"), "the content type is {kind:?}");
     let scrape = run.metrics(run.plain.text()?)?;
-    let build = scrape.value(
-        "stallscope_build_info",
-        &[("version", env!("CARGO_PKG_VERSION"))],
-    );
+    let build = scrape.value("stallscope_build_info", &[("version", env!("CARGO_PKG_VERSION"))]);
     ensure!(build == Some(1.0), "no build info in:\n{}", scrape.text);
-    for declaration in [
-        "# TYPE stallscope_thread_seconds_total counter",
-        "# TYPE stallscope_threads gauge",
-    ] {
-        ensure!(
-            scrape.text.contains(declaration),
-            "no {declaration:?} in:\n{}",
-            scrape.text
-        );
+    for declaration in
+        ["# TYPE stallscope_thread_seconds_total counter", "# TYPE stallscope_threads gauge"]
+    {
+        ensure!(scrape.text.contains(declaration), "no {declaration:?} in:\n{}", scrape.text);
     }
     Ok(())
 }
@@ -169,10 +142,7 @@ fn metrics_are_gzipped_only_on_request() -> Result<()> {
     GzDecoder::new(&run.gzipped.body[..]).read_to_string(&mut text)?;
     run.metrics(&text)?;
 
-    for (what, response) in [
-        ("no Accept-Encoding", &run.plain),
-        ("gzip;q=0", &run.gzip_refused),
-    ] {
+    for (what, response) in [("no Accept-Encoding", &run.plain), ("gzip;q=0", &run.gzip_refused)] {
         let encoding = response.header("content-encoding");
         ensure!(encoding.is_none(), "{what} got {encoding:?}");
         run.metrics(response.text()?)?;
@@ -190,23 +160,15 @@ fn bad_requests_get_their_status() -> Result<()> {
 fn debug_routes_have_an_address_of_their_own() -> Result<()> {
     let run = RUN.get()?;
     let status = run.stacks_on_metrics_address.status;
-    ensure!(
-        status == 404,
-        "the metrics address answers a debug route with {status}"
-    );
+    ensure!(status == 404, "the metrics address answers a debug route with {status}");
     let status = recorded(&run.debug_address)?.status;
-    ensure!(
-        status == 404,
-        "the debug address answers an unknown path with {status}"
-    );
+    ensure!(status == 404, "the debug address answers an unknown path with {status}");
     Ok(())
 }
 
 fn concurrent_scrapes_are_answered_despite_a_stalled_client() -> Result<()> {
     let run = RUN.get()?;
-    run.concurrent
-        .iter()
-        .try_for_each(|scrape| run.metrics(&recorded(scrape)?.text).map(drop))
+    run.concurrent.iter().try_for_each(|scrape| run.metrics(&recorded(scrape)?.text).map(drop))
 }
 
 fn json_logs_are_one_object_per_line() -> Result<()> {
@@ -214,15 +176,8 @@ fn json_logs_are_one_object_per_line() -> Result<()> {
     let parse = |line| serde_json::from_str(line).with_context(|| format!("not JSON: {line}"));
     let lines: Vec<Value> = output.stderr.lines().map(parse).collect::<Result<_>>()?;
     let mut messages = lines.iter().filter_map(|line| line["message"].as_str());
-    ensure!(
-        messages.any(|text| text.contains("listening on 127.0.0.1:")),
-        "{lines:#?}"
-    );
-    ensure!(
-        output.stdout.is_empty(),
-        "logs on stdout: {}",
-        output.stdout
-    );
+    ensure!(messages.any(|text| text.contains("listening on 127.0.0.1:")), "{lines:#?}");
+    ensure!(output.stdout.is_empty(), "logs on stdout: {}", output.stdout);
     Ok(())
 }
 
@@ -233,10 +188,7 @@ fn sigterm_exits_cleanly_despite_a_stalled_client() -> Result<()> {
 fn nothing_is_left_in_the_kernel_after_sigterm() -> Result<()> {
     let run = RUN.get()?;
     recorded(&run.output)?;
-    let had_programs = run
-        .loaded
-        .iter()
-        .any(|object| matches!(object, BpfObject::Program(_)));
+    let had_programs = run.loaded.iter().any(|object| matches!(object, BpfObject::Program(_)));
     ensure!(had_programs, "the agent held no program: {:?}", run.loaded);
     // The kernel frees them after a grace period.
     run.loaded
@@ -261,11 +213,7 @@ fn a_disabled_collector_loads_nothing() -> Result<()> {
     let scrape = agent.scrape()?;
     let state = scrape.collector_state("offcpu")?;
     ensure!(state == "disabled", "the collector is {state}");
-    ensure!(
-        scrape.cgroups().is_empty(),
-        "figures that nothing measured:\n{}",
-        scrape.text
-    );
+    ensure!(scrape.cgroups().is_empty(), "figures that nothing measured:\n{}", scrape.text);
     let loaded = bpf_objects(agent.process.pid())?;
     ensure!(loaded.is_empty(), "the agent holds {loaded:?}");
     Ok(())

@@ -60,9 +60,7 @@ static RUN: Recording<Run> = Recording::of(|| {
     let mut pooled = Workload::asleep(&pool_from, 2)?;
     let single = pooled.add_thread()?;
 
-    let agent = Stallscope::daemon(&scope)
-        .set("metrics.min_age", "0s")
-        .start()?;
+    let agent = Stallscope::daemon(&scope).set("metrics.min_age", "0s").start()?;
     let runner = Workload::spinning(&scope.child("runner-from")?)?;
     // Some threads have been seen to switch, and the others have not.
     grower.order("spin 0")?;
@@ -95,11 +93,7 @@ static RUN: Recording<Run> = Recording::of(|| {
     let second = agent.scrape()?;
     clock::sleep_past(second.at, 1.0);
 
-    Ok(Run {
-        scope: scope.path(),
-        scrapes: [first, second, agent.scrape()?],
-        times,
-    })
+    Ok(Run { scope: scope.path(), scrapes: [first, second, agent.scrape()?], times })
 });
 
 impl Run {
@@ -123,15 +117,9 @@ impl Run {
         let [first, second, third] = &self.scrapes;
         second.since(first).check(&cgroup, states, seconds)?;
         second.since(first).check(&cgroup, ANY, seconds)?;
-        third
-            .since(second)
-            .conserves(&cgroup, threads)
-            .context("in the second after")?;
+        third.since(second).conserves(&cgroup, threads).context("in the second after")?;
         let gauge = third.threads(&cgroup).unwrap_or(0.0);
-        ensure!(
-            gauge == f64::from(threads),
-            "{name} has {gauge} threads, not {threads}"
-        );
+        ensure!(gauge == f64::from(threads), "{name} has {gauge} threads, not {threads}");
         Ok(())
     }
 }
@@ -160,12 +148,7 @@ fn exec_from_another_thread_leaves_one_thread() -> Result<()> {
     let run = RUN.get()?;
     // The thread that execs overlaps with the two that it replaces.
     let overlap = Bounds::between(0.0, run.times["exec"].width());
-    run.check(
-        "exec",
-        ANY,
-        run.throughout() + run.before("exec") + overlap,
-        1,
-    )
+    run.check("exec", ANY, run.throughout() + run.before("exec") + overlap, 1)
 }
 
 fn a_zombie_accrues_nothing() -> Result<()> {
@@ -200,12 +183,7 @@ fn a_process_that_moves_takes_all_its_threads() -> Result<()> {
 
 fn a_single_thread_that_moves_leaves_the_others() -> Result<()> {
     let run = RUN.get()?;
-    run.check(
-        "pool/from",
-        BLOCKED,
-        run.throughout() * 2 + run.before("single"),
-        2,
-    )?;
+    run.check("pool/from", BLOCKED, run.throughout() * 2 + run.before("single"), 2)?;
     run.check("pool/to", BLOCKED, run.after("single"), 1)
 }
 

@@ -20,10 +20,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 fn user_with(capabilities: &'static [u32]) -> Confinement {
-    Confinement::User {
-        capabilities,
-        memlock: libc::RLIM_INFINITY,
-    }
+    Confinement::User { capabilities, memlock: libc::RLIM_INFINITY }
 }
 
 fn explain(tree: &Tree) -> Stallscope {
@@ -34,15 +31,10 @@ fn cap_bpf_and_cap_perfmon_are_enough() -> Result<()> {
     let tree = Tree::new()?;
     let (asleep, napping) = (tree.child("asleep")?, tree.child("napping")?);
     let _workloads = [Workload::asleep(&asleep, 2)?, Workload::napping(&napping)?];
-    let agent = Stallscope::daemon(&tree)
-        .confined(user_with(&[CAP_BPF, CAP_PERFMON]))
-        .start()?;
+    let agent = Stallscope::daemon(&tree).confined(user_with(&[CAP_BPF, CAP_PERFMON])).start()?;
 
     let status = std::fs::read_to_string(format!("/proc/{}/status", agent.process.pid()))?;
-    ensure!(
-        status.contains("Uid:\t65534\t65534"),
-        "the agent kept root:\n{status}"
-    );
+    ensure!(status.contains("Uid:\t65534\t65534"), "the agent kept root:\n{status}");
     let window = agent.measure()?;
     window.conserves(&asleep.path(), 2)?;
     window.conserves(&napping.path(), 1)
@@ -57,11 +49,7 @@ fn without_any_the_daemon_stays_up_and_names_what_is_missing() -> Result<()> {
     let scrape = agent.scrape()?;
     let state = scrape.collector_state("offcpu")?;
     ensure!(state == "unsupported", "the collector is {state}");
-    ensure!(
-        scrape.cgroups().is_empty(),
-        "figures that nothing measured:\n{}",
-        scrape.text
-    );
+    ensure!(scrape.cgroups().is_empty(), "figures that nothing measured:\n{}", scrape.text);
     let output = agent.process.terminate()?;
     output.exits(0)?.complains_of("CAP_BPF")?;
     output.complains_of("CAP_PERFMON")
@@ -69,9 +57,7 @@ fn without_any_the_daemon_stays_up_and_names_what_is_missing() -> Result<()> {
 
 fn without_any_explain_fails_and_names_what_is_missing() -> Result<()> {
     let tree = Tree::new()?;
-    let output = explain(&tree)
-        .confined(Confinement::UNPRIVILEGED)
-        .output()?;
+    let output = explain(&tree).confined(Confinement::UNPRIVILEGED).output()?;
     output.exits(1)?.complains_of("CAP_BPF")?;
     output.complains_of("CAP_PERFMON")
 }
@@ -84,13 +70,6 @@ fn with_only_cap_bpf_explain_asks_for_cap_perfmon() -> Result<()> {
 
 fn a_low_memlock_limit_is_named_where_it_matters() -> Result<()> {
     let tree = Tree::new()?;
-    let user = Confinement::User {
-        capabilities: &[CAP_BPF, CAP_PERFMON],
-        memlock: 64 * 1024,
-    };
-    explain(&tree)
-        .confined(user)
-        .output()?
-        .exits(1)?
-        .complains_of("RLIMIT_MEMLOCK")
+    let user = Confinement::User { capabilities: &[CAP_BPF, CAP_PERFMON], memlock: 64 * 1024 };
+    explain(&tree).confined(user).output()?.exits(1)?.complains_of("RLIMIT_MEMLOCK")
 }

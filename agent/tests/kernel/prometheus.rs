@@ -33,9 +33,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 fn installed(tools: &[&str]) -> Result<()> {
-    tools
-        .iter()
-        .try_for_each(|name| machine::tool(name).map(drop))
+    tools.iter().try_for_each(|name| machine::tool(name).map(drop))
 }
 
 struct Prometheus {
@@ -50,30 +48,17 @@ impl Prometheus {
         let job = format!(
             "job_name: agent, scrape_interval: 1s, static_configs: [targets: ['{target}']]"
         );
-        fs::write(
-            storage.path().join("config.yml"),
-            format!("scrape_configs: [{{{job}}}]"),
-        )?;
+        fs::write(storage.path().join("config.yml"), format!("scrape_configs: [{{{job}}}]"))?;
         let mut command = Command::new(machine::tool(tool)?);
-        command
-            .current_dir(&storage)
-            .env_clear()
-            .stdin(Stdio::null())
-            .args([
-                "--config.file=config.yml",
-                "--storage.tsdb.path=data",
-                "--web.listen-address=127.0.0.1:0",
-            ]);
+        command.current_dir(&storage).env_clear().stdin(Stdio::null()).args([
+            "--config.file=config.yml",
+            "--storage.tsdb.path=data",
+            "--web.listen-address=127.0.0.1:0",
+        ]);
         let mut process = Logged::spawn(&mut command, Confinement::None)?;
-        let address = process.logged_address("address=")?;
-        wait_until("Prometheus", || {
-            Ok(client::get(address, "/-/ready")?.status == 200)
-        })?;
-        Ok(Self {
-            address,
-            process,
-            _storage: storage,
-        })
+        let address = process.wait_for_address("Listening on")?;
+        wait_until("Prometheus", || Ok(client::get(address, "/-/ready")?.status == 200))?;
+        Ok(Self { address, process, _storage: storage })
     }
 
     /// The value of a query that gives at most one series.
@@ -81,23 +66,16 @@ impl Prometheus {
         let encoded: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
         let response = client::get(self.address, &format!("/api/v1/query?query={encoded}"))?;
         let answer: Value = serde_json::from_str(response.text()?)?;
-        let value = answer
-            .pointer("/data/result/0/value/1")
-            .and_then(Value::as_str);
+        let value = answer.pointer("/data/result/0/value/1").and_then(Value::as_str);
         Ok(value.map(str::parse).transpose()?)
     }
 }
 
 /// Workloads that between them have every kind of series, and names that are hard to write.
 fn populate(tree: &Tree) -> Result<Vec<Workload>> {
-    let names = AWKWARD_NAMES
-        .map(str::as_bytes)
-        .into_iter()
-        .chain(BINARY_NAMES);
+    let names = AWKWARD_NAMES.map(str::as_bytes).into_iter().chain(BINARY_NAMES);
     let sleepers = names.map(|name| Workload::asleep(&tree.child(name)?, 3));
-    sleepers
-        .chain([Workload::napping(&tree.child("napper")?)])
-        .collect()
+    sleepers.chain([Workload::napping(&tree.child("napper")?)]).collect()
 }
 
 fn scrapes_the_agent_and_answers_a_rate(tool: &str) -> Result<()> {
@@ -114,17 +92,12 @@ fn scrapes_the_agent_and_answers_a_rate(tool: &str) -> Result<()> {
     for (name, threads) in sleepers.into_iter().chain([("napper", 1.0)]) {
         let cgroup = format!("{}/{name}", tree.path());
         let query = format!("sum(rate({THREAD_SECONDS}{{cgroup={cgroup:?}}}[4s]))");
-        let rate = server
-            .query(&query)?
-            .with_context(|| format!("no answer to {query}"))?;
+        let rate = server.query(&query)?.with_context(|| format!("no answer to {query}"))?;
         // Prometheus stamps a sample with the time at which it meant to scrape.
         Bounds::exactly(threads).check_within(0.1, &query, rate)?;
     }
     let waits = server.query("sum(rate(stallscope_runqueue_wait_seconds_count[4s]))")?;
-    ensure!(
-        waits > Some(0.0),
-        "the rate of run-queue waits is {waits:?}"
-    );
+    ensure!(waits > Some(0.0), "the rate of run-queue waits is {waits:?}");
     Ok(())
 }
 
@@ -148,9 +121,7 @@ fn promtool_finds_the_metrics_clean() -> Result<()> {
 
     for linter in LINTERS {
         let mut command = Command::new(machine::tool(linter)?);
-        command
-            .args(["check", "metrics"])
-            .stdin(File::open(&metrics)?);
+        command.args(["check", "metrics"]).stdin(File::open(&metrics)?);
         let output = Logged::spawn(&mut command, Confinement::None)?.finish()?;
         output.exits(0).context(linter)?;
     }

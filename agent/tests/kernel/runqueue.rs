@@ -26,26 +26,17 @@ pub fn tests() -> Vec<Test> {
         case!(a_waking_threads_histogram_agrees_with_schedstat),
         case!(classic_buckets_are_consistent_with_the_count_and_sum),
     ];
-    tests
-        .map(|test| test.needs(machine::two_cpus).needs(schedstat))
-        .into()
+    tests.map(|test| test.needs(machine::two_cpus).needs(schedstat)).into()
 }
 
 fn schedstat() -> Result<()> {
-    ensure!(
-        Path::new("/proc/self/schedstat").exists(),
-        "needs a kernel with CONFIG_SCHED_INFO"
-    );
+    ensure!(Path::new("/proc/self/schedstat").exists(), "needs a kernel with CONFIG_SCHED_INFO");
     Ok(())
 }
 
 /// Emulation stretches the moments between the scheduler's clock reading and the agent's.
 fn tolerance() -> f64 {
-    if machine::lab_series().is_some() {
-        0.10
-    } else {
-        0.02
-    }
+    if machine::lab_series().is_some() { 0.10 } else { 0.02 }
 }
 
 /// Two threads on one CPU. Both sleep at either end, where the kernel's figures are complete.
@@ -69,22 +60,14 @@ struct Run {
 static RUN: Recording<Run> = Recording::of(|| {
     let tree = Tree::new()?;
     let cgroups = [tree.child("a")?, tree.child("b")?];
-    let mut workloads = [
-        Workload::asleep(&cgroups[0], 1)?,
-        Workload::asleep(&cgroups[1], 1)?,
-    ];
+    let mut workloads = [Workload::asleep(&cgroups[0], 1)?, Workload::asleep(&cgroups[1], 1)?];
     for workload in &workloads {
         workload.pin()?;
         workload.favour();
     }
     let config = tempfile::Builder::new().suffix(".toml").tempfile()?;
-    std::fs::write(
-        &config,
-        format!("[metrics]\nclassic_buckets = [{HISTOGRAM:?}]\n"),
-    )?;
-    let agent = Stallscope::daemon(&tree)
-        .args(&[Path::new("--config"), config.path()])
-        .start()?;
+    std::fs::write(&config, format!("[metrics]\nclassic_buckets = [{HISTOGRAM:?}]\n"))?;
+    let agent = Stallscope::daemon(&tree).args(&[Path::new("--config"), config.path()]).start()?;
 
     let spinners = Contest::hold(&agent, &cgroups, &mut workloads, ["spin", "spin"])?;
     // A batch thread doesn't preempt when it wakes, so every wakeup has a real wait.
@@ -115,11 +98,7 @@ impl Contest {
                 kernel: workloads[index].schedstat()?.since(before[index]),
             })
         };
-        Ok(Self {
-            first,
-            last: agent.scrape()?,
-            rivals: [rival(0)?, rival(1)?],
-        })
+        Ok(Self { first, last: agent.scrape()?, rivals: [rival(0)?, rival(1)?] })
     }
 
     fn growth(&self) -> Growth<'_> {
@@ -127,27 +106,18 @@ impl Contest {
     }
 
     fn histogram(&self, rival: &Rival, part: &str) -> f64 {
-        self.growth()
-            .value(&format!("{HISTOGRAM}_{part}"), &[("cgroup", &rival.cgroup)])
+        self.growth().value(&format!("{HISTOGRAM}_{part}"), &[("cgroup", &rival.cgroup)])
     }
 
     fn check_wait(&self, rival: &Rival) -> Result<()> {
-        ensure!(
-            rival.kernel.waiting > 0.1,
-            "the workload hardly waited: {:?}",
-            rival.kernel
-        );
+        ensure!(rival.kernel.waiting > 0.1, "the workload hardly waited: {:?}", rival.kernel);
         let waited = self.growth().seconds(&rival.cgroup, RUNQUEUE);
         Bounds::exactly(rival.kernel.waiting).check_within(tolerance(), "runqueue time", waited)?;
         self.growth().conserves(&rival.cgroup, 1)
     }
 
     fn check_histogram(&self, rival: &Rival) -> Result<()> {
-        let Schedstat {
-            waiting,
-            timeslices,
-            ..
-        } = rival.kernel;
+        let Schedstat { waiting, timeslices, .. } = rival.kernel;
         Bounds::exactly(timeslices).check_within(0.02, "_count", self.histogram(rival, "count"))?;
         Bounds::exactly(waiting).check_within(tolerance(), "_sum", self.histogram(rival, "sum"))
     }
@@ -156,11 +126,7 @@ impl Contest {
 fn two_spinners_on_one_cpu_each_wait_half_the_time() -> Result<()> {
     let contest = &RUN.get()?.spinners;
     // Both also wait while the CPU serves anyone else.
-    let used: f64 = contest
-        .rivals
-        .iter()
-        .map(|rival| rival.kernel.running)
-        .sum();
+    let used: f64 = contest.rivals.iter().map(|rival| rival.kernel.running).sum();
     let lost = (1.0 - used / LENGTH).max(0.0) / 2.0;
     for Rival { cgroup, .. } in &contest.rivals {
         let seconds = |states| contest.growth().seconds(cgroup, states);
@@ -175,10 +141,7 @@ fn two_spinners_on_one_cpu_each_wait_half_the_time() -> Result<()> {
 
 fn a_spinners_wait_agrees_with_schedstat() -> Result<()> {
     let contest = &RUN.get()?.spinners;
-    contest
-        .rivals
-        .iter()
-        .try_for_each(|rival| contest.check_wait(rival))
+    contest.rivals.iter().try_for_each(|rival| contest.check_wait(rival))
 }
 
 fn a_waking_threads_wait_behind_a_hog_agrees_with_schedstat() -> Result<()> {
@@ -188,10 +151,7 @@ fn a_waking_threads_wait_behind_a_hog_agrees_with_schedstat() -> Result<()> {
 
 fn a_spinners_histogram_agrees_with_schedstat() -> Result<()> {
     let contest = &RUN.get()?.spinners;
-    contest
-        .rivals
-        .iter()
-        .try_for_each(|rival| contest.check_histogram(rival))
+    contest.rivals.iter().try_for_each(|rival| contest.check_histogram(rival))
 }
 
 fn a_waking_threads_histogram_agrees_with_schedstat() -> Result<()> {
@@ -213,10 +173,7 @@ fn classic_buckets_are_consistent_with_the_count_and_sum() -> Result<()> {
         .collect::<Result<Vec<(f64, f64)>>>()?;
     buckets.sort_by(|a, b| a.0.total_cmp(&b.0));
     ensure!(buckets.len() > 4, "too few buckets: {buckets:?}");
-    ensure!(
-        buckets.last() == Some(&(f64::INFINITY, total("count")?)),
-        "bad +Inf: {buckets:?}"
-    );
+    ensure!(buckets.last() == Some(&(f64::INFINITY, total("count")?)), "bad +Inf: {buckets:?}");
 
     // Each wait lies between its bucket's edges, which bounds the sum.
     let mut sum = Bounds::exactly(0.0);
@@ -229,9 +186,6 @@ fn classic_buckets_are_consistent_with_the_count_and_sum() -> Result<()> {
         }
         below = (edge, cumulative);
     }
-    ensure!(
-        sum.high.is_finite(),
-        "waits of milliseconds fit no bucket: {buckets:?}"
-    );
+    ensure!(sum.high.is_finite(), "waits of milliseconds fit no bucket: {buckets:?}");
     sum.check("_sum against the buckets", total("sum")?)
 }

@@ -22,10 +22,10 @@ pub const BINARY_NAMES: [&[u8]; 2] = [b"binary-\xff", b"binary-\xfe"];
 pub fn tests() -> Vec<Test> {
     let hybrid = Hierarchy::v2().is_some() && Hierarchy::v1_cpu().is_some();
     vec![
-        case!(quotes_and_backslashes_in_names_stay_text),
-        case!(names_that_are_not_utf8_lose_no_time),
-        case!(a_scope_may_be_given_under_the_mount_point),
-        case!(a_removed_workload_shows_its_last_seconds_and_then_goes),
+        case!(quotes_and_backslashes_in_names_stay_text).host_only(),
+        case!(names_that_are_not_utf8_lose_no_time).host_only(),
+        case!(a_scope_may_be_given_under_the_mount_point).host_only(),
+        case!(a_removed_workload_shows_its_last_seconds_and_then_goes).host_only(),
         case!(a_cgroup_made_again_continues_its_series),
         case!(short_lived_cgroups_fold_and_lasting_ones_get_all_their_time),
         case!(the_cpu_controller_names_threads_in_the_v2_root).only_if(hybrid),
@@ -40,20 +40,12 @@ struct Names {
 
 static NAMES: Recording<Names> = Recording::of(|| {
     let (tree, second_tree) = (Tree::new()?, Tree::new()?);
-    let names = AWKWARD_NAMES
-        .map(str::as_bytes)
-        .into_iter()
-        .chain(BINARY_NAMES);
+    let names = AWKWARD_NAMES.map(str::as_bytes).into_iter().chain(BINARY_NAMES);
     let sleepers = names.map(|name| Workload::asleep(&tree.child(name)?, 1));
     let _sleepers = sleepers.collect::<Result<Vec<_>>>()?;
     let _second = Workload::asleep(&second_tree.child("by-mount-point")?, 1)?;
-    let daemon = Stallscope::daemon(&tree)
-        .args(&["--cgroup"])
-        .args(&[second_tree.dir()]);
-    Ok(Names {
-        root: tree.path(),
-        window: daemon.start()?.measure()?,
-    })
+    let daemon = Stallscope::daemon(&tree).args(&["--cgroup"]).args(&[second_tree.dir()]);
+    Ok(Names { root: tree.path(), window: daemon.start()?.measure()? })
 });
 
 fn quotes_and_backslashes_in_names_stay_text() -> Result<()> {
@@ -68,11 +60,7 @@ fn names_that_are_not_utf8_lose_no_time() -> Result<()> {
     let Names { root, window } = NAMES.get()?;
     let growth = window.last.since(&window.first);
     let prefix = format!("{root}/binary-");
-    let cgroups = window
-        .last
-        .cgroups()
-        .into_iter()
-        .filter(|name| name.starts_with(&prefix));
+    let cgroups = window.last.cgroups().into_iter().filter(|name| name.starts_with(&prefix));
     let seconds = cgroups.map(|cgroup| growth.seconds(cgroup, ANY)).sum();
     (growth.elapsed() * 2).check("thread seconds of both cgroups", seconds)
 }
@@ -80,16 +68,9 @@ fn names_that_are_not_utf8_lose_no_time() -> Result<()> {
 fn a_scope_may_be_given_under_the_mount_point() -> Result<()> {
     let window = &NAMES.get()?.window;
     let cgroups = window.last.cgroups();
-    let mut matching = cgroups
-        .iter()
-        .filter(|name| name.ends_with("/by-mount-point"));
-    let cgroup = matching
-        .next()
-        .with_context(|| format!("missing from {cgroups:#?}"))?;
-    ensure!(
-        cgroup.matches('/').count() == 2,
-        "{cgroup} is not counted from the cgroup root"
-    );
+    let mut matching = cgroups.iter().filter(|name| name.ends_with("/by-mount-point"));
+    let cgroup = matching.next().with_context(|| format!("missing from {cgroups:#?}"))?;
+    ensure!(cgroup.matches('/').count() == 2, "{cgroup} is not counted from the cgroup root");
     window.conserves(cgroup, 1)
 }
 
@@ -97,9 +78,7 @@ fn a_removed_workload_shows_its_last_seconds_and_then_goes() -> Result<()> {
     let tree = Tree::new()?;
     let cgroup = tree.child("doomed")?;
     let workload = Workload::asleep(&cgroup, 2)?;
-    let agent = Stallscope::daemon(&tree)
-        .set("metrics.linger", "200ms")
-        .start()?;
+    let agent = Stallscope::daemon(&tree).set("metrics.linger", "200ms").start()?;
 
     let first = agent.scrape()?;
     clock::sleep_past(first.at, 0.4);
@@ -108,8 +87,7 @@ fn a_removed_workload_shows_its_last_seconds_and_then_goes() -> Result<()> {
     // Well past the linger: only the want of a scrape can keep the series this long.
     clock::sleep(1.2);
     let last = agent.scrape()?;
-    last.since(&first)
-        .check(&cgroup.path(), ANY, (killed - first.at) * 2)?;
+    last.since(&first).check(&cgroup.path(), ANY, (killed - first.at) * 2)?;
 
     let later = agent.scrape_until("the series to go", |scrape| !scrape.has(&cgroup.path()))?;
     let again = later.value(THREAD_SECONDS, &[]).unwrap_or(0.0);
@@ -122,9 +100,7 @@ fn a_cgroup_made_again_continues_its_series() -> Result<()> {
     let service = scope.child("service")?;
     let old = Workload::asleep(&service, 1)?;
     let new = Workload::asleep(&outside, 2)?;
-    let agent = Stallscope::daemon(&scope)
-        .set("metrics.min_age", "0s")
-        .start()?;
+    let agent = Stallscope::daemon(&scope).set("metrics.min_age", "0s").start()?;
 
     let first = agent.scrape()?;
     clock::sleep_past(first.at, 0.4);
@@ -140,10 +116,7 @@ fn a_cgroup_made_again_continues_its_series() -> Result<()> {
     let expected = (stopped - first.at) + (last.at - started) * 2;
     last.since(&first).check(&service.path(), ANY, expected)?;
     let threads = last.threads(&service.path());
-    ensure!(
-        threads == Some(2.0),
-        "the new cgroup has {threads:?} threads, not 2"
-    );
+    ensure!(threads == Some(2.0), "the new cgroup has {threads:?} threads, not 2");
     Ok(())
 }
 
@@ -172,20 +145,14 @@ fn short_lived_cgroups_fold_and_lasting_ones_get_all_their_time() -> Result<()> 
 
     let scrape = agent.scrape_until("the lasting cgroup", |scrape| scrape.has(&lasting.path()))?;
     let age = (scrape.at - made).high;
-    ensure!(
-        age >= DEFAULT_MIN_AGE,
-        "a cgroup had series at the age of {age:.3} s"
-    );
+    ensure!(age >= DEFAULT_MIN_AGE, "a cgroup had series at the age of {age:.3} s");
     (scrape.at - settled).check("the lasting cgroup", scrape.seconds(&lasting.path(), ANY))?;
 
     let folded = |scrape: &Scrape| scrape.seconds(&jobs.path(), ANY);
     let scrape = agent.scrape_until("the jobs to fold", |s| folded(s) >= visits.low * 0.99)?;
     visits.check("the jobs' parent", folded(&scrape))?;
     let cgroups = scrape.cgroups();
-    ensure!(
-        !cgroups.iter().any(|name| name.contains("/job-")),
-        "jobs have series: {cgroups:#?}"
-    );
+    ensure!(!cgroups.iter().any(|name| name.contains("/job-")), "jobs have series: {cgroups:#?}");
     Ok(())
 }
 
@@ -213,10 +180,7 @@ fn the_cpu_controller_names_threads_in_the_v2_root() -> Result<()> {
     growth.check(&cpu_only.path(), ANY, (moved - first.at) * 2)?;
     growth.check(&moved_to.path(), ANY, (last.at - moved) * 2)?;
     growth.conserves(&preferred.path(), 1)?;
-    ensure!(
-        !last.has(&shadowed.path()),
-        "a thread in a v2 cgroup was named after its v1 one"
-    );
+    ensure!(!last.has(&shadowed.path()), "a thread in a v2 cgroup was named after its v1 one");
     Ok(())
 }
 
@@ -228,19 +192,10 @@ fn the_whole_node_is_watched_by_default() -> Result<()> {
 
     // The root holds the kernel's threads, which come and go, but not the CPUs' idle tasks.
     let growth = window.last.since(&window.first);
-    let threads = window
-        .last
-        .threads("/")
-        .context("the root cgroup has no series")?;
-    let expected = Bounds::between(
-        growth.elapsed().low * threads,
-        growth.elapsed().high * threads,
-    );
+    let threads = window.last.threads("/").context("the root cgroup has no series")?;
+    let expected = Bounds::between(growth.elapsed().low * threads, growth.elapsed().high * threads);
     expected.check_within(0.1, "the root cgroup", growth.seconds("/", ANY))?;
     let running = growth.value(THREAD_SECONDS, &[("state", "running")]);
-    ensure!(
-        running < growth.elapsed().high,
-        "an idle node ran for {running:.3} s"
-    );
+    ensure!(running < growth.elapsed().high, "an idle node ran for {running:.3} s");
     Ok(())
 }

@@ -101,11 +101,9 @@ impl Stallscope {
 
     pub fn start_in_any_state(self) -> Result<Agent> {
         let mut process = self.spawn()?;
-        let address = process.logged_address("listening on ")?;
-        wait_until("/readyz", || {
-            Ok(client::get(address, "/readyz")?.status == 200)
-        })
-        .with_context(|| process.log_for_report())?;
+        let address = process.wait_for_address("listening on ")?;
+        wait_until("/readyz", || Ok(client::get(address, "/readyz")?.status == 200))
+            .with_context(|| process.log_for_report())?;
         Ok(Agent { process, address })
     }
 }
@@ -137,10 +135,7 @@ impl Agent {
     pub fn measure(&self) -> Result<Window> {
         let first = self.scrape()?;
         clock::sleep_past(first.at, 1.0);
-        Ok(Window {
-            first,
-            last: self.scrape()?,
-        })
+        Ok(Window { first, last: self.scrape()? })
     }
 }
 

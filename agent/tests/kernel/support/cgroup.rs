@@ -33,40 +33,28 @@ impl Hierarchy {
 
     /// The tree that names a thread's workload.
     pub fn primary() -> Result<Self> {
-        Self::v2()
-            .or_else(Self::v1_cpu)
-            .context("needs a mounted cgroup file system")
+        Self::v2().or_else(Self::v1_cpu).context("needs a mounted cgroup file system")
     }
 
     fn find(wanted: impl Fn(&str, &str) -> bool) -> Option<Self> {
         let mounts = fs::read_to_string("/proc/self/mounts").ok()?;
-        mounts
-            .lines()
-            .find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-                [_, mount, kind, options, ..] if wanted(kind, options) => Some(Self {
-                    mount: mount.into(),
-                    is_v2: kind == "cgroup2",
-                }),
-                _ => None,
-            })
+        mounts.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
+            [_, mount, kind, options, ..] if wanted(kind, options) => {
+                Some(Self { mount: mount.into(), is_v2: kind == "cgroup2" })
+            }
+            _ => None,
+        })
     }
 
     pub fn root(&self) -> Cgroup {
-        Cgroup {
-            dir: self.mount.clone(),
-            hierarchy: self.clone(),
-        }
+        Cgroup { dir: self.mount.clone(), hierarchy: self.clone() }
     }
 }
 
 /// The host's cgroup mode, as `doctor` spells it.
 pub fn mode() -> &'static str {
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
-    let has = |kind| {
-        mounts
-            .lines()
-            .any(|line| line.split(' ').nth(2) == Some(kind))
-    };
+    let has = |kind| mounts.lines().any(|line| line.split(' ').nth(2) == Some(kind));
     match (has("cgroup"), has("cgroup2")) {
         (true, true) => "hybrid",
         (true, false) => "v1",
@@ -84,10 +72,7 @@ impl Cgroup {
     pub fn child(&self, name: impl AsRef<[u8]>) -> Result<Self> {
         let dir = self.dir.join(OsStr::from_bytes(name.as_ref()));
         fs::create_dir_all(&dir).with_context(|| format!("making {}", dir.display()))?;
-        Ok(Self {
-            dir,
-            hierarchy: self.hierarchy.clone(),
-        })
+        Ok(Self { dir, hierarchy: self.hierarchy.clone() })
     }
 
     /// Makes a child that can hold some of a process's threads.
@@ -115,11 +100,7 @@ impl Cgroup {
     }
 
     pub fn admit_thread(&self, thread: Pid) -> Result<Bounds> {
-        let file = if self.hierarchy.is_v2 {
-            "cgroup.threads"
-        } else {
-            "tasks"
-        };
+        let file = if self.hierarchy.is_v2 { "cgroup.threads" } else { "tasks" };
         self.write(file, &thread.to_string())
     }
 
@@ -132,13 +113,10 @@ impl Cgroup {
 
     /// Removes this cgroup and those below it, once their last threads have gone.
     pub fn remove(&self) -> Result<()> {
-        wait_until(
-            &format!("{} to empty", self.dir.display()),
-            || match remove_tree(&self.dir) {
-                Err(error) if error.kind() == ErrorKind::ResourceBusy => Ok(false),
-                result => Ok(result.map(|()| true)?),
-            },
-        )
+        wait_until(&format!("{} to empty", self.dir.display()), || match remove_tree(&self.dir) {
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => Ok(false),
+            result => Ok(result.map(|()| true)?),
+        })
     }
 }
 
@@ -176,15 +154,9 @@ impl Drop for Tree {
 /// Removes the empty trees of a run that was killed.
 pub fn remove_leftovers() {
     for hierarchy in [Hierarchy::v2(), Hierarchy::v1_cpu()].into_iter().flatten() {
-        for entry in fs::read_dir(hierarchy.mount)
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
+        for entry in fs::read_dir(hierarchy.mount).into_iter().flatten().flatten() {
             let name = entry.file_name();
-            let owner = name
-                .to_str()
-                .and_then(|name| name.strip_prefix(PREFIX)?.split_once('-'));
+            let owner = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split_once('-'));
             if owner.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists()) {
                 let _ = remove_tree(&entry.path());
             }

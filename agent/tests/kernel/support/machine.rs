@@ -35,6 +35,13 @@ pub fn has_capability(number: u32) -> Result<bool> {
     Ok(mask >> number & 1 == 1)
 }
 
+/// How many threads the node has.
+pub fn threads() -> Result<u32> {
+    let load = fs::read_to_string("/proc/loadavg")?;
+    let total = load.split_once('/').and_then(|(_, rest)| rest.split(' ').next());
+    Ok(total.context("no thread count in /proc/loadavg")?.parse()?)
+}
+
 /// What it takes to load BPF programs and make cgroups.
 pub fn root() -> Result<()> {
     ensure!(geteuid().is_root(), "needs root");
@@ -57,18 +64,10 @@ pub fn two_cpus() -> Result<()> {
 
 /// A program that `cargo xtask` unpacks, such as `prometheus-2/promtool`.
 pub fn tool(name: &str) -> Result<PathBuf> {
-    let folder = |variable| {
-        env::var_os(variable)
-            .filter(|v| !v.is_empty())
-            .map(PathBuf::from)
-    };
+    let folder = |variable| env::var_os(variable).filter(|v| !v.is_empty()).map(PathBuf::from);
     let cache = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
     let tools = folder("STALLSCOPE_TOOLS").or_else(|| Some(cache?.join("stallscope/tools")));
     let path = tools.context("needs STALLSCOPE_TOOLS")?.join(name);
-    ensure!(
-        path.exists(),
-        "needs {}, which `cargo xtask tools` installs",
-        path.display()
-    );
+    ensure!(path.exists(), "needs {}, which `cargo xtask tools` installs", path.display());
     Ok(path)
 }

@@ -1,6 +1,7 @@
 //! Child processes that can't outlive their test.
 
 use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{Child, Command, ExitStatus};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -18,9 +19,7 @@ pub struct Process(pub Child);
 impl Process {
     pub fn spawn(command: &mut Command, confinement: Confinement) -> Result<Self> {
         confine(command, confinement);
-        let child = command
-            .spawn()
-            .with_context(|| format!("starting {command:?}"))?;
+        let child = command.spawn().with_context(|| format!("starting {command:?}"))?;
         Ok(Self(child))
     }
 
@@ -63,18 +62,23 @@ impl Logged {
         Ok(String::from_utf8_lossy(&fs::read(self.dir.path().join(stream))?).into_owned())
     }
 
-    /// Waits for a log line that holds `marker`, and parses the socket address after it.
-    pub fn logged_address(&mut self, marker: &str) -> Result<std::net::SocketAddr> {
+    /// The first loopback address that follows `marker` in what has been logged so far.
+    pub fn address_in_log(&self, marker: &str) -> Result<SocketAddr> {
+        let log = self.stderr()?;
+        let port = || {
+            let (_, rest) = log.split_once(marker)?.1.split_once("127.0.0.1:")?;
+            rest.split_once(|c: char| !c.is_ascii_digit())?.0.parse().ok()
+        };
+        let port: u16 = port().with_context(|| format!("no {marker:?} in the log:\n{log}"))?;
+        Ok((Ipv4Addr::LOCALHOST, port).into())
+    }
+
+    pub fn wait_for_address(&mut self, marker: &str) -> Result<SocketAddr> {
         wait_for(&format!("{marker:?} in the log"), || {
-            let exited = self.process.0.try_wait()?;
-            let log = self.stderr()?;
-            let rest = log.split_once(marker).map(|(_, rest)| rest);
-            let end = |c: char| !c.is_ascii_digit() && c != '.' && c != ':';
-            match (rest.and_then(|rest| rest.split_once(end)), exited) {
-                (Some((address, _)), _) => Ok(Some(address.parse()?)),
-                (None, Some(status)) => bail!("the server ended with {status}"),
-                (None, None) => Ok(None),
+            if let Some(status) = self.process.0.try_wait()? {
+                bail!("the server ended with {status}");
             }
+            Ok(self.address_in_log(marker).ok())
         })
         .with_context(|| self.log_for_report())
     }
@@ -91,11 +95,7 @@ impl Logged {
     pub fn finish(mut self) -> Result<Output> {
         let status = wait_for("the process to exit", || Ok(self.process.0.try_wait()?))
             .with_context(|| self.log_for_report())?;
-        Ok(Output {
-            status,
-            stdout: self.read("stdout")?,
-            stderr: self.stderr()?,
-        })
+        Ok(Output { status, stdout: self.read("stdout")?, stderr: self.stderr()? })
     }
 }
 
@@ -108,11 +108,7 @@ pub struct Output {
 
 impl Output {
     pub fn exits(&self, code: i32) -> Result<&Self> {
-        let Self {
-            status,
-            stdout,
-            stderr,
-        } = self;
+        let Self { status, stdout, stderr } = self;
         ensure!(
             status.code() == Some(code),
             "expected exit status {code}, got {status}\nstdout:\n{stdout}\nstderr:\n{stderr}"
@@ -121,11 +117,7 @@ impl Output {
     }
 
     pub fn complains_of(&self, text: &str) -> Result<()> {
-        ensure!(
-            self.stderr.contains(text),
-            "no {text:?} on stderr:\n{}",
-            self.stderr
-        );
+        ensure!(self.stderr.contains(text), "no {text:?} on stderr:\n{}", self.stderr);
         Ok(())
     }
 

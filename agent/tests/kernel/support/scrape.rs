@@ -40,21 +40,11 @@ impl Scrape {
     /// Fails on a malformed line or a duplicate series, so every scrape of every test checks both.
     pub fn parse(text: &str, at: Bounds) -> Result<Self> {
         let mut samples = BTreeMap::new();
-        for line in text
-            .lines()
-            .filter(|line| !line.is_empty() && !line.starts_with('#'))
-        {
+        for line in text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
             let (series, value) = parse_sample(line).with_context(|| format!("in {line:?}"))?;
-            ensure!(
-                samples.insert(series, value).is_none(),
-                "duplicate series: {line}"
-            );
+            ensure!(samples.insert(series, value).is_none(), "duplicate series: {line}");
         }
-        Ok(Self {
-            at,
-            text: text.into(),
-            samples,
-        })
+        Ok(Self { at, text: text.into(), samples })
     }
 
     pub fn select<'a>(
@@ -64,26 +54,18 @@ impl Scrape {
     ) -> impl Iterator<Item = (&'a Series, f64)> {
         let samples = self.samples.iter().map(|(series, &value)| (series, value));
         samples.filter(move |(series, _)| {
-            series.name == name
-                && labels
-                    .iter()
-                    .all(|&(key, value)| series.label(key) == value)
+            series.name == name && labels.iter().all(|&(key, value)| series.label(key) == value)
         })
     }
 
     /// The sum of the matching series, if there are any.
     pub fn value(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
-        self.select(name, labels)
-            .map(|(_, value)| value)
-            .reduce(|a, b| a + b)
+        self.select(name, labels).map(|(_, value)| value).reduce(|a, b| a + b)
     }
 
     /// Every `cgroup` label, of any metric.
     pub fn cgroups(&self) -> BTreeSet<&str> {
-        let labels = self
-            .samples
-            .keys()
-            .filter_map(|series| series.labels.get("cgroup"));
+        let labels = self.samples.keys().filter_map(|series| series.labels.get("cgroup"));
         labels.map(String::as_str).collect()
     }
 
@@ -142,23 +124,17 @@ impl Growth<'_> {
     /// Checks the time that a workload spent in `states`, to within 1%.
     pub fn check(self, cgroup: &str, states: States, expected: Bounds) -> Result<()> {
         let what = format!("thread seconds of {cgroup}");
-        expected
-            .check(&what, self.seconds(cgroup, states))
-            .with_context(|| {
-                let by_state = self
-                    .last
-                    .select(THREAD_SECONDS, &[("cgroup", cgroup)])
-                    .map(|(s, _)| {
-                        let labels = [("cgroup", cgroup), ("state", s.label("state"))];
-                        format!(
-                            "{} {:+.4}",
-                            s.label("state"),
-                            self.value(THREAD_SECONDS, &labels)
-                        )
-                    })
-                    .collect::<Vec<_>>();
-                format!("over {:.4?} s, with {by_state:?}", self.elapsed())
-            })
+        expected.check(&what, self.seconds(cgroup, states)).with_context(|| {
+            let by_state = self
+                .last
+                .select(THREAD_SECONDS, &[("cgroup", cgroup)])
+                .map(|(s, _)| {
+                    let labels = [("cgroup", cgroup), ("state", s.label("state"))];
+                    format!("{} {:+.4}", s.label("state"), self.value(THREAD_SECONDS, &labels))
+                })
+                .collect::<Vec<_>>();
+            format!("over {:.4?} s, with {by_state:?}", self.elapsed())
+        })
     }
 
     pub fn conserves(self, cgroup: &str, threads: u32) -> Result<()> {
@@ -171,10 +147,7 @@ impl Growth<'_> {
         for (series, before) in &self.first.samples {
             if suffixes.iter().any(|suffix| series.name.ends_with(suffix)) {
                 let after = self.last.samples.get(series);
-                ensure!(
-                    after >= Some(before),
-                    "{series:?} went from {before} to {after:?}"
-                );
+                ensure!(after >= Some(before), "{series:?} went from {before} to {after:?}");
             }
         }
         Ok(())
@@ -189,10 +162,7 @@ fn parse_sample(line: &str) -> Result<(Series, f64)> {
         let (key, quoted) = rest.split_once("=\"").context("malformed label")?;
         ensure!(is_identifier(key), "bad label name {key:?}");
         let (text, after) = unquote(quoted)?;
-        ensure!(
-            labels.insert(key.into(), text).is_none(),
-            "label {key} is there twice"
-        );
+        ensure!(labels.insert(key.into(), text).is_none(), "label {key} is there twice");
         rest = after.strip_prefix(',').unwrap_or(after);
     }
     ensure!(is_identifier(name), "bad metric name {name:?}");

@@ -22,10 +22,7 @@ pub enum Confinement {
     #[default]
     None,
     /// An ordinary user with only these capabilities, and this `RLIMIT_MEMLOCK` if it can be had.
-    User {
-        capabilities: &'static [u32],
-        memlock: u64,
-    },
+    User { capabilities: &'static [u32], memlock: u64 },
     /// A cgroup namespace rooted at the cgroup whose `cgroup.procs` this is.
     CgroupNamespace(File),
     /// A `/proc` that shows the child's own PID namespace.
@@ -33,18 +30,12 @@ pub enum Confinement {
 }
 
 impl Confinement {
-    pub const UNPRIVILEGED: Self = Self::User {
-        capabilities: &[],
-        memlock: libc::RLIM_INFINITY,
-    };
+    pub const UNPRIVILEGED: Self = Self::User { capabilities: &[], memlock: libc::RLIM_INFINITY };
 
     fn enter(&mut self) -> io::Result<()> {
         match self {
             Self::None => {}
-            Self::User {
-                capabilities,
-                memlock,
-            } => {
+            Self::User { capabilities, memlock } => {
                 // Containers may not raise it, and only old kernels charge BPF memory to it.
                 let _ = setrlimit(Resource::RLIMIT_MEMLOCK, *memlock, *memlock);
                 become_user(capabilities)?;
@@ -84,9 +75,7 @@ fn become_user(capabilities: &[u32]) -> nix::Result<()> {
         setgid(Gid::from_raw(NOBODY))?;
         setuid(Uid::from_raw(NOBODY))?;
     }
-    let mask = capabilities
-        .iter()
-        .fold(0u64, |mask, number| mask | 1 << number);
+    let mask = capabilities.iter().fold(0u64, |mask, number| mask | 1 << number);
     let mut header = [CAPABILITY_VERSION_3, 0];
     // Effective, permitted and inheritable, for each half of the mask.
     let sets = [[mask as u32; 3], [(mask >> 32) as u32; 3]];
@@ -121,12 +110,7 @@ pub fn set_policy(thread: Pid, policy: Policy) -> nix::Result<()> {
     };
     // SAFETY: the kernel's sched_param is one int, which outlives the call.
     Errno::result(unsafe {
-        libc::syscall(
-            libc::SYS_sched_setscheduler,
-            thread,
-            policy,
-            &raw const priority,
-        )
+        libc::syscall(libc::SYS_sched_setscheduler, thread, policy, &raw const priority)
     })
     .map(drop)
 }

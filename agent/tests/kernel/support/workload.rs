@@ -42,10 +42,7 @@ impl Workload {
             puppet::command()?.stdin(theirs.try_clone()?).stdout(theirs),
             Confinement::None,
         )?;
-        let mut workload = Self {
-            process,
-            channel: BufReader::new(ours),
-        };
+        let mut workload = Self { process, channel: BufReader::new(ours) };
         workload.answer()?;
         Ok(workload)
     }
@@ -97,10 +94,7 @@ impl Workload {
 
     /// Gives an order without waiting for its answer.
     pub fn tell(&mut self, order: &str) -> Result<()> {
-        Ok(self
-            .channel
-            .get_mut()
-            .write_all(format!("{order}\n").as_bytes())?)
+        Ok(self.channel.get_mut().write_all(format!("{order}\n").as_bytes())?)
     }
 
     pub fn keep_on(&mut self, activity: &str) -> Result<()> {
@@ -109,10 +103,7 @@ impl Workload {
 
     pub fn answer(&mut self) -> Result<String> {
         let mut line = String::new();
-        let length = self
-            .channel
-            .read_line(&mut line)
-            .context("the workload didn't answer")?;
+        let length = self.channel.read_line(&mut line).context("the workload didn't answer")?;
         ensure!(length > 0, "the workload died");
         Ok(line.trim_end().into())
     }
@@ -162,9 +153,7 @@ impl Workload {
 
     fn is_in(&self, state: char, thread: Pid) -> Result<bool> {
         let stat = fs::read_to_string(format!("/proc/{}/task/{thread}/stat", self.pid()))?;
-        Ok(stat
-            .rsplit_once(") ")
-            .is_some_and(|(_, rest)| rest.starts_with(state)))
+        Ok(stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(state)))
     }
 
     /// A thread sets its state before it leaves the CPU. Its `syscall` file says whether it has left.
@@ -176,18 +165,11 @@ impl Workload {
     /// The main thread's figures. They are complete only while it sleeps.
     pub fn schedstat(&self) -> Result<Schedstat> {
         let text = fs::read_to_string(format!("/proc/{}/schedstat", self.pid()))?;
-        let numbers = text
-            .split_whitespace()
-            .map(str::parse)
-            .collect::<Result<Vec<f64>, _>>()?;
+        let numbers = text.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
         let [running, waiting, timeslices] = numbers[..] else {
             bail!("unexpected schedstat: {text}");
         };
-        Ok(Schedstat {
-            running: running / 1e9,
-            waiting: waiting / 1e9,
-            timeslices,
-        })
+        Ok(Schedstat { running: running / 1e9, waiting: waiting / 1e9, timeslices })
     }
 }
 
