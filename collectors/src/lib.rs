@@ -10,6 +10,7 @@ mod host;
 pub mod model;
 pub mod offcpu;
 mod registry;
+pub mod symbols;
 pub mod workload;
 
 pub use collector::{Collector, Problem, Services, Session, State};

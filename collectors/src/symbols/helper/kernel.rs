@@ -1,0 +1,104 @@
+//! The kernel's functions, from kallsyms. blazesym's own table of them takes several times the
+//! memory, and doesn't notice new modules.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufRead, BufReader},
+    ops::Range,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use crate::symbols::wire::{Names, UNKNOWN};
+
+/// kallsyms has no sizes. An address this far into a function is in something that it doesn't list.
+const LONGEST_FUNCTION: u64 = 128 << 10;
+/// BPF programs come and go without a change to the list of modules.
+const REREAD_AFTER: Duration = Duration::from_secs(60);
+
+pub struct Kernel {
+    procfs: PathBuf,
+    /// Sorted by address.
+    functions: Vec<Function>,
+    /// Each ends with a newline.
+    names: String,
+    /// The code that never changes.
+    core: Range<u64>,
+    modules: Vec<String>,
+    read: Instant,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+struct Function {
+    address: u64,
+    name: u32,
+}
+
+impl Kernel {
+    pub fn read(procfs: &Path) -> io::Result<Self> {
+        let path = procfs.join("kallsyms");
+        let file = File::open(&path)
+            .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+        let modules = modules(procfs);
+        let (mut functions, mut names, mut core) = (Vec::new(), String::new(), 0..0);
+        for line in BufReader::with_capacity(64 << 10, file).split(b'\n') {
+            let line = line?;
+            let Some((address, name)) = parse(&line) else { continue };
+            match name {
+                "_stext" => core.start = address,
+                "_etext" => core.end = address,
+                _ => {}
+            }
+            functions.push(Function { address, name: names.len() as u32 });
+            names.extend([name, "\n"]);
+        }
+        // Of several names for one address, the kernel lists the best first.
+        functions.sort_unstable_by_key(|function| (function.address, function.name));
+        functions.dedup_by_key(|function| function.address);
+        functions.shrink_to_fit();
+        names.shrink_to_fit();
+        Ok(Self { procfs: procfs.into(), functions, names, core, modules, read: Instant::now() })
+    }
+
+    pub fn name(&mut self, addresses: &[u64]) -> Names {
+        if !self.functions.is_empty()
+            && addresses.iter().any(|address| !self.core.contains(address))
+            && (self.read.elapsed() > REREAD_AFTER || modules(&self.procfs) != self.modules)
+            && let Ok(fresh) = Self::read(&self.procfs)
+        {
+            *self = fresh;
+        }
+        // A return address may lie just past the end of the function that made the call.
+        let functions = addresses.iter().enumerate().map(|(depth, address)| {
+            self.function(address.saturating_sub(u64::from(depth > 0))).unwrap_or(UNKNOWN).into()
+        });
+        let mut functions: Vec<String> = functions.collect();
+        functions.dedup_by(|a, b| a == UNKNOWN && b == UNKNOWN);
+        Names { functions, ..Names::default() }
+    }
+
+    fn function(&self, address: u64) -> Option<&str> {
+        let after = self.functions.partition_point(|function| { function.address } <= address);
+        let function = self.functions[after.checked_sub(1)?];
+        let name = self.names[function.name as usize..].lines().next()?;
+        let is_end_marker = matches!(name, "_etext" | "_einittext");
+        (address - function.address < LONGEST_FUNCTION && !is_end_marker).then_some(name)
+    }
+}
+
+/// The address and name, if the line is of code. Hidden addresses read as zero.
+fn parse(line: &[u8]) -> Option<(u64, &str)> {
+    let mut fields = str::from_utf8(line).ok()?.split_ascii_whitespace();
+    let (address, kind, name) = (fields.next()?, fields.next()?, fields.next()?);
+    let address = u64::from_str_radix(address, 16).ok()?;
+    let is_padding = name.starts_with("__pfx_") || name.starts_with("__cfi_");
+    let is_code = matches!(kind, "t" | "T" | "w" | "W") || matches!(name, "_stext" | "_etext");
+    (address != 0 && is_code && !is_padding && !name.starts_with('$')).then_some((address, name))
+}
+
+/// Each module's name and address, without its changing use count.
+fn modules(procfs: &Path) -> Vec<String> {
+    let text = fs::read_to_string(procfs.join("modules")).unwrap_or_default();
+    text.lines().map(|line| line.split(' ').step_by(5).collect()).collect()
+}

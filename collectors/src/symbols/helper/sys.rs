@@ -1,0 +1,21 @@
+//! The helper's two needs that have no safe interface.
+
+#![expect(unsafe_code, reason = "closing inherited descriptors, and mapping files")]
+
+use std::fs;
+
+/// Closes every descriptor but the standard three, so that a stuck helper keeps none alive.
+pub fn close_inherited() {
+    // SAFETY: this runs first in the helper, when nothing in it owns a descriptor.
+    if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } == 0 {
+        return;
+    }
+    // Some seccomp profiles refuse `close_range`.
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
+        // SAFETY: as above. The listing's own descriptor is closed already, which is harmless.
+        unsafe { libc::close(descriptor) };
+    }
+}

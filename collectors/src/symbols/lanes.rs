@@ -1,0 +1,103 @@
+//! The two threads that feed the helpers. A job that is dropped unanswered is named `[unknown]`.
+
+use std::{
+    sync::{
+        Arc, OnceLock,
+        atomic::Ordering,
+        mpsc::{self, RecvTimeoutError, SyncSender},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::{
+    Process,
+    child::Supervisor,
+    lock,
+    pending::{Pending, Shared, Ticket},
+    wire::{self, Hazard, Reply, Request, Role},
+};
+use crate::{Problem, model::Mount};
+
+const QUEUE: usize = 2048;
+const SWEEP_EVERY: Duration = Duration::from_secs(4);
+/// A stack that has queued for this long is shown without its user frames.
+const STALE_AFTER: Duration = Duration::from_secs(20);
+
+pub struct KernelJob(pub Arc<Pending>, pub Box<[u64]>);
+
+pub enum WorkloadJob {
+    Stack { pending: Arc<Pending>, process: Process, addresses: Box<[u64]>, asked: Duration },
+    Mount { ticket: Ticket, slot: Arc<OnceLock<Mount>>, pid: u32, device: u32 },
+}
+
+pub fn start_kernel(supervisor: Supervisor, shared: &Arc<Shared>) -> SyncSender<KernelJob> {
+    start("symbols-kernel", supervisor, shared, |supervisor, _, KernelJob(pending, addresses)| {
+        if let Some(Reply::Names(names)) = supervisor.ask(&Request::Kernel(addresses)) {
+            pending.answer(true, &names);
+        }
+    })
+}
+
+pub fn start_workloads(supervisor: Supervisor, shared: &Arc<Shared>) -> SyncSender<WorkloadJob> {
+    start("symbols-user", supervisor, shared, |supervisor, shared, job| match job {
+        WorkloadJob::Stack { pending, process, addresses, asked } => {
+            let avoid = supervisor.avoided();
+            if avoid.contains(&Hazard::Process(process)) {
+                shared.lose("avoided");
+            } else if wire::now().saturating_sub(asked) > STALE_AFTER {
+                shared.lose("timeout");
+            } else if let Some(Reply::Names(names)) =
+                supervisor.ask(&Request::User { process, addresses, asked, avoid })
+            {
+                pending.answer(false, &names);
+            }
+        }
+        WorkloadJob::Mount { ticket, slot, pid, device } => {
+            if let Some(Reply::Mount { path, file_system, source }) =
+                supervisor.ask(&Request::Mount { pid, device })
+            {
+                let _ = slot.set(Mount { path, file_system, source });
+            }
+            drop(ticket);
+        }
+    })
+}
+
+fn start<Job: Send + 'static>(
+    name: &str,
+    mut supervisor: Supervisor,
+    shared: &Arc<Shared>,
+    work: fn(&mut Supervisor, &Shared, Job),
+) -> SyncSender<Job> {
+    let (sender, jobs) = mpsc::sync_channel(QUEUE);
+    let (role, own, starting) = (supervisor.role, Arc::clone(shared), Ticket::new(shared));
+    let spawned = thread::Builder::new().name(name.into()).spawn(move || {
+        // Early, since the first stack's process may not live long.
+        if role != Role::Mounts {
+            supervisor.ensure_running();
+        }
+        drop(starting);
+        let mut swept = Instant::now();
+        while !own.is_closed.load(Ordering::Relaxed) {
+            match jobs.recv_timeout(SWEEP_EVERY.saturating_sub(swept.elapsed())) {
+                Ok(job) => work(&mut supervisor, &own, job),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+            if swept.elapsed() >= SWEEP_EVERY {
+                if supervisor.reap() && role == Role::Workloads {
+                    supervisor.ask(&Request::Sweep);
+                }
+                swept = Instant::now();
+            }
+        }
+        // Before the supervisor, whose end may wait for a stuck helper.
+        drop(jobs);
+    });
+    if let Err(error) = spawned {
+        let problem = Problem::unexpected("starting the symbol service", &error);
+        lock(&shared.problems).insert(role, problem);
+    }
+    sender
+}

@@ -1,0 +1,88 @@
+//! What the agent and its helpers say to each other, as one line of JSON each.
+
+use std::{ffi::OsString, time::Duration};
+
+use nix::time::ClockId;
+use serde::{Deserialize, Serialize};
+
+use super::Process;
+
+pub const KERNEL_DEPTH: usize = 128;
+/// A user stack of this many frames was cut.
+pub const USER_DEPTH: usize = 96;
+pub const NAME_BYTES: usize = 256;
+pub const UNKNOWN: &str = "[unknown]";
+
+/// What a helper is for, which decides the capabilities that it keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Role {
+    Kernel,
+    /// User stacks and mounts.
+    Workloads,
+    Mounts,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// The first request, and only the first.
+    Start {
+        role: Role,
+        procfs: OsString,
+    },
+    Kernel(Box<[u64]>),
+    /// `asked` is a time by [`now`] at which the stack had already been captured.
+    User {
+        process: Process,
+        addresses: Box<[u64]>,
+        asked: Duration,
+        avoid: Vec<Hazard>,
+    },
+    Mount {
+        pid: u32,
+        device: u32,
+    },
+    /// Lets go of what is no longer needed.
+    Sweep,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    /// Not yet the answer: says what is to blame if none comes.
+    Touching(Hazard),
+    Done,
+    Failed(String),
+    Names(Names),
+    Mount {
+        path: String,
+        file_system: String,
+        source: String,
+    },
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Names {
+    pub functions: Vec<String>,
+    pub is_incomplete: bool,
+    /// Asking again later may give more.
+    pub is_provisional: bool,
+}
+
+/// Something that can hang or crash a helper.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hazard {
+    Process(Process),
+    File { device: u32, inode: u64 },
+    Device(u32),
+}
+
+/// A clock that both sides share.
+pub fn now() -> Duration {
+    ClockId::CLOCK_MONOTONIC.now().map(Duration::from).unwrap_or_default()
+}
+
+/// Cuts a name to [`NAME_BYTES`], and replaces control characters.
+pub fn tidy(name: &str) -> String {
+    let is_long = name.len() > NAME_BYTES;
+    let end = if is_long { name.floor_char_boundary(NAME_BYTES - 3) } else { name.len() };
+    name[..end].replace(char::is_control, "?") + if is_long { "..." } else { "" }
+}
