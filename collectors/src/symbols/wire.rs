@@ -68,7 +68,7 @@ pub struct Names {
 }
 
 /// Something that can hang or crash a helper.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Hazard {
     Process(Process),
     File { device: u32, inode: u64 },

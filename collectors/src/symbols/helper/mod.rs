@@ -1,19 +1,32 @@
 //! The helper process. Nothing in here runs in the agent.
 
+mod binary;
+mod code;
 mod confine;
+mod debug_file;
+mod go;
+mod handle;
+mod identity;
+mod image;
 mod kernel;
 mod mounts;
+mod perf_map;
 mod sys;
+mod walk;
+mod workloads;
 
 use std::{
+    cell::Cell,
     fs,
     io::{self, Write},
     path::{Path, PathBuf},
     process::{self, ExitCode},
 };
 
-use self::kernel::Kernel;
-use super::wire::{Reply, Request, Role};
+use nix::sys::resource::{Resource, getrlimit};
+
+use self::{kernel::Kernel, workloads::Workloads};
+use super::wire::{Hazard, Reply, Request, Role};
 
 /// The helper's `main`: answers requests from standard input until that is closed. Call it before
 /// any file is opened or thread is started.
@@ -38,6 +51,8 @@ fn answer_all() -> io::Result<()> {
     let procfs = PathBuf::from(procfs);
     let mut kernel = (role == Role::Kernel).then(|| Kernel::read(&procfs)).transpose()?;
     let procfs = own_procfs(procfs);
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize;
+    let mut workloads = Workloads::new(procfs.clone(), descriptors);
     send(&Reply::Done)?;
 
     for request in requests {
@@ -46,11 +61,39 @@ fn answer_all() -> io::Result<()> {
                 kernel.as_mut().map(|kernel| Reply::Names(kernel.name(&addresses)))
             }
             Request::Mount { pid, device } => mounts::find(&procfs, pid, device),
-            Request::User { .. } | Request::Sweep | Request::Start { .. } => None,
+            Request::User { process, addresses, asked, avoid } => {
+                let guard = Guard { avoid, touching: Cell::new(Hazard::Process(process)) };
+                Some(Reply::Names(workloads.name(process, &addresses, asked, &guard)))
+            }
+            Request::Sweep => {
+                workloads.sweep();
+                None
+            }
+            Request::Start { .. } => None,
         };
         send(&reply.unwrap_or(Reply::Done))?;
     }
     Ok(())
+}
+
+/// Keeps the agent told of what the helper is reading, in case it never comes back.
+struct Guard {
+    avoid: Vec<Hazard>,
+    touching: Cell<Hazard>,
+}
+
+impl Guard {
+    /// Whether this may be touched.
+    fn enter(&self, hazard: Hazard) -> bool {
+        let is_avoided = self.avoid.contains(&hazard)
+            || matches!(hazard, Hazard::File { device, .. }
+                if self.avoid.contains(&Hazard::Device(device)));
+        if !is_avoided && self.touching.replace(hazard) != hazard {
+            // If the agent has gone, sending the answer fails too.
+            let _ = send(&Reply::Touching(hazard));
+        }
+        !is_avoided
+    }
 }
 
 /// The host's procfs numbers processes differently if the agent has a PID namespace of its own.
