@@ -5,7 +5,6 @@
 
 use crate::state::ThreadState;
 
-const INTERRUPTIBLE: u32 = 0x1;
 const UNINTERRUPTIBLE: u32 = 0x2;
 const STOPPED_TRACED_OR_PARKED: u32 = 0x4 | 0x8 | 0x40;
 pub const DEAD: u32 = 0x80;
@@ -13,6 +12,8 @@ const KILLABLE: u32 = 0x100;
 const WAKING: u32 = 0x200;
 const NO_LOAD: u32 = 0x400;
 pub const NEW: u32 = 0x800;
+/// A spinlock on a real-time kernel.
+const RT_LOCK: u32 = 0x1000;
 const FROZEN: u32 = 0x8000;
 
 const PF_EXITING: u32 = 0x4;
@@ -154,11 +155,19 @@ pub fn blocked_state(task_state: u32, thread: &impl Sleeper) -> ThreadState {
     let flags = thread.flags();
     if task_state & (STOPPED_TRACED_OR_PARKED | FROZEN) != 0
         || flags & (PF_FROZEN | PF_KTHREAD) == PF_FROZEN
-        || thread.is_frozen()
     {
         return ThreadState::Other;
     }
-    let uninterruptible = task_state & (UNINTERRUPTIBLE | NO_LOAD) == UNINTERRUPTIBLE;
+    if thread.is_frozen() {
+        // A parent in vfork counts as frozen too, and only it waits uninterruptibly.
+        return if task_state & UNINTERRUPTIBLE != 0 {
+            ThreadState::Child
+        } else {
+            ThreadState::Other
+        };
+    }
+    let uninterruptible =
+        task_state & (UNINTERRUPTIBLE | RT_LOCK) != 0 && task_state & NO_LOAD == 0;
     // These never ran user code, so their saved registers say nothing.
     let is_worker = flags & (PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER) != 0;
     if is_worker && !uninterruptible {
@@ -180,10 +189,8 @@ pub fn blocked_state(task_state: u32, thread: &impl Sleeper) -> ThreadState {
         ThreadState::Io
     } else if uninterruptible {
         uninterruptible_state(task_state, call, file)
-    } else if task_state & INTERRUPTIBLE != 0 {
-        interruptible_state(call, file)
     } else {
-        ThreadState::Other
+        interruptible_state(call, file)
     }
 }
 

@@ -62,6 +62,7 @@ fields! {
         TaskDelayed: Integer(1) => "se.sched_delayed",
         TaskRunDelay: Integer(8) => "sched_info.run_delay",
         TaskLastQueued: Integer(8) => "sched_info.last_queued",
+        TaskLastArrival: Integer(8) => "sched_info.last_arrival",
         TaskVoluntary: Integer(8) => "nvcsw",
         TaskInvoluntary: Integer(8) => "nivcsw",
         TaskInIowait: Bit => "in_iowait",

@@ -30,12 +30,22 @@ pub struct Settings {
     pub follow_children_of: u32,
     /// Whether stacks and stall histograms are only for the cgroups in the `SCOPE` map.
     pub scoped: u32,
-    /// Whether user stacks are taken at switch-out, for want of a hook in the resumed thread.
-    pub early_stacks: u32,
+    /// A [`UserStacks`].
+    pub user_stacks: u32,
     pub wakers: u32,
     pub padding: u32,
     /// The [`Call`](crate::classify::Call) of each native and each 32-bit system call.
     pub calls: [[u8; CALLS]; 2],
+}
+
+/// When user stacks are taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UserStacks {
+    Never,
+    /// In a hook that runs in the resumed thread, once the wait's length is known.
+    OnResume,
+    /// At switch-out under a rate limit, for want of such a hook.
+    Early,
 }
 
 /// Whom time is charged to, or blamed on: a cgroup, or one of the constants.
@@ -76,6 +86,11 @@ pub struct Interval {
 }
 
 impl Interval {
+    #[inline(always)]
+    pub fn length(&self) -> u64 {
+        self.own + self.throttled + self.queued
+    }
+
     /// The stall in which a thread is at the end of this interval, if any, and its length so far.
     #[inline(always)]
     pub fn stall(&self, own: ThreadState) -> Option<(ThreadState, u64)> {

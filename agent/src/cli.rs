@@ -3,9 +3,13 @@
 use std::{ffi::OsString, fmt, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, builder::PossibleValuesParser};
-use stallscope_collectors::{Registry, duration, workload::CgroupPath};
+use stallscope_collectors::{Registry, Services, duration, workload::CgroupPath};
 
-use crate::config::{Address, LogFormat, LogLevel};
+use crate::{
+    config::{Address, LogFormat, LogLevel},
+    history::History,
+    views::{Format, States},
+};
 
 /// A mistake in the command line or the config, for which the exit status is 2.
 #[derive(Debug)]
@@ -46,6 +50,8 @@ pub enum Command {
     Doctor(Doctor),
     /// Validate a config file, and print the settings that would be in effect
     CheckConfig { file: PathBuf },
+    #[command(hide = true, name = Services::SYMBOL_HELPER)]
+    SymbolHelper,
 }
 
 #[derive(Args)]
@@ -61,8 +67,20 @@ pub struct Run {
 #[derive(Args)]
 pub struct Explain {
     /// Print JSON
-    #[arg(long)]
+    #[arg(long, conflicts_with = "format")]
     pub json: bool,
+    /// What to print
+    #[arg(long, default_value = "text")]
+    pub format: Format,
+    /// Write to this file instead of stdout
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Show the stacks of these states or classes, separated by commas, or `all` [default: all but idle]
+    #[arg(long, value_name = "STATES")]
+    pub state: Option<States>,
+    /// Don't measure; ask the running agent about this much of the past, up to 15m
+    #[arg(long, value_name = "DURATION", value_parser = recent_past, conflicts_with_all = ["duration", "pid", "command"])]
+    pub since: Option<Duration>,
     /// How long to measure [default: 10s, or until the command ends]
     #[arg(long, value_parser = positive_duration)]
     pub duration: Option<Duration>,
@@ -91,4 +109,11 @@ fn positive_duration(text: &str) -> Result<Duration, String> {
     Some(duration::parse(text)?)
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "it must be longer than 0s".into())
+}
+
+pub fn recent_past(text: &str) -> Result<Duration, String> {
+    let limit = duration::format(History::LENGTH);
+    Some(positive_duration(text)?)
+        .filter(|&past| past <= History::LENGTH)
+        .ok_or_else(|| format!("the agent keeps only the last {limit}"))
 }

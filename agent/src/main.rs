@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod config;
+mod daemon;
 mod export;
 mod history;
 mod http;
@@ -10,6 +11,7 @@ mod logging;
 mod runtime;
 mod store;
 mod text;
+mod views;
 
 use std::{io, process::ExitCode};
 

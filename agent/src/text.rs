@@ -9,8 +9,10 @@ use serde::Serialize;
 
 /// Escapes whatever could move the cursor or reorder a line. Workloads choose their own names.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_unsafe = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
     if !text.contains(is_unsafe) {
         return text.into();
     }
@@ -32,6 +34,25 @@ pub fn seconds(seconds: f64) -> String {
 
 pub fn percent(share: f64) -> String {
     if share > 0.0 && share < 0.005 { "<1%".into() } else { format!("{:.0}%", share * 100.0) }
+}
+
+/// Such as "1 thread" or "2 threads".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Breaks a paragraph into indented lines that fit a usual terminal.
+pub fn wrap(indent: usize, paragraph: &str) -> String {
+    let mut lines: Vec<String> = Vec::new();
+    for word in printable(paragraph).split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + word.chars().count() < 100 => {
+                *line += &format!(" {word}")
+            }
+            _ => lines.push(format!("{:indent$}{word}", "")),
+        }
+    }
+    lines.join("\n") + "\n"
 }
 
 /// Lines up cells. `alignment` has `l` or `r` for each column.
@@ -62,14 +83,14 @@ pub fn table(indent: usize, alignment: &str, rows: &[Vec<String>]) -> String {
 }
 
 /// Unlike `print!`, doesn't panic when the reader has gone.
-pub fn print(text: &str) -> io::Result<()> {
+pub fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
-    stdout.write_all(text.as_bytes())?;
+    stdout.write_all(text.as_ref())?;
     stdout.flush()
 }
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {
-    print(&(serde_json::to_string_pretty(value)? + "\n"))
+    print(serde_json::to_string_pretty(value)? + "\n")
 }
 
 #[cfg(test)]

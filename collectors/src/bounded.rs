@@ -1,5 +1,7 @@
 //! Config values with limits, for `#[serde(deserialize_with)]`.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Deserializer, de::Error};
 
 pub fn integer<'de, D: Deserializer<'de>, const MIN: u32, const MAX: u32>(
@@ -11,4 +13,17 @@ pub fn integer<'de, D: Deserializer<'de>, const MIN: u32, const MAX: u32>(
     number.ok_or_else(|| {
         D::Error::custom(format!("{text} is not a whole number from {MIN} to {MAX}"))
     })
+}
+
+/// The limits are in microseconds.
+pub fn duration<'de, D: Deserializer<'de>, const MIN: u64, const MAX: u64>(
+    deserializer: D,
+) -> Result<Duration, D::Error> {
+    let value = crate::duration::deserialize(deserializer)?;
+    let (min, max) = (Duration::from_micros(MIN), Duration::from_micros(MAX));
+    let [shown, from, to] = [value, min, max].map(crate::duration::format);
+    (min..=max)
+        .contains(&value)
+        .then_some(value)
+        .ok_or_else(|| D::Error::custom(format!("{shown} is not from {from} to {to}")))
 }

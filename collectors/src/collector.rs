@@ -4,7 +4,8 @@ use std::{
     error::Error,
     fmt,
     os::fd::BorrowedFd,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+    time::Duration,
 };
 
 use serde::Serialize;
@@ -13,6 +14,7 @@ use crate::{
     Host,
     capability::{Capabilities, Needs},
     model::{Batch, Metric},
+    symbols::Symbols,
     workload::{Cgroups, Scope},
 };
 
@@ -65,6 +67,14 @@ pub struct Problem {
 impl Problem {
     pub fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { cause: cause.into(), remedy: remedy.into() }
+    }
+
+    /// Both problems as one.
+    pub fn and(self, other: Self) -> Self {
+        Self::new(
+            format!("{}; and {}", self.cause, other.cause),
+            format!("{} {}", self.remedy, other.remedy),
+        )
     }
 
     /// An error that no setting or privilege explains.
@@ -136,17 +146,42 @@ pub struct Services {
     pub scope: Scope,
     pub capabilities: Capabilities,
     cgroups: Mutex<Option<Arc<Cgroups>>>,
+    symbols: OnceLock<Arc<Symbols>>,
 }
 
 impl Services {
+    /// The subcommand with which the agent's own binary must call [`crate::symbols::serve`].
+    pub const SYMBOL_HELPER: &str = "symbol-helper";
+
     pub fn new(host: Host, scope: Scope) -> Self {
-        Self { capabilities: Capabilities::probe(&host), host, scope, cgroups: Mutex::default() }
+        Self {
+            capabilities: Capabilities::probe(&host),
+            host,
+            scope,
+            cgroups: Mutex::default(),
+            symbols: OnceLock::new(),
+        }
     }
 
     /// Starts a collector if it has what it needs, whether or not it is enabled.
     pub fn start(&self, collector: &dyn Collector) -> Result<Box<dyn Session>, State> {
         self.capabilities.require(&collector.needs()).map_err(State::Unsupported)?;
         collector.start(self)
+    }
+
+    /// Waits, for no longer than `limit`, until the stacks written so far have their names.
+    pub fn settle_symbols(&self, limit: Duration) {
+        self.symbols.get().iter().for_each(|symbols| symbols.settle(limit));
+    }
+
+    /// The service that names stacks, which starts when it is first asked for.
+    pub(crate) fn symbols(&self, user_symbols: bool) -> Arc<Symbols> {
+        Arc::clone(self.symbols.get_or_init(|| {
+            // This link still works after an upgrade has replaced the file.
+            let helper =
+                vec![Host::default().procfs.join("self/exe").into(), Self::SYMBOL_HELPER.into()];
+            Symbols::start(&self.host, self.capabilities.privileges, user_symbols, helper)
+        }))
     }
 
     /// The service that names cgroups, which starts when it is first asked for.

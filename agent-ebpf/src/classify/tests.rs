@@ -103,3 +103,8 @@ fn a_kernel_lock_in_a_socket_call_is_kernel() {
 fn opening_a_fifo_is_a_pipe_wait() {
     assert_eq!(blocked_state(0x1, &on(Call::Open, FileKind::Pipe)), S::Pipe);
 }
+
+#[test]
+fn a_parent_in_vfork_waits_for_its_child() {
+    assert_eq!(blocked_state(0x2102, &Facts { frozen: true, ..in_call(Call::Other) }), S::Child);
+}

@@ -39,7 +39,7 @@ pub fn run(arguments: &cli::Doctor, config: &Config) -> anyhow::Result<ExitCode>
     if arguments.json {
         text::print_json(&findings)?;
     } else {
-        text::print(&render(&findings, &verdicts))?;
+        text::print(render(&findings, &verdicts))?;
     }
     let unmet = verdicts.iter().find(|verdict| {
         arguments.require.iter().any(|name| name == verdict.name) && !verdict.state.is_measuring()

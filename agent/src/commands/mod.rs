@@ -2,7 +2,7 @@
 
 mod doctor;
 mod explain;
-pub mod run;
+mod run;
 
 use std::{env, io, path::Path, process::ExitCode};
 
@@ -19,22 +19,27 @@ use crate::{
 };
 
 pub fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
-    let file: Option<&Path> = match &cli.command {
-        Command::CheckConfig { file } => Some(file),
-        _ => cli.config.as_deref(),
+    let configure = |file: Option<&Path>| -> Result<Config, UsageError> {
+        let mut config = config::load(file, env::vars_os())?;
+        config.log.format = cli.log_format.unwrap_or(config.log.format);
+        config.log.level = cli.log_level.unwrap_or(config.log.level);
+        logging::start(&config.log);
+        Ok(config)
     };
-    let mut config = config::load(file, env::vars_os())?;
-    config.log.format = cli.log_format.unwrap_or(config.log.format);
-    config.log.level = cli.log_level.unwrap_or(config.log.level);
-    logging::start(&config.log);
+    let file = cli.config.as_deref();
+    match cli.command {
+        Command::Run(arguments) => block_on(run::run(arguments, configure(file)?)),
+        Command::Explain(arguments) => block_on(explain::run(arguments, configure(file)?)),
+        Command::Doctor(arguments) => doctor::run(&arguments, &configure(file)?),
+        Command::CheckConfig { file } => check_config(&configure(Some(&file))?),
+        Command::SymbolHelper => Ok(stallscope_collectors::symbols::serve()),
+    }
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
     // One thread, the main one: `explain` follows the processes that this thread starts.
     let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let status = match cli.command {
-        Command::Run(arguments) => tokio.block_on(run::run(arguments, config)),
-        Command::Explain(arguments) => tokio.block_on(explain::run(arguments, config)),
-        Command::Doctor(arguments) => doctor::run(&arguments, &config),
-        Command::CheckConfig { .. } => check_config(&config),
-    };
+    let status = tokio.block_on(command);
     // Nothing that still blocks may hold up the exit.
     tokio.shutdown_background();
     status
@@ -42,7 +47,7 @@ pub fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
 
 fn check_config(config: &Config) -> anyhow::Result<ExitCode> {
     scope_of(&config.scope.cgroups, &config.host)?;
-    text::print(&toml::to_string(config)?)?;
+    text::print(toml::to_string(config)?)?;
     Ok(ExitCode::SUCCESS)
 }
 

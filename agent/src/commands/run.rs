@@ -1,63 +1,17 @@
-//! `stallscope run`: the daemon.
+//! `stallscope run`: serves the daemon until it is told to stop.
 
-use std::{
-    process::ExitCode,
-    sync::{Arc, Mutex},
-};
+use std::{process::ExitCode, sync::Arc};
 
-use stallscope_collectors::{Services, State, model::Batch};
-use tracing::{error, info, warn};
+use tokio::net::TcpListener;
+use tracing::{info, warn};
 
 use super::{Signals, scope_of};
 use crate::{
     cli,
-    config::Config,
-    export::{Snapshot, own},
+    config::{Config, Http},
+    daemon::Daemon,
     http,
-    runtime::{Runtime, Sink, lock},
-    store::Store,
 };
-
-/// All that the daemon keeps of what collectors write.
-struct Memory {
-    store: Mutex<Store>,
-}
-
-impl Sink for Memory {
-    fn write(&self, collector: &'static str, batch: Batch) {
-        lock(&self.store).write(collector, batch.points, batch.end);
-    }
-
-    fn note(&self, collector: &'static str, state: &State) {
-        lock(&self.store).set_visible(collector, state.is_measuring());
-        let name = state.name();
-        match (state, state.problem()) {
-            (State::Failed(problem), _) => {
-                error!(collector, remedy = problem.remedy, "collector is {name}: {}", problem.cause)
-            }
-            (_, Some(problem)) => {
-                warn!(collector, remedy = problem.remedy, "collector is {name}: {}", problem.cause)
-            }
-            (_, None) => info!(collector, "collector is {name}"),
-        }
-    }
-}
-
-pub struct Daemon {
-    pub config: Config,
-    pub runtime: Runtime,
-    memory: Arc<Memory>,
-}
-
-impl Daemon {
-    /// Every series, freshly measured.
-    pub async fn snapshot(&self) -> Snapshot {
-        self.runtime.refresh().await;
-        let mut snapshot = lock(&self.memory.store).export();
-        own::add(&mut snapshot, self.runtime.states());
-        snapshot
-    }
-}
 
 pub async fn run(arguments: cli::Run, mut config: Config) -> anyhow::Result<ExitCode> {
     config.http.listen = arguments.listen.unwrap_or(config.http.listen);
@@ -67,20 +21,38 @@ pub async fn run(arguments: cli::Run, mut config: Config) -> anyhow::Result<Exit
     let (scope, missing) = scope_of(&config.scope.cgroups, &config.host)?;
     let mut signals = Signals::catch()?;
     let listener = http::bind(config.http.listen, "--listen or http.listen").await?;
-    info!(version = env!("CARGO_PKG_VERSION"), "listening on {}", listener.local_addr()?);
+    let debug_listener = bind_debug(&config.http).await?;
+    info!("listening on {}", listener.local_addr()?);
     for path in missing {
         warn!("the cgroup {path} doesn't exist; it will be measured once it does");
     }
 
-    let memory =
-        Arc::new(Memory { store: Mutex::new(Store::new(config.metrics.clone(), scope.clone())) });
-    let services = Services::new(config.host.clone(), scope);
-    let runtime = Runtime::start(config.collectors.all(), services, memory.clone())?;
-    let daemon = Arc::new(Daemon { config, runtime, memory });
+    let daemon = Arc::new(Daemon::start(config, scope)?);
+    if let Some(listener) = debug_listener {
+        tokio::spawn(axum::serve(listener, http::debug::routes(Arc::clone(&daemon))).into_future());
+    }
     tokio::select! {
         served = axum::serve(listener, http::metrics::routes(Arc::clone(&daemon))) => served?,
         signal = signals.next() => info!("stopping on {signal}"),
     }
     daemon.runtime.stop().await;
     Ok(ExitCode::SUCCESS)
+}
+
+/// An address that nobody chose isn't worth losing the metrics for.
+async fn bind_debug(http: &Http) -> anyhow::Result<Option<TcpListener>> {
+    match http::bind(http.debug_listen, "http.debug_listen").await {
+        Ok(listener) => {
+            info!("debug routes on {}", listener.local_addr()?);
+            Ok(Some(listener))
+        }
+        Err(error) if http.debug_listen == Http::default().debug_listen => {
+            warn!(
+                "going on without profiles and `explain --since`: {}",
+                error.to_string().replace("\n ", ".")
+            );
+            Ok(None)
+        }
+        Err(error) => Err(error),
+    }
 }

@@ -2,6 +2,8 @@
 
 pub mod own;
 pub mod prometheus;
+#[cfg(test)]
+mod reference;
 
 use std::collections::BTreeMap;
 

@@ -2,13 +2,22 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_collectors::{
-    model::{Batch, Class, DROPPED, Moment, Point, ThreadState},
+    model::{Batch, Class, DROPPED, Moment, Point, Sample, StuckThread, ThreadState},
     offcpu::metrics,
+    workload::Workload,
 };
 
-use super::Suspect;
+use super::{Suspect, Waits, stacks::Stacks};
+
+/// What a finished period keeps.
+const MAX_STACKS: usize = 1000;
+const MAX_CULPRITS: usize = 8;
+/// What any period can grow to meanwhile.
+const MAX_GROWING_STACKS: usize = 50_000;
+const MAX_GROWING_WORKLOADS: usize = 20_000;
+const MAX_GROWING_CULPRITS: usize = 64;
 
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
@@ -17,6 +26,13 @@ pub struct Usage {
     /// The most that were seen at once.
     pub threads: u32,
     pub blame: Vec<(Suspect, f64)>,
+}
+
+pub(super) fn add_to<K: Clone + PartialEq>(totals: &mut Vec<(K, f64)>, key: &K, seconds: f64) {
+    match totals.iter_mut().find(|(known, _)| known == key) {
+        Some((_, total)) => *total += seconds,
+        None => totals.push((key.clone(), seconds)),
+    }
 }
 
 impl Usage {
@@ -28,11 +44,29 @@ impl Usage {
             .sum()
     }
 
-    fn blame(&mut self, suspect: Suspect, seconds: f64) {
-        match self.blame.iter_mut().find(|(known, _)| *known == suspect) {
-            Some((_, total)) => *total += seconds,
-            None => self.blame.push((suspect, seconds)),
+    pub fn active(&self) -> f64 {
+        self.in_class(Class::Working) + self.in_class(Class::Stalled)
+    }
+
+    fn blame(&mut self, suspect: &Suspect, seconds: f64) {
+        add_to(&mut self.blame, suspect, seconds);
+        if self.blame.len() > MAX_GROWING_CULPRITS {
+            self.keep_culprits(MAX_GROWING_CULPRITS / 2);
         }
+    }
+
+    fn keep_culprits(&mut self, most: usize) {
+        self.blame.sort_by(|a, b| b.1.total_cmp(&a.1));
+        for (_, seconds) in self.blame.split_off(most.min(self.blame.len())) {
+            add_to(&mut self.blame, &Suspect::OTHER, seconds);
+        }
+        self.blame.shrink_to_fit();
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.seconds.iter_mut().zip(other.seconds).for_each(|(sum, seconds)| *sum += seconds);
+        self.threads = self.threads.max(other.threads);
+        other.blame.iter().for_each(|(suspect, seconds)| self.blame(suspect, *seconds));
     }
 }
 
@@ -41,6 +75,15 @@ pub struct Period {
     /// `None` until a batch is added.
     pub span: Option<(Moment, Moment)>,
     pub workloads: FxHashMap<Arc<str>, Usage>,
+    pub stacks: Stacks,
+    /// As of its end.
+    pub stuck: Vec<StuckThread>,
+    /// The running time of workloads outside the scope.
+    pub neighbours: FxHashMap<Arc<str>, f64>,
+    /// Seconds of the node's CPUs. The last two are parts of the first.
+    pub busy: f64,
+    pub steal: f64,
+    pub interrupts: f64,
     /// Records that the collector lost.
     pub dropped: u64,
 }
@@ -50,11 +93,37 @@ impl Period {
         self.span.map_or(Duration::ZERO, |(start, end)| end.since(start))
     }
 
+    fn extend_to(&mut self, start: Moment, end: Moment) {
+        self.span = Some((self.span.map_or(start, |(start, _)| start), end));
+    }
+
+    fn usage(&mut self, name: &Arc<str>) -> &mut Usage {
+        self.workloads.entry(Arc::clone(name)).or_default()
+    }
+
     /// Cgroups that were removed younger than `min_age` count towards their surviving ancestors.
     pub fn add(&mut self, batch: &Batch, min_age: Duration) {
-        self.span = Some((self.span.map_or(batch.start, |(start, _)| start), batch.end));
+        self.extend_to(batch.start, batch.end);
+        self.add_points(&batch.points, min_age);
+        self.add_samples(&batch.samples, None, min_age);
+        self.stuck.clone_from(&batch.stuck);
+        for (workload, seconds) in &batch.surroundings.neighbours {
+            *self.neighbours.entry(Arc::clone(&workload.or_survivor(min_age).name)).or_default() +=
+                seconds;
+        }
+        self.busy += batch.surroundings.busy;
+        self.steal += batch.surroundings.steal;
+        self.interrupts += batch.surroundings.interrupts;
+        if self.workloads.len() + self.neighbours.len() > MAX_GROWING_WORKLOADS
+            || self.stacks.len() > MAX_GROWING_STACKS
+        {
+            self.shrink(MAX_GROWING_WORKLOADS / 10);
+        }
+    }
+
+    fn add_points(&mut self, points: &[Point], min_age: Duration) {
         let mut threads: FxHashMap<&Arc<str>, u32> = FxHashMap::default();
-        for Point { metric, workload, labels, culprit, value } in &batch.points {
+        for Point { metric, workload, labels, culprit, value } in points {
             if *metric == &DROPPED {
                 self.dropped += value.total() as u64;
             }
@@ -63,8 +132,10 @@ impl Period {
             if *metric == &metrics::THREADS {
                 *threads.entry(home).or_default() += value.total() as u32;
             } else if let Some(culprit) = culprit {
-                self.usage(home)
-                    .blame(Suspect::of(culprit, workload, min_age).for_victim(home), value.total());
+                self.usage(home).blame(
+                    &Suspect::of(culprit, workload, min_age).for_victim(home),
+                    value.total(),
+                );
             } else if *metric == &metrics::THREAD_SECONDS
                 && let Some(state) = ThreadState::from_name(&labels[0])
             {
@@ -77,7 +148,93 @@ impl Period {
         }
     }
 
-    fn usage(&mut self, name: &Arc<str>) -> &mut Usage {
-        self.workloads.entry(Arc::clone(name)).or_default()
+    /// Adds the part of each sample that lies between this period's start and `end`, if it has one.
+    fn add_samples(&mut self, samples: &[Sample], end: Option<Moment>, min_age: Duration) {
+        let Some((start, _)) = self.span else { return };
+        for sample in samples {
+            let inside =
+                end.map_or(sample.end, |end| end.min(sample.end)).since(sample.start.max(start));
+            if !inside.is_zero() {
+                let seconds =
+                    sample.seconds * inside.div_duration_f64(sample.end.since(sample.start));
+                self.stacks.add(&Waits {
+                    workload: Arc::clone(&sample.workload.or_survivor(min_age).name),
+                    state: sample.state,
+                    frames: Some(Arc::clone(&sample.stack)),
+                    seconds,
+                    wakers: sample.waker.iter().map(|thread| (thread.into(), seconds)).collect(),
+                });
+            }
+        }
+    }
+
+    /// Adds to a finished period its part of some waits that ended later.
+    pub(super) fn backfill(&mut self, samples: &[Sample], min_age: Duration) {
+        let before = self.stacks.len();
+        self.add_samples(samples, self.span.map(|(_, end)| end), min_age);
+        if self.stacks.len() > before.max(2 * MAX_STACKS) {
+            self.shrink(self.workloads.len());
+        }
+    }
+
+    /// Adds a later period to this one.
+    pub(super) fn merge(&mut self, later: &Self) {
+        later.span.into_iter().for_each(|(start, end)| self.extend_to(start, end));
+        later.workloads.iter().for_each(|(name, usage)| self.usage(name).merge(usage));
+        self.stacks.merge(&later.stacks);
+        self.stuck.clone_from(&later.stuck);
+        for (name, seconds) in &later.neighbours {
+            *self.neighbours.entry(Arc::clone(name)).or_default() += seconds;
+        }
+        self.busy += later.busy;
+        self.steal += later.steal;
+        self.interrupts += later.interrupts;
+        self.dropped += later.dropped;
+    }
+
+    /// Folds all but the most active workloads, and the smaller culprits and stacks, into remainders.
+    pub(super) fn shrink(&mut self, max_workloads: usize) {
+        let overflow: Arc<str> = Workload::OVERFLOW.into();
+        let mut ranked: Vec<_> = std::mem::take(&mut self.workloads).into_iter().collect();
+        ranked.sort_by(|a, b| b.1.active().total_cmp(&a.1.active()));
+        for (rank, (name, usage)) in ranked.iter().enumerate() {
+            self.usage(if rank < max_workloads { name } else { &overflow }).merge(usage);
+        }
+        self.workloads.values_mut().for_each(|usage| usage.keep_culprits(MAX_CULPRITS));
+        let blamed: FxHashSet<_> = self
+            .workloads
+            .values()
+            .flat_map(|usage| &usage.blame)
+            .filter_map(|(suspect, _)| suspect.name.as_ref())
+            .collect();
+        self.neighbours.retain(|name, _| blamed.contains(name));
+        self.neighbours.shrink_to_fit();
+        self.stacks.shrink(MAX_STACKS, |name| {
+            Arc::clone(if self.workloads.contains_key(name) { name } else { &overflow })
+        });
+    }
+
+    /// Narrows the scope. Those left out can still be culprits.
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        for (name, usage) in self.workloads.extract_if(|name, _| !keep(name)) {
+            self.neighbours.insert(name, usage.in_class(Class::Working));
+        }
+        self.stacks.retain(&keep);
+        self.stuck.retain(|stuck| keep(&stuck.thread.workload.name));
+    }
+
+    /// Every stack by name, including those of the stalls that haven't ended.
+    pub fn profile(&self) -> Vec<Waits> {
+        let mut stacks = self.stacks.clone();
+        for stuck in self.stuck.iter().filter(|stuck| stuck.stack.is_some()) {
+            stacks.add(&Waits {
+                workload: Arc::clone(&stuck.thread.workload.name),
+                state: stuck.state,
+                frames: stuck.stack.clone(),
+                seconds: stuck.age.min(self.length()).as_secs_f64(),
+                wakers: Vec::new(),
+            });
+        }
+        stacks.named()
     }
 }

@@ -11,7 +11,7 @@ use axum::{
 };
 use flate2::{Compression, write::GzEncoder};
 
-use crate::{commands::run::Daemon, export::prometheus};
+use crate::{daemon::Daemon, export::prometheus};
 
 pub fn routes(daemon: Arc<Daemon>) -> Router {
     Router::new()

@@ -1,5 +1,6 @@
 //! The agent's HTTP servers. No request attaches a probe, or widens what is captured.
 
+pub mod debug;
 pub mod metrics;
 
 use std::io::ErrorKind;

@@ -14,6 +14,8 @@ use worker::Worker;
 
 /// A collector that takes longer than this to answer is reported as failed, until it does.
 const ANSWER_TIME: Duration = Duration::from_secs(5);
+/// How long a view waits for the names of its stacks.
+const SYMBOL_TIME: Duration = Duration::from_secs(8);
 /// The kernel detaches whatever is left when the process ends.
 const STOP_TIME: Duration = Duration::from_secs(2);
 
@@ -32,6 +34,7 @@ pub fn lock<T>(data: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub struct Runtime {
     workers: Vec<Worker>,
+    services: Arc<Services>,
 }
 
 impl Runtime {
@@ -42,12 +45,30 @@ impl Runtime {
     ) -> io::Result<Self> {
         let services = Arc::new(services);
         let start = |collector| Worker::start(collector, Arc::clone(&services), Arc::clone(&sink));
-        Ok(Self { workers: collectors.into_iter().map(start).collect::<io::Result<_>>()? })
+        Ok(Self {
+            workers: collectors.into_iter().map(start).collect::<io::Result<_>>()?,
+            services,
+        })
     }
 
     /// Each collector's state, which is `None` while it starts.
     pub fn states(&self) -> impl Iterator<Item = (&'static str, Option<State>)> {
         self.workers.iter().map(|worker| (worker.name, worker.state()))
+    }
+
+    /// The error says why a collector isn't measuring.
+    pub fn require_measuring(&self, collector: &str) -> Result<(), String> {
+        match self.states().find(|(name, _)| *name == collector).and_then(|(_, state)| state) {
+            Some(state) if state.is_measuring() => Ok(()),
+            Some(state) => Err(format!("{collector} is {state}")),
+            None => Err(format!("{collector} is still starting")),
+        }
+    }
+
+    /// Waits a while for the stacks written so far to get their names.
+    pub async fn settle_symbols(&self) {
+        let services = Arc::clone(&self.services);
+        let _ = tokio::task::spawn_blocking(move || services.settle_symbols(SYMBOL_TIME)).await;
     }
 
     /// Waits until every collector has a state.

@@ -70,7 +70,9 @@ fn finds_offcpu_able_to_run() -> Result<()> {
 fn finds_newer_features_absent_on_5_10() -> Result<()> {
     let report = AS_ROOT.get()?;
     expect(report, "/kernel/sched_switch", &json!("preempt, prev, next"))?;
-    expect(report, "/kernel/fields/task_struct.__state", &Value::Null)?;
+    // It follows a `thread_info` of 16 bytes.
+    expect(report, "/kernel/fields/task_struct.state", &json!(16))?;
+    expect(report, "/kernel/fields/cfs_rq.throttled_clock_self", &Value::Null)?;
     expect(report, "/kernel/helpers/bpf_task_pt_regs", &json!(false))?;
     expect(report, "/kernel/maps/task_storage", &json!(false))
 }

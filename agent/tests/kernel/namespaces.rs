@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::sched::{CloneFlags, setns, unshare};
 
 use crate::harness::{Recording, Test, case};
@@ -15,7 +15,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         case!(a_private_cgroup_namespace_still_gives_whole_paths),
         case!(threads_inside_a_private_pid_namespace_are_measured),
-        case!(active_threads_outside_a_private_pid_namespace_are_measured),
+        case!(threads_outside_a_private_pid_namespace_have_no_series),
     ]
 }
 
@@ -69,7 +69,10 @@ fn threads_inside_a_private_pid_namespace_are_measured() -> Result<()> {
     window.conserves(&format!("{root}/napping"), 1)
 }
 
-fn active_threads_outside_a_private_pid_namespace_are_measured() -> Result<()> {
+/// A sweep can't see them, so any figure for them would miss their open waits.
+fn threads_outside_a_private_pid_namespace_have_no_series() -> Result<()> {
     let (root, window) = PID_NAMESPACE.get()?;
-    window.conserves(&format!("{root}/outside"), 1)
+    let cgroups = window.last.cgroups();
+    ensure!(!cgroups.contains(&*format!("{root}/outside")), "series for {cgroups:?}");
+    Ok(())
 }

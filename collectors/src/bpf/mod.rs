@@ -69,10 +69,22 @@ impl Loading {
         })
     }
 
-    pub fn kprobe(&mut self, name: &str, symbol: &str) -> Result<(), State> {
+    /// Attaches to the first of `symbols` that the kernel takes.
+    pub fn kprobe(
+        &mut self,
+        name: &str,
+        symbols: impl Iterator<Item = String>,
+    ) -> Result<(), State> {
         self.with(name, |program: &mut KProbe, _| {
             program.load()?;
-            program.attach(symbol, 0).map(drop)
+            let mut outcome = Err(ProgramError::NotAttached);
+            for symbol in symbols {
+                outcome = program.attach(symbol, 0).map(drop);
+                if outcome.is_ok() {
+                    break;
+                }
+            }
+            outcome
         })
     }
 

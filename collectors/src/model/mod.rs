@@ -12,24 +12,28 @@ pub use event::{Attribute, Event, Thread};
 pub use histogram::{Exemplar, Histogram};
 pub use metric::{Culprit, DROPPED, Fold, Kind, Label, Metric, Point, Subject, Unit, Value};
 pub use moment::Moment;
-pub use profile::{Frame, Frames, Mount, Stack};
+pub use profile::{Frame, Frames, Mount, Sample, Stack, StuckThread, Surroundings};
 pub use stallscope_ebpf::state::{Class, ThreadState};
 
 use crate::workload::Workload;
 
 /// The sink of one collector for one period. Counters and histograms hold what the period added,
 /// so whoever reads them can fold workloads together, or keep a history, and lose nothing.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Batch {
     pub start: Moment,
     pub end: Moment,
     pub points: Vec<Point>,
     pub events: Vec<Event>,
+    pub samples: Vec<Sample>,
+    /// As of `end`.
+    pub stuck: Vec<StuckThread>,
+    pub surroundings: Surroundings,
 }
 
 impl Batch {
     pub fn new(start: Moment, end: Moment) -> Self {
-        Self { start, end, points: Vec::new(), events: Vec::new() }
+        Self { start, end, ..Self::default() }
     }
 
     /// Writes a value of a node metric.

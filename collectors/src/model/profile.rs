@@ -1,4 +1,10 @@
-use std::sync::{Arc, OnceLock};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use super::{Moment, Thread, ThreadState};
+use crate::workload::Workload;
 
 /// One function of a stack. It never holds a kernel address.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,10 +41,49 @@ impl Stack {
 }
 
 /// The mount that a stuck thread waits for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Mount {
     /// As the thread sees it.
     pub path: String,
     pub file_system: String,
     pub source: String,
+}
+
+/// Time that threads spent off their CPU with one stack.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    pub workload: Arc<Workload>,
+    pub state: ThreadState,
+    pub stack: Arc<Stack>,
+    /// An unbiased estimate, where short waits were sampled.
+    pub seconds: f64,
+    /// What the time is spread over. A long wait starts before its batch does.
+    pub start: Moment,
+    pub end: Moment,
+    pub waker: Option<Thread>,
+}
+
+/// A thread whose stall has lasted long, and is still going on.
+#[derive(Clone, Debug)]
+pub struct StuckThread {
+    pub thread: Thread,
+    pub state: ThreadState,
+    pub age: Duration,
+    /// The stall began before the agent did, so `age` is a lower bound.
+    pub predates_agent: bool,
+    /// Kernel frames only. `None` if stacks are off.
+    pub stack: Option<Arc<Stack>>,
+    /// Filled in the background, if it waits for a file system that can be found.
+    pub mount: Option<Arc<OnceLock<Mount>>>,
+}
+
+/// What else had the node's CPUs, in seconds. It explains stalls, and is not exported.
+#[derive(Clone, Debug, Default)]
+pub struct Surroundings {
+    /// The running time of workloads outside the scope.
+    pub neighbours: Vec<(Arc<Workload>, f64)>,
+    /// All but idle time. The next two are parts of it.
+    pub busy: f64,
+    pub steal: f64,
+    pub interrupts: f64,
 }

@@ -1,7 +1,8 @@
 //! The off-CPU collector: where every thread's time goes.
 //!
 //! In: `sched_switch`; the rarer `task_newtask`, `sched_migrate_task` and `cgroup_attach_task`; and
-//! a sweep over all tasks. Out: the metrics in [`metrics`].
+//! a sweep over all tasks. For stacks, a hook in the resumed thread; for wakers, `sched_waking`.
+//! Out: the metrics in [`metrics`], stack samples, and stuck threads.
 
 mod calls;
 mod ledger;
@@ -11,6 +12,8 @@ mod programs;
 mod records;
 mod session;
 mod shares;
+mod stacks;
+mod surroundings;
 
 use std::time::Duration;
 
@@ -19,7 +22,7 @@ use stallscope_ebpf::layout::Field;
 
 use crate::{Collector, Services, Session, State, capability::Needs, duration, model::Metric};
 
-const NAME: &str = "offcpu";
+pub const NAME: &str = "offcpu";
 
 /// The `[collectors.offcpu]` section of the config.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -30,11 +33,27 @@ pub struct Config {
     pub max_threads: u32,
     #[serde(with = "duration")]
     pub stuck_threshold: Duration,
+    pub stacks: bool,
+    #[serde(
+        serialize_with = "duration::serialize",
+        deserialize_with = "crate::bounded::duration::<_, 1, 3_600_000_000>"
+    )]
+    pub stack_threshold: Duration,
+    pub user_stacks: bool,
+    pub wakers: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { enabled: true, max_threads: 65_536, stuck_threshold: Duration::from_secs(1) }
+        Self {
+            enabled: true,
+            max_threads: 65_536,
+            stuck_threshold: Duration::from_secs(1),
+            stacks: true,
+            stack_threshold: Duration::from_millis(20),
+            user_stacks: true,
+            wakers: false,
+        }
     }
 }
 
@@ -62,7 +81,7 @@ impl Collector for Config {
             fields: &[
                 (
                     "CONFIG_SCHED_INFO, which CONFIG_SCHEDSTATS and CONFIG_TASK_DELAY_ACCT each select",
-                    &[TaskRunDelay, TaskLastQueued],
+                    &[TaskRunDelay, TaskLastQueued, TaskLastArrival],
                 ),
                 ("CONFIG_FAIR_GROUP_SCHED", &[TaskQueue, QueueCpu, SetCpu]),
                 (

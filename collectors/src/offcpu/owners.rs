@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use stallscope_ebpf::offcpu::Owner;
+use stallscope_ebpf::offcpu::{Owner, Who};
 
 use crate::{
-    model::Culprit,
-    workload::{Cgroups, Scope, Workload},
+    model::{Culprit, Thread},
+    workload::{Cgroups, Scope, Workload, to_text},
 };
 
 pub struct Owners {
@@ -35,10 +35,20 @@ impl Owners {
         }
     }
 
+    pub fn named(&self, owner: Owner) -> Arc<Workload> {
+        self.workload(owner).unwrap_or_else(|| Arc::clone(&self.unnamed))
+    }
+
     /// `None` if the owner is out of scope.
     pub fn in_scope(&self, owner: Owner) -> Option<Arc<Workload>> {
-        let workload = self.workload(owner).unwrap_or_else(|| Arc::clone(&self.unnamed));
-        (owner == Owner::FOLLOWED || self.scope.contains_cgroup(&workload.name)).then_some(workload)
+        Some(self.named(owner)).filter(|workload| {
+            owner == Owner::FOLLOWED || self.scope.contains_cgroup(&workload.name)
+        })
+    }
+
+    pub fn thread(&self, who: &Who) -> Thread {
+        let name = who.name.split(|&byte| byte == 0).next().unwrap_or_default();
+        Thread { tid: who.tid, pid: who.pid, name: to_text(name), workload: self.named(who.owner) }
     }
 
     pub fn culprit(&self, owner: Owner) -> Culprit {

@@ -1,10 +1,15 @@
 //! Loads the off-CPU programs that this kernel can take.
 
+use std::{
+    fs::File,
+    io::{BufRead, BufReader},
+};
+
 use aya::maps::{HashMap, MapData, PerCpuArray};
 use bytemuck::Zeroable;
 use stallscope_ebpf::{
     cgroups::CgroupId,
-    offcpu::{Blame, Settings, Stalls},
+    offcpu::{Blame, Settings, Stalls, UserStacks},
 };
 
 use super::{Config, calls};
@@ -16,56 +21,122 @@ use crate::{
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/offcpu.o");
 
+/// The first function that a thread runs when it gets its CPU back.
+const RESUMED: &str = "finish_task_switch";
+/// How many threads' early stacks, or wakers, are remembered.
+const RECENT_THREADS: u32 = 4096;
+
 pub struct Programs {
     pub sweep: Walk,
     pub reports: Ring,
+    pub waits: Ring,
     pub blame: HashMap<MapData, Plain<Blame>, Plain<u64>>,
     pub stalls: PerCpuArray<MapData, Plain<Stalls>>,
     pub scope: HashMap<MapData, Plain<CgroupId>, u8>,
     pub losses: Losses,
+    /// Why user stacks are taken at switch-out, if they are.
+    pub shortfall: Option<Problem>,
     _attached: Attached,
 }
 
-fn settings(config: &Config, scope: &Scope) -> Settings {
+fn create(config: &Config, services: &Services, user_stacks: UserStacks) -> Result<Loading, State> {
     let mut settings = Settings {
+        stack_threshold: if config.stacks { config.stack_threshold.as_nanos() as u64 } else { 0 },
         stuck_threshold: config.stuck_threshold.as_nanos() as u64,
+        user_stacks: user_stacks as u32,
+        wakers: config.wakers.into(),
         calls: calls::tables(),
         ..Settings::zeroed()
     };
-    match *scope {
+    match services.scope {
         Scope::Node => {}
         Scope::Cgroups(_) => settings.scoped = 1,
         Scope::Process { pid, .. } => settings.follow_process = pid,
         Scope::ChildrenOf { tid, .. } => settings.follow_children_of = tid,
     }
-    settings
+    let cpus = aya::util::nr_cpus().map_err(|(path, error)| {
+        State::Failed(Problem::unexpected(&format!("reading {path}"), &error))
+    })?;
+    let only_if = |is_used: bool, size: u32| if is_used { size } else { 1 };
+    let sizes = [
+        ("CPUS", cpus as u32),
+        ("THREADS", config.max_threads),
+        // aya rounds a ring up to a page.
+        ("WAITS", only_if(config.stacks, 1 << 20)),
+        ("EARLY_STACKS", only_if(user_stacks == UserStacks::Early, RECENT_THREADS)),
+        ("WAKEUPS", only_if(config.wakers, RECENT_THREADS)),
+    ];
+    Loading::new(
+        OBJECT,
+        &services.capabilities,
+        &[("SETTINGS", bytemuck::bytes_of(&settings))],
+        &sizes,
+    )
+}
+
+/// Attaches the best hook there is in a thread that has just got its CPU back.
+fn hook_resumption(loading: &mut Loading, services: &Services) -> Result<(), State> {
+    let types = services.capabilities.types().map_err(State::Unsupported)?;
+    if types.has_tracepoint("sched_exit_tp") {
+        return loading.tracepoint("resume_tp", "sched_exit_tp");
+    }
+    if types.has_function(RESUMED) && loading.fentry("resume_fentry", RESUMED).is_ok() {
+        return Ok(());
+    }
+    // The compiler gives it a suffix. The symbol table is slow to read, so the usual one goes first.
+    let listed = std::iter::once_with(|| File::open(services.host.procfs.join("kallsyms")))
+        .flatten()
+        .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
+        .filter_map(|line| line.split_whitespace().nth(2).map(str::to_owned))
+        .filter(|symbol| symbol.split('.').next() == Some(RESUMED) && !symbol.contains(".cold"));
+    loading.kprobe("resume_kprobe", [format!("{RESUMED}.isra.0")].into_iter().chain(listed))
+}
+
+fn no_hook(services: &Services) -> Problem {
+    let remedy = if services.capabilities.environment.has_kprobes {
+        "This kernel needs a kprobe for that. Grant CAP_SYS_ADMIN, or set kernel.perf_event_paranoid to 2 or less."
+    } else {
+        "Use Linux 6.18 or newer, or a kernel built with CONFIG_KPROBES."
+    };
+    Problem::new(
+        "no hook could be attached in resumed threads, so a thread that switches often can lose the user stack of a long wait",
+        remedy,
+    )
 }
 
 impl Programs {
     pub fn load(config: &Config, services: &Services) -> Result<Self, State> {
-        let cpus = aya::util::nr_cpus().map_err(|(path, error)| {
-            State::Failed(Problem::unexpected(&format!("reading {path}"), &error))
-        })?;
-        let settings = settings(config, &services.scope);
-        let mut loading = Loading::new(
-            OBJECT,
-            &services.capabilities,
-            &[("SETTINGS", bytemuck::bytes_of(&settings))],
-            &[("CPUS", cpus as u32), ("THREADS", config.max_threads)],
+        let wants_user_stacks = config.stacks && config.user_stacks;
+        let mut loading = create(
+            config,
+            services,
+            if wants_user_stacks { UserStacks::OnResume } else { UserStacks::Never },
         )?;
+        let mut shortfall = None;
+        if wants_user_stacks && let Err(refusal) = hook_resumption(&mut loading, services) {
+            tracing::debug!("the hook in resumed threads is {refusal}");
+            shortfall = Some(no_hook(services));
+            drop(loading);
+            loading = create(config, services, UserStacks::Early)?;
+        }
         let sweep = loading.task_walk("sweep")?;
         // Before any account is made, so that none misses a switch.
         loading.tracepoint("on_switch", "sched_switch")?;
         loading.tracepoint("on_migrate", "sched_migrate_task")?;
         loading.tracepoint("on_cgroup_move", "cgroup_attach_task")?;
         loading.tracepoint("on_new_task", "task_newtask")?;
+        if config.stacks && config.wakers {
+            loading.tracepoint("on_waking", "sched_waking")?;
+        }
         Ok(Self {
             sweep,
             reports: loading.map("REPORTS")?,
+            waits: loading.map("WAITS")?,
             blame: loading.map("BLAME")?,
             stalls: loading.map("STALLS")?,
             scope: loading.map("SCOPE")?,
             losses: loading.map("LOSSES")?,
+            shortfall,
             _attached: loading.finish(),
         })
     }

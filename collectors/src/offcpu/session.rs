@@ -4,6 +4,7 @@ use std::{
     io::{self, Read},
     os::fd::{AsFd, BorrowedFd},
     sync::Arc,
+    time::Duration,
 };
 
 use bytemuck::Zeroable;
@@ -18,24 +19,28 @@ use super::{
     programs::Programs,
     records::Record,
     shares::Shares,
+    stacks::Stacks,
+    surroundings::CpuTimes,
 };
 use crate::{
     Problem, Services, Session, State,
     bpf::{Plain, take_all},
-    model::{Batch, Histogram, Moment, ThreadState},
+    model::{Batch, Histogram, Moment, StuckThread, ThreadState},
     workload::{Scope, Workload},
 };
 
 /// More than the kernel buffers for an iterator on any page size, so that each read empties it.
 const READ_SIZE: usize = 1 << 20;
-/// With this many owners and moves waiting, the collector asks for an early sweep.
-const MAX_BACKLOG: usize = 4096;
+/// With this many owners, moves or samples waiting, the collector asks for an early sweep.
+const MAX_BACKLOG: usize = 8192;
 
 pub struct OffCpu {
     programs: Programs,
     owners: Owners,
     ledger: Ledger,
     shares: Shares,
+    stacks: Option<Stacks>,
+    cpu_times: CpuTimes,
     /// As last read, in the order of [`STALL_STATES`].
     stalls: [Stalls; STALL_STATES.len()],
     scope_version: Option<u64>,
@@ -55,6 +60,10 @@ impl OffCpu {
             programs: Programs::load(config, services)?,
             ledger: Ledger::default(),
             shares: Shares::default(),
+            stacks: config
+                .stacks
+                .then(|| Stacks::new(services.symbols(config.user_stacks), config.stack_threshold)),
+            cpu_times: CpuTimes::new(&services.host),
             stalls: Zeroable::zeroed(),
             scope_version: None,
             buffer: vec![0; READ_SIZE],
@@ -62,8 +71,10 @@ impl OffCpu {
             is_full: false,
         };
         session.update_scope();
-        // The first sweep finds the threads that already exist, and is where measuring begins.
-        session.sweep().map_err(|error| State::Failed(sweep_failed(&error)))?;
+        // The first sweep finds the threads that already exist. Measuring begins with the quicker second.
+        for _ in 0..2 {
+            session.sweep().map_err(|error| State::Failed(sweep_failed(&error)))?;
+        }
         Ok(session)
     }
 
@@ -103,6 +114,12 @@ impl OffCpu {
                 Record::Move(record) => self.ledger.note(record),
                 Record::Stuck(record) => stuck.push(*record),
             }
+        }
+    }
+
+    fn drain_waits(&mut self) {
+        if let Some(stacks) = &mut self.stacks {
+            self.programs.waits.drain(|record| _ = stacks.add(record));
         }
     }
 
@@ -164,6 +181,18 @@ impl OffCpu {
             [state.name().into()],
             seconds(stuck.age),
         );
+        let symbols = self.stacks.as_ref().map(|stacks| &stacks.symbols);
+        let frames = stuck.frames.get(..stuck.depth as usize).unwrap_or_default();
+        batch.stuck.push(StuckThread {
+            thread: self.owners.thread(&stuck.who),
+            state,
+            age: Duration::from_nanos(stuck.age),
+            predates_agent: stuck.predates_agent != 0,
+            stack: symbols.map(|symbols| symbols.stack(None, frames, &[])),
+            mount: symbols
+                .filter(|_| stuck.device != 0)
+                .map(|symbols| symbols.mount(stuck.who.pid, stuck.device)),
+        });
     }
 
     fn write_stalls(&mut self, batch: &mut Batch) {
@@ -207,19 +236,26 @@ impl Session for OffCpu {
             if let Some(workload) = self.owners.in_scope(owner) {
                 all_waits.merge(&tally.waits);
                 self.write_tally(batch, owner, &workload, tally);
+            } else if let running @ 1.. = tally.times[ThreadState::Running as usize] {
+                batch.surroundings.neighbours.push((self.owners.named(owner), seconds(running)));
             }
         }
         batch.node(&metrics::STALL, [ThreadState::Runqueue.name().into()], all_waits);
         for stuck in &stuck {
             self.write_stuck(batch, stuck);
         }
+        self.drain_waits();
+        if let Some(stacks) = &mut self.stacks {
+            stacks.write(batch, &self.owners);
+        }
+        self.cpu_times.write(&mut batch.surroundings);
         self.write_stalls(batch);
         self.write_losses(batch);
         Ok(())
     }
 
     fn shortfall(&self) -> Option<Problem> {
-        self.is_full.then(|| {
+        let full = self.is_full.then(|| {
             Problem::new(
                 format!(
                     "some threads are not measured, since there is room for only {}",
@@ -227,16 +263,19 @@ impl Session for OffCpu {
                 ),
                 "Raise collectors.offcpu.max_threads, and the agent's memory limit if it has one.",
             )
-        })
+        });
+        let symbols = self.stacks.as_ref().and_then(|stacks| stacks.symbols.shortfall());
+        [full, symbols, self.programs.shortfall.clone()].into_iter().flatten().reduce(Problem::and)
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        vec![self.programs.reports.as_fd()]
+        vec![self.programs.reports.as_fd(), self.programs.waits.as_fd()]
     }
 
     fn drain(&mut self) -> bool {
         self.update_scope();
         self.enter(0, &mut Vec::new());
-        self.ledger.backlog() > MAX_BACKLOG
+        self.drain_waits();
+        self.ledger.backlog() + self.stacks.as_ref().map_or(0, Stacks::backlog) > MAX_BACKLOG
     }
 }

@@ -1,6 +1,7 @@
 //! Workload identity: a container, a systemd unit or another cgroup.
 
 mod cgroups;
+mod cpu;
 mod mounts;
 mod scope;
 mod tree;
@@ -11,6 +12,7 @@ use std::{
 };
 
 pub(crate) use cgroups::Cgroups;
+pub use cpu::{CpuControls, Quota};
 pub use mounts::Mounts;
 pub use scope::{CgroupPath, Scope};
 

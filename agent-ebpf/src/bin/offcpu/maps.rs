@@ -71,7 +71,7 @@ declare! {
     map LOSSES: Array<u64> = Array::with_max_entries(Loss::ALL.len() as u32, 0);
     /// The tops of the subtrees in scope.
     map SCOPE: HashMap<CgroupId, u8> = HashMap::with_max_entries(256, 0);
-    map WAITS: Ring = Ring::new(1 << 20);
+    map WAITS: Ring = Ring::new(1);
     /// By task address, as are `WAKEUPS`.
     map EARLY_STACKS: LruHashMap<u64, EarlyStack> = LruHashMap::with_max_entries(1, 0);
     map WAKEUPS: LruHashMap<u64, Wakeup> = LruHashMap::with_max_entries(1, 0);

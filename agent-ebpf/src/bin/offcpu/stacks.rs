@@ -9,7 +9,10 @@ use stallscope_ebpf::{
         read_once, take_user_stack, visible_id,
     },
     layout::Field,
-    offcpu::{IDLE_DISCOUNT, Interval, KERNEL_FRAMES, Loss, Owner, Thread, USER_FRAMES, Wait, Who},
+    offcpu::{
+        IDLE_DISCOUNT, Interval, KERNEL_FRAMES, Loss, Owner, Thread, USER_FRAMES, UserStacks, Wait,
+        Who,
+    },
     opaque,
     state::ThreadState,
 };
@@ -31,8 +34,8 @@ fn stacks_are_on() -> bool {
 }
 
 #[inline(always)]
-fn takes_early_stacks() -> bool {
-    setting(|s| &s.early_stacks) != 0
+fn takes(when: UserStacks) -> bool {
+    setting(|s| &s.user_stacks) == when as u32
 }
 
 #[inline(always)]
@@ -69,7 +72,7 @@ fn keep(cpu: &mut Cpu, task: Task, thread: &Thread, owner: Owner) -> Option<()> 
     let address = task.0.address();
     let Sample { wait, frames } = &mut cpu.sample;
     identify(&mut wait.who, address, owner);
-    wait.end = thread.since + wait.interval.own + wait.interval.throttled + wait.interval.queued;
+    wait.end = thread.since + wait.interval.length();
     wait.state = thread.current().into();
     wait.process_start = address.follow(Field::TaskLeader).read(Field::TaskStartTime);
     wait.execs = task.0.read(Field::TaskExecs);
@@ -82,14 +85,14 @@ fn keep(cpu: &mut Cpu, task: Task, thread: &Thread, owner: Owner) -> Option<()> 
     {
         wait.waker = wakeup.waker;
     }
-    if takes_early_stacks() {
+    if takes(UserStacks::Early) {
         if let Some(early) = EARLY_STACKS.entry(address.0)
             && early.taken_at == thread.since
         {
             copy(user_frames(&mut cpu.sample)?, &early.frames);
             cpu.sample.wait.user_depth = early.depth as u32;
         }
-    } else if !task.is_kernel_thread() {
+    } else if takes(UserStacks::OnResume) && !task.is_kernel_thread() {
         cpu.awaits_user_stack = 1;
         return Some(());
     }
@@ -136,7 +139,7 @@ pub fn give_up_waiting(cpu: &mut Cpu) {
 
 #[inline(always)]
 pub fn on_leave(context: Context, task: Task, thread: &mut Thread) {
-    if takes_early_stacks() && thread.since - thread.unwound_at >= EARLY_STACK_GAP {
+    if takes(UserStacks::Early) && thread.since - thread.unwound_at >= EARLY_STACK_GAP {
         take_early_stack(context, task, thread);
     }
 }

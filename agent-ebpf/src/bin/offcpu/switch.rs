@@ -81,10 +81,10 @@ pub fn on_switch(context: Context) -> Option<()> {
 #[inline(always)]
 fn leave(context: Context, switch: &Switch, thread: &mut Thread, task_state: u32) {
     let task = switch.prev;
-    let ran = Interval { own: switch.now.saturating_sub(thread.since), throttled: 0, queued: 0 };
     if thread.state != RUNNING {
-        lose(Loss::MissedSwitch);
+        make_up_for_arrival(switch, thread);
     }
+    let ran = Interval { own: switch.now.saturating_sub(thread.since), throttled: 0, queued: 0 };
     let owner = owner_of(task, thread);
     if task_state & classify::DEAD != 0 {
         report(task, thread, owner, &ran, tag::EXIT);
@@ -111,7 +111,7 @@ fn leave(context: Context, switch: &Switch, thread: &mut Thread, task_state: u32
 #[inline(always)]
 fn arrive(switch: &Switch, cpu: &mut Cpu, task: Task, queue: Queue, thread: &mut Thread) {
     if thread.current() == RUNNING && thread.sequence != 0 {
-        lose(Loss::MissedSwitch);
+        count_missed_switch(task, thread);
     }
     let off = switch.now.saturating_sub(thread.since);
     let runnable = wait::runnable(task, thread, off, switch.cpu_clock);
@@ -138,23 +138,49 @@ fn arrive(switch: &Switch, cpu: &mut Cpu, task: Task, queue: Queue, thread: &mut
     }
     stacks::on_arrive(cpu, task, thread, owner, &interval);
 
+    end_wait(thread, &interval);
+    thread.owner = owner;
+}
+
+#[inline(always)]
+fn end_wait(thread: &mut Thread, interval: &Interval) {
     let state = opaque(thread.current().into()) as usize;
+    let bucket = opaque(buckets::index(interval.queued) as u64) as usize;
     write(thread, |thread| {
         if let Some(total) = thread.totals.get_mut(state) {
             *total += interval.own;
         }
         thread.totals[ThreadState::Throttled as usize] += interval.throttled;
         thread.totals[ThreadState::Runqueue as usize] += interval.queued;
-        if let Some(count) =
-            thread.buckets.get_mut(opaque(buckets::index(interval.queued) as u64) as usize)
-        {
+        if let Some(count) = thread.buckets.get_mut(bucket) {
             *count = count.wrapping_add(1);
         }
         thread.waits = thread.waits.wrapping_add(1);
-        thread.since += off;
+        thread.since += interval.length();
         thread.state = RUNNING;
-        thread.owner = owner;
     });
+}
+
+/// Some kernels now and then switch without the tracepoint. The scheduler's own notes tell when
+/// the thread really got its CPU, so only the wait's stack and blame are lost.
+#[inline(never)]
+fn make_up_for_arrival(switch: &Switch, thread: &mut Thread) {
+    let task = switch.prev;
+    count_missed_switch(task, thread);
+    let arrived = task.0.read(Field::TaskLastArrival);
+    let off = switch
+        .now
+        .saturating_sub(thread.since)
+        .saturating_sub(switch.cpu_clock.saturating_sub(arrived));
+    let queued = wait::runnable(task, thread, off, arrived);
+    end_wait(thread, &Interval { own: off - queued, throttled: 0, queued });
+}
+
+#[inline(always)]
+fn count_missed_switch(task: Task, thread: &Thread) {
+    if is_in_scope(task, thread.owner) {
+        lose(Loss::MissedSwitch);
+    }
 }
 
 /// The part of the `runnable` time that just ended in which a quota held the thread back.
@@ -201,7 +227,7 @@ fn report(task: Task, thread: &Thread, owner: Owner, open: &Interval, tag: u32) 
         describe(report, task, thread, owner);
         report.tag = tag;
         report.open = *open;
-        report.time = thread.since + open.own + open.throttled + open.queued;
+        report.time = thread.since + open.length();
         if tag == tag::EXIT {
             report.state = RUNNING.into();
         }

@@ -10,7 +10,6 @@ use std::{
     time::Duration,
 };
 
-use anyhow::bail;
 use nix::{
     sys::signal::{SIGTERM, kill},
     unistd::{Pid, gettid},
@@ -27,6 +26,8 @@ use crate::{
     text,
 };
 
+/// A short look needs more samples than the daemon takes.
+const STACK_THRESHOLD: Duration = Duration::from_millis(5);
 const USUAL_DURATION: Duration = Duration::from_secs(10);
 
 struct Recorder {
@@ -51,7 +52,13 @@ pub async fn measure(
     let min_age =
         if matches!(scope, Scope::Node) { config.metrics.min_age } else { Duration::ZERO };
     let recorder = Arc::new(Recorder { period: Mutex::new(Some(Period::default())), min_age });
-    let collector = offcpu::Config { enabled: true, ..config.collectors.offcpu.clone() };
+    let usual = config.collectors.offcpu.clone();
+    let collector = offcpu::Config {
+        enabled: true,
+        wakers: true,
+        stack_threshold: usual.stack_threshold.min(STACK_THRESHOLD),
+        ..usual
+    };
     let runtime = Runtime::start(
         vec![Arc::new(collector)],
         Services::new(config.host.clone(), scope),
@@ -82,6 +89,7 @@ pub async fn measure(
         (finish().await, ExitCode::SUCCESS)
     };
     require_measuring(&runtime)?;
+    runtime.settle_symbols().await;
     for problem in runtime.states().filter_map(|(_, state)| state?.problem().cloned()) {
         eprintln!("note: {problem}");
     }
@@ -90,14 +98,7 @@ pub async fn measure(
 }
 
 fn require_measuring(runtime: &Runtime) -> anyhow::Result<()> {
-    for (name, state) in runtime.states() {
-        if let Some(problem) =
-            state.as_ref().filter(|state| !state.is_measuring()).and_then(|state| state.problem())
-        {
-            bail!("{name}: {problem}");
-        }
-    }
-    Ok(())
+    runtime.require_measuring(offcpu::NAME).map_err(anyhow::Error::msg)
 }
 
 fn scope(arguments: &cli::Explain, config: &Config) -> Result<Scope, UsageError> {

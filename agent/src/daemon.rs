@@ -1,0 +1,105 @@
+//! The running agent: its collectors, and all that it keeps of what they write.
+
+use std::{
+    io,
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
+
+use stallscope_collectors::{
+    Services, State,
+    model::{Batch, Moment},
+    offcpu,
+    workload::Scope,
+};
+use tracing::{error, info, warn};
+
+use crate::{
+    config::Config,
+    export::{Snapshot, own},
+    history::{History, Period},
+    runtime::{Runtime, Sink, lock},
+    store::Store,
+};
+
+struct Memory {
+    store: Mutex<Store>,
+    history: Mutex<History>,
+    /// The periods that requests are waiting to see filled.
+    recordings: Mutex<Vec<Weak<Mutex<Period>>>>,
+    min_age: Duration,
+}
+
+impl Sink for Memory {
+    fn write(&self, collector: &'static str, batch: Batch) {
+        if collector == offcpu::NAME {
+            lock(&self.history).add(&batch);
+            lock(&self.recordings).retain(|period| {
+                period.upgrade().map(|period| lock(&period).add(&batch, self.min_age)).is_some()
+            });
+        }
+        lock(&self.store).write(collector, batch.points, batch.end);
+    }
+
+    fn note(&self, collector: &'static str, state: &State) {
+        lock(&self.store).set_visible(collector, state.is_measuring());
+        let name = state.name();
+        match (state, state.problem()) {
+            (State::Failed(problem), _) => {
+                error!(collector, remedy = problem.remedy, "collector is {name}: {}", problem.cause)
+            }
+            (_, Some(problem)) => {
+                warn!(collector, remedy = problem.remedy, "collector is {name}: {}", problem.cause)
+            }
+            (_, None) => info!(collector, "collector is {name}"),
+        }
+    }
+}
+
+pub struct Daemon {
+    pub config: Config,
+    pub runtime: Runtime,
+    memory: Arc<Memory>,
+}
+
+impl Daemon {
+    pub fn start(config: Config, scope: Scope) -> io::Result<Self> {
+        let metrics = &config.metrics;
+        let memory = Arc::new(Memory {
+            store: Mutex::new(Store::new(metrics.clone(), scope.clone())),
+            history: Mutex::new(History::new(metrics.min_age, metrics.max_workloads as usize)),
+            recordings: Mutex::default(),
+            min_age: metrics.min_age,
+        });
+        let runtime = Runtime::start(
+            config.collectors.all(),
+            Services::new(config.host.clone(), scope),
+            memory.clone(),
+        )?;
+        Ok(Self { config, runtime, memory })
+    }
+
+    /// Every series, freshly measured.
+    pub async fn snapshot(&self) -> Snapshot {
+        self.runtime.refresh().await;
+        let mut snapshot = lock(&self.memory.store).export();
+        own::add(&mut snapshot, self.runtime.states());
+        snapshot
+    }
+
+    /// The `past`, up to this instant.
+    pub async fn recall(&self, past: Duration) -> Period {
+        self.runtime.refresh().await;
+        lock(&self.memory.history).since(Moment::now().minus(past))
+    }
+
+    /// The next `length` of time.
+    pub async fn record(&self, length: Duration) -> Period {
+        self.runtime.refresh().await;
+        let period = Arc::default();
+        lock(&self.memory.recordings).push(Arc::downgrade(&period));
+        tokio::time::sleep(length).await;
+        self.runtime.refresh().await;
+        std::mem::take(&mut *lock(&period))
+    }
+}

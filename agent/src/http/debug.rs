@@ -1,0 +1,150 @@
+//! The debug address: profiles and findings, for the recent past or the next few seconds.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::{Query, Request, State},
+    http::{StatusCode, header, uri::Authority},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use clap::ValueEnum;
+use serde::Deserialize;
+use stallscope_collectors::{
+    offcpu,
+    workload::{CgroupPath, CpuControls, Mounts},
+};
+use tokio::sync::Semaphore;
+
+use crate::{
+    cli,
+    daemon::Daemon,
+    history::History,
+    views::{Format, States, View},
+};
+
+const MAX_SECONDS: u64 = 300;
+/// Each holds a copy of a period.
+static REQUESTS: Semaphore = Semaphore::const_new(4);
+
+const INDEX: &str = "\
+/debug/explain        where the time went, and why
+/debug/pprof/offcpu   off-CPU stacks; add format=svg for a flame graph
+
+Both take seconds=N or since=DURATION, cgroup=PATH, state=STATES, and
+format=text, json, svg, folded or pprof.
+";
+
+type Refusal = (StatusCode, String);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Parameters {
+    seconds: Option<String>,
+    since: Option<String>,
+    cgroup: Option<String>,
+    state: Option<String>,
+    format: Option<String>,
+}
+
+pub fn routes(daemon: Arc<Daemon>) -> Router {
+    let view =
+        |usual| get(move |State(daemon), Query(parameters)| answer(daemon, parameters, usual));
+    Router::new()
+        .route("/", get(INDEX))
+        .route("/debug/explain", view(Format::Text))
+        .route("/debug/pprof/offcpu", view(Format::Pprof))
+        .layer(middleware::from_fn(refuse_foreign_hosts))
+        .with_state(daemon)
+}
+
+/// A web page can point a name of its own at 127.0.0.1, and then read what it gets.
+async fn refuse_foreign_hosts(request: Request, next: Next) -> Response {
+    let is_ours = |authority: Authority| {
+        let host = authority.host();
+        host.eq_ignore_ascii_case("localhost")
+            || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    };
+    match request.headers().get(header::HOST) {
+        Some(host) if !Authority::try_from(host.as_bytes()).is_ok_and(is_ours) => {
+            (StatusCode::FORBIDDEN, "Ask for this address as localhost, or by its IP address.\n")
+                .into_response()
+        }
+        _ => next.run(request).await,
+    }
+}
+
+fn parse<T>(
+    name: &str,
+    text: Option<String>,
+    read: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<Option<T>, Refusal> {
+    text.as_deref()
+        .map(read)
+        .transpose()
+        .map_err(|reason| (StatusCode::BAD_REQUEST, format!("{name}: {reason}\n")))
+}
+
+async fn answer(
+    daemon: Arc<Daemon>,
+    parameters: Parameters,
+    usual: Format,
+) -> Result<Response, Refusal> {
+    let since = parse("since", parameters.since, cli::recent_past)?;
+    let seconds = parse("seconds", parameters.seconds, |text| match text.parse() {
+        _ if since.is_some() => {
+            Err("give either seconds, for what comes next, or since, for the past".into())
+        }
+        Ok(seconds @ 1..=MAX_SECONDS) => Ok(Duration::from_secs(seconds)),
+        _ => Err(format!(
+            "{text:?} is not a whole number from 1 to {MAX_SECONDS}; for longer, use since"
+        )),
+    })?;
+    let format = parse("format", parameters.format, |text| {
+        Format::from_str(text, true)
+            .map_err(|_| format!("{text:?} is not one of: text, json, svg, folded, pprof"))
+    })?;
+    let (format, states) =
+        (format.unwrap_or(usual), parse("state", parameters.state, str::parse::<States>)?);
+    let cgroup = parse("cgroup", parameters.cgroup, str::parse::<CgroupPath>)?;
+
+    daemon
+        .runtime
+        .require_measuring(offcpu::NAME)
+        .map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"))?;
+    let turn = REQUESTS.try_acquire().map_err(|_| {
+        (
+            StatusCode::TOO_MANY_REQUESTS,
+            "4 profiles are being made; try again when one is done\n".into(),
+        )
+    })?;
+    let mut period = match seconds {
+        Some(length) => daemon.record(length).await,
+        None => daemon.recall(since.unwrap_or(History::LENGTH)).await,
+    };
+    daemon.runtime.settle_symbols().await;
+    // Off the thread that answers scrapes.
+    let shown = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        let host = &daemon.config.host;
+        if let Some(top) = cgroup.map(|path| Mounts::find(host).relative(&path)) {
+            period.retain(|name| top.contains(name));
+        }
+        View { format, states: states.as_ref(), controls: &CpuControls::new(host), cgroup: None }
+            .show(&period)
+    });
+    let body = shown
+        .await
+        .unwrap_or_else(|error| Err(error.into()))
+        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")))?;
+    Ok((
+        [
+            (header::CONTENT_TYPE, format.content_type()),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        ],
+        body,
+    )
+        .into_response())
+}

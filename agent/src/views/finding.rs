@@ -1,0 +1,182 @@
+//! Puts a workload's figures into sentences.
+
+use stallscope_collectors::model::{Class, ThreadState};
+
+use super::{
+    context::Weight,
+    report::{Report, Share, Stuck, WorkloadReport, ratio},
+};
+use crate::{
+    history::{Suspect, SuspectKind},
+    text::{count, percent, seconds},
+};
+
+/// A second cause or culprit is named from this share on.
+const WORTH_NAMING: f64 = 0.15;
+/// Steal and interrupt time are named from this share of the node's busy time on.
+const LARGE: f64 = 0.10;
+
+/// Completes "it waited behind ...".
+pub fn culprit(suspect: &Suspect) -> &str {
+    match suspect.kind {
+        SuspectKind::Itself => "its own threads",
+        SuspectKind::Kernel => "kernel threads",
+        SuspectKind::Idle => "a CPU waking from idle",
+        SuspectKind::Cgroup | SuspectKind::Other => suspect.name.as_deref().unwrap_or("others"),
+    }
+}
+
+pub fn finding(workload: &WorkloadReport) -> String {
+    let mut sentences = if workload.stalled { stall(workload) } else { no_stall(workload) };
+    if !workload.stalled
+        || workload.usage.in_class(Class::Waiting) > workload.usage.in_class(Class::Stalled)
+    {
+        sentences.extend(waiting(workload));
+    }
+    if !workload.stalled {
+        // Never "healthy".
+        sentences.push(
+            "Waits inside a runtime (Go, async tasks, database locks) show only as poll or futex"
+                .into(),
+        );
+    }
+    sentences.join(". ")
+}
+
+fn stall(workload: &WorkloadReport) -> Vec<String> {
+    let mut main = workload.states(Class::Stalled);
+    let floor = main
+        .first()
+        .map_or(0.0, |&(_, time)| time.min(WORTH_NAMING * workload.usage.in_class(Class::Stalled)));
+    main.retain(|&(_, time)| time >= floor);
+    let causes = main.iter().enumerate().map(|(rank, &(state, time))| {
+        let whole = if rank == 0 { " of its active time" } else { "" };
+        let behind = if state == ThreadState::Runqueue { behind(workload) } else { String::new() };
+        format!(
+            "{}{whole} {}{behind}",
+            percent(ratio(time, workload.usage.active())),
+            state.meaning()
+        )
+    });
+    let mut sentences = vec![format!("stalled {}", causes.collect::<Vec<_>>().join("; and "))];
+    sentences.extend(main.iter().filter_map(|(state, _)| match state {
+        ThreadState::Runqueue => contest(workload, workload.culprits.first()?),
+        ThreadState::Throttled => quota(workload),
+        _ => None,
+    }));
+    sentences.extend(workload.stuck.first().map(|oldest| stuck(workload, oldest)));
+    sentences
+}
+
+fn behind(workload: &WorkloadReport) -> String {
+    let named = workload
+        .culprits
+        .iter()
+        .take(3)
+        .enumerate()
+        .take_while(|(rank, blame)| *rank == 0 || blame.share >= WORTH_NAMING);
+    named
+        .map(|(rank, blame)| match rank {
+            0 => format!(", {} of that behind {}", percent(blame.share), culprit(&blame.suspect)),
+            _ => format!(" and {} behind {}", percent(blame.share), culprit(&blame.suspect)),
+        })
+        .collect()
+}
+
+fn contest(workload: &WorkloadReport, blame: &Share) -> Option<String> {
+    let used = workload.cpus_used;
+    if blame.suspect.kind == SuspectKind::Itself {
+        let [running, queued] = [ThreadState::Running, ThreadState::Runqueue]
+            .map(|state| workload.usage.seconds[state as usize]);
+        return Some(format!(
+            "On average {:.1} of its threads wanted a CPU, and {used:.1} had one",
+            used * ratio(running + queued, running)
+        ));
+    }
+    let (weights, name) = (blame.weights.as_ref()?, culprit(&blame.suspect));
+    let weighed = |weight: &Option<Weight>, own: &str| match weight {
+        Some(Weight { weight, cgroup }) if cgroup == own => {
+            format!(" with {} {weight}", weights.setting)
+        }
+        Some(Weight { weight, cgroup }) => {
+            format!(" with {} {weight} on {cgroup}", weights.setting)
+        }
+        None => String::new(),
+    };
+    let (own, theirs) = (weighed(&weights.victim, &workload.name), weighed(&weights.culprit, name));
+    let other = blame.cpus_used.map_or("ran".into(), |cpus| format!("used {cpus:.2}"));
+    let unweighed = if own.is_empty() && theirs.is_empty() {
+        ", and no CPU weight was found that separates them"
+    } else {
+        ""
+    };
+    Some(format!("It used {used:.2} CPUs{own}; {name} {other}{theirs}{unweighed}"))
+}
+
+fn quota(workload: &WorkloadReport) -> Option<String> {
+    let quota = workload.quota.as_ref()?;
+    let place = if *quota.cgroup == *workload.name {
+        String::new()
+    } else {
+        format!(", set on {}", quota.cgroup)
+    };
+    Some(format!(
+        "The quota is {:.2} CPUs in each {}{place}, and on average {:.1} of its {} wanted a CPU",
+        quota.cpus,
+        seconds(quota.period_seconds),
+        quota.runnable_threads,
+        count(workload.threads as usize, "thread"),
+    ))
+}
+
+pub fn stuck_for(stuck: &Stuck) -> String {
+    let mount = stuck
+        .mount
+        .as_ref()
+        .map_or(String::new(), |mount| format!(" on {} ({})", mount.path, mount.file_system));
+    format!(
+        "for {}{}{mount}",
+        if stuck.at_least { "at least " } else { "" },
+        seconds(stuck.seconds)
+    )
+}
+
+fn stuck(workload: &WorkloadReport, oldest: &Stuck) -> String {
+    match workload.stuck_threads {
+        1 => format!("1 thread is still stuck, {}", stuck_for(oldest)),
+        many => format!("{many} threads are still stuck, the oldest {}", stuck_for(oldest)),
+    }
+}
+
+fn no_stall(workload: &WorkloadReport) -> Vec<String> {
+    vec![match workload.usage.in_class(Class::Stalled) {
+        0.0 => "no kernel stall".into(),
+        little => format!("no kernel stall to speak of ({})", seconds(little)),
+    }]
+}
+
+fn waiting(workload: &WorkloadReport) -> Option<String> {
+    let &(state, time) = workload.states(Class::Waiting).first()?;
+    let share = ratio(time, workload.usage.seconds.iter().sum());
+    let waker = workload
+        .stacks
+        .iter()
+        .find(|stack| stack.state == state)
+        .and_then(|stack| stack.woken_by.first());
+    let woken = waker.map_or(String::new(), |by| {
+        format!(", woken by {} (thread {})", by.waker.name, by.waker.tid)
+    });
+    (share >= WORTH_NAMING).then(|| {
+        format!("Its threads spent {} of their time {}{woken}. The kernel can't tell that from idleness; the stacks can", percent(share), state.meaning())
+    })
+}
+
+/// Time that counts as running although no thread made progress in it.
+pub fn node(report: &Report) -> impl Iterator<Item = String> {
+    [(report.steal_share, "the hypervisor took (steal time)"), (report.interrupt_share, "interrupts took")].into_iter().filter_map(
+        |(share, taker)| {
+            let share = percent(share.filter(|&share| share >= LARGE)?);
+            Some(format!("Of the time that the node's CPUs were busy, {taker} {share}. That counts as running here"))
+        },
+    )
+}

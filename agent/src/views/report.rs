@@ -1,0 +1,284 @@
+//! What `explain` found. Its JSON is this, serialised.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use serde::{Serialize, Serializer};
+use stallscope_collectors::model::{Class, Frames, Mount, StuckThread, ThreadState};
+
+use super::{
+    context::{Contest, Controls, QuotaUse, cpus_used},
+    finding,
+};
+use crate::history::{Period, Suspect, SuspectKind, Usage, Waits, Waker};
+
+/// Below this many stalled seconds per second, a high ratio only means that a workload does little.
+const STALL_FLOOR: f64 = 0.02;
+/// Below this, stalls are the ordinary price of sharing a machine.
+pub const RATIO_FLOOR: f64 = 0.05;
+const MAX_STACKS: usize = 10;
+const MAX_STUCK: usize = 100;
+
+#[derive(Serialize)]
+pub struct Report {
+    pub duration_seconds: f64,
+    /// Records that the collector lost.
+    pub dropped: u64,
+    /// Shares of the time in which the node's CPUs weren't idle. `None` if they nearly always were.
+    pub steal_share: Option<f64>,
+    pub interrupt_share: Option<f64>,
+    /// The most stalled first.
+    pub workloads: Vec<WorkloadReport>,
+}
+
+#[derive(Serialize)]
+pub struct WorkloadReport {
+    pub name: Arc<str>,
+    pub threads: u32,
+    #[serde(rename = "seconds", serialize_with = "by_state")]
+    pub usage: Usage,
+    pub cpus_used: f64,
+    /// Stalled over active time.
+    pub stall_ratio: f64,
+    /// Whether its stalls are worth a look.
+    pub stalled: bool,
+    /// The stalled state with the most time, if it is `stalled`.
+    #[serde(serialize_with = "optional_state_name")]
+    pub cause: Option<ThreadState>,
+    /// The most to blame first.
+    pub culprits: Vec<Share>,
+    /// Only if it was throttled.
+    pub quota: Option<QuotaUse>,
+    pub stuck_threads: usize,
+    /// The oldest of them.
+    pub stuck: Vec<Stuck>,
+    /// Those of stalls first, then the longest.
+    pub stacks: Vec<StackReport>,
+    pub finding: String,
+}
+
+#[derive(Serialize)]
+pub struct Share {
+    #[serde(flatten)]
+    pub suspect: Suspect,
+    pub seconds: f64,
+    /// Of the victim's run-queue time.
+    pub share: f64,
+    pub cpus_used: Option<f64>,
+    pub weights: Option<Contest>,
+}
+
+#[derive(Serialize)]
+pub struct Stuck {
+    pub name: String,
+    pub tid: u32,
+    pub pid: u32,
+    #[serde(serialize_with = "state_name")]
+    pub state: ThreadState,
+    pub seconds: f64,
+    /// The stall began before measuring did.
+    pub at_least: bool,
+    pub mount: Option<Mount>,
+    #[serde(flatten)]
+    pub stack: Functions,
+}
+
+#[derive(Serialize)]
+pub struct StackReport {
+    #[serde(serialize_with = "state_name")]
+    pub state: ThreadState,
+    pub seconds: f64,
+    #[serde(flatten)]
+    pub stack: Functions,
+    pub woken_by: Vec<WakerShare>,
+}
+
+/// Each innermost first.
+#[derive(Default, PartialEq, Serialize)]
+pub struct Functions {
+    pub kernel_stack: Vec<Arc<str>>,
+    pub user_stack: Vec<Arc<str>>,
+    pub incomplete: bool,
+}
+
+#[derive(Serialize)]
+pub struct WakerShare {
+    #[serde(flatten)]
+    pub waker: Waker,
+    /// Of the stack's time.
+    pub share: f64,
+}
+
+fn by_state<S: Serializer>(usage: &Usage, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(ThreadState::ALL.map(ThreadState::name).into_iter().zip(usage.seconds))
+}
+
+fn state_name<S: Serializer>(state: &ThreadState, serializer: S) -> Result<S::Ok, S::Error> {
+    state.name().serialize(serializer)
+}
+
+fn optional_state_name<S: Serializer>(
+    state: &Option<ThreadState>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    state.map(ThreadState::name).serialize(serializer)
+}
+
+pub fn ratio(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+impl Report {
+    pub fn new(period: &Period, profile: &[Waits], controls: &Controls) -> Self {
+        let mut workloads: Vec<_> = period
+            .workloads
+            .iter()
+            .map(|(name, usage)| WorkloadReport::new(name, usage, period, profile, controls))
+            .collect();
+        let rank = |workload: &WorkloadReport| {
+            if workload.stalled { 1.0 + workload.stall_ratio } else { 0.0 }
+        };
+        workloads.sort_by(|a, b| {
+            rank(b)
+                .total_cmp(&rank(a))
+                .then(b.usage.active().total_cmp(&a.usage.active()))
+                .then(a.name.cmp(&b.name))
+        });
+        // The kernel counts these in ticks, of which an idle node has too few.
+        let of_busy = |seconds| (period.busy >= 1.0).then(|| ratio(seconds, period.busy));
+        Self {
+            duration_seconds: period.length().as_secs_f64(),
+            dropped: period.dropped,
+            steal_share: of_busy(period.steal),
+            interrupt_share: of_busy(period.interrupts),
+            workloads,
+        }
+    }
+}
+
+impl WorkloadReport {
+    fn new(
+        name: &Arc<str>,
+        usage: &Usage,
+        period: &Period,
+        profile: &[Waits],
+        controls: &Controls,
+    ) -> Self {
+        let duration = period.length().as_secs_f64();
+        let mut stuck: Vec<_> =
+            period.stuck.iter().filter(|stuck| stuck.thread.workload.name == *name).collect();
+        stuck.sort_by_key(|stuck| Reverse(stuck.age));
+        let stalled_time = usage.in_class(Class::Stalled);
+        let stall_ratio = ratio(stalled_time, usage.active());
+        let stalled = !stuck.is_empty()
+            || stall_ratio >= RATIO_FLOOR && stalled_time >= STALL_FLOOR * duration;
+
+        let mut stacks: Vec<_> = profile.iter().filter(|waits| waits.workload == *name).collect();
+        // A stall's stack outranks a bigger pool's, unless it is a trifle.
+        stacks.sort_by_key(|waits| {
+            !(stalled
+                && waits.state.class() == Class::Stalled
+                && waits.seconds >= stalled_time / 20.0)
+        });
+        let mut report = Self {
+            name: Arc::clone(name),
+            threads: usage.threads,
+            usage: usage.clone(),
+            cpus_used: ratio(usage.in_class(Class::Working), duration),
+            stall_ratio,
+            stalled,
+            cause: None,
+            culprits: culprits(name, usage, period, stalled.then_some(controls)),
+            quota: (usage.seconds[ThreadState::Throttled as usize] > 0.0)
+                .then(|| controls.quota(name, usage, duration))
+                .flatten(),
+            stuck_threads: stuck.len(),
+            stuck: stuck.into_iter().take(MAX_STUCK).map(Stuck::from).collect(),
+            stacks: stacks.into_iter().take(MAX_STACKS).map(StackReport::from).collect(),
+            finding: String::new(),
+        };
+        report.cause =
+            report.states(Class::Stalled).first().filter(|_| stalled).map(|&(state, _)| state);
+        report.finding = finding::finding(&report);
+        report
+    }
+
+    /// The states of a class that it has been in, longest first.
+    pub fn states(&self, class: Class) -> Vec<(ThreadState, f64)> {
+        let all = ThreadState::ALL.into_iter().zip(self.usage.seconds);
+        let mut states: Vec<_> =
+            all.filter(|&(state, seconds)| state.class() == class && seconds > 0.0).collect();
+        states.sort_by(|a, b| b.1.total_cmp(&a.1));
+        states
+    }
+}
+
+/// Weights take file reads, so they are only looked up where there are `controls`.
+fn culprits(
+    victim: &str,
+    usage: &Usage,
+    period: &Period,
+    controls: Option<&Controls>,
+) -> Vec<Share> {
+    let share = |(suspect, seconds): &(Suspect, f64)| {
+        let neighbour = suspect.name.as_deref().filter(|_| suspect.kind == SuspectKind::Cgroup);
+        Share {
+            suspect: suspect.clone(),
+            seconds: *seconds,
+            share: ratio(*seconds, usage.seconds[ThreadState::Runqueue as usize]),
+            cpus_used: suspect.name.as_deref().and_then(|name| cpus_used(period, name)),
+            weights: controls.zip(neighbour).map(|(controls, name)| controls.contest(victim, name)),
+        }
+    };
+    let mut culprits: Vec<_> = usage.blame.iter().map(share).collect();
+    culprits.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    culprits
+}
+
+impl From<&Frames> for Functions {
+    fn from(stack: &Frames) -> Self {
+        let part = |is_kernel| {
+            stack
+                .frames
+                .iter()
+                .filter(|frame| frame.is_kernel == is_kernel)
+                .map(|frame| Arc::clone(&frame.function))
+                .collect()
+        };
+        Self { kernel_stack: part(true), user_stack: part(false), incomplete: stack.is_incomplete }
+    }
+}
+
+impl From<&Waits> for StackReport {
+    fn from(waits: &Waits) -> Self {
+        let share = |(waker, seconds): &(Waker, f64)| WakerShare {
+            waker: waker.clone(),
+            share: ratio(*seconds, waits.seconds),
+        };
+        Self {
+            state: waits.state,
+            seconds: waits.seconds,
+            stack: (&waits.frames).into(),
+            woken_by: waits.wakers.iter().map(share).collect(),
+        }
+    }
+}
+
+impl From<&StuckThread> for Stuck {
+    fn from(stuck: &StuckThread) -> Self {
+        Self {
+            name: stuck.thread.name.clone(),
+            tid: stuck.thread.tid,
+            pid: stuck.thread.pid,
+            state: stuck.state,
+            seconds: stuck.age.as_secs_f64(),
+            at_least: stuck.predates_agent,
+            mount: stuck.mount.as_ref().and_then(|mount| mount.get()).cloned(),
+            stack: stuck
+                .stack
+                .as_ref()
+                .and_then(|stack| stack.frames())
+                .map(Functions::from)
+                .unwrap_or_default(),
+        }
+    }
+}

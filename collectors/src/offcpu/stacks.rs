@@ -1,0 +1,151 @@
+//! Turns the waits that kept their stack into weighted samples.
+
+use std::{sync::Arc, time::Duration};
+
+use rustc_hash::FxHashMap;
+use stallscope_ebpf::offcpu::{KERNEL_FRAMES, Owner, USER_FRAMES, Wait, Who};
+
+use super::owners::Owners;
+use crate::{
+    bpf::parse,
+    model::{Batch, Moment, Sample, Stack, ThreadState},
+    symbols::{Process, Symbols},
+};
+
+/// One state's part of a wait.
+#[derive(Debug, PartialEq)]
+struct Part {
+    state: ThreadState,
+    start: u64,
+    end: u64,
+    /// In nanoseconds, and including the waits that sampling passed over.
+    weight: f64,
+}
+
+fn parts(wait: &Wait, threshold: u64) -> impl Iterator<Item = Part> {
+    let scale = (threshold as f64 / wait.score.max(1) as f64).max(1.0);
+    let mut end = wait.end;
+    [
+        (ThreadState::Runqueue, wait.interval.queued),
+        (ThreadState::Throttled, wait.interval.throttled),
+        (ThreadState::from_number(wait.state as u8), wait.interval.own),
+    ]
+    .into_iter()
+    .filter(|&(state, length)| length > 0 && state != ThreadState::Running)
+    .map(move |(state, length)| {
+        let part =
+            Part { state, start: end.saturating_sub(length), end, weight: length as f64 * scale };
+        end = part.start;
+        part
+    })
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    owner: Owner,
+    state: ThreadState,
+    stack: usize,
+    waker: u32,
+    /// The start of a wait that began before this batch, which stays a sample of its own.
+    began: Option<u64>,
+}
+
+struct Pending {
+    stack: Arc<Stack>,
+    waker: Who,
+    part: Part,
+}
+
+pub struct Stacks {
+    pub symbols: Arc<Symbols>,
+    threshold: u64,
+    batch_start: Moment,
+    pending: FxHashMap<Key, Pending>,
+}
+
+impl Stacks {
+    pub fn new(symbols: Arc<Symbols>, threshold: Duration) -> Self {
+        Self {
+            symbols,
+            threshold: threshold.as_nanos() as u64,
+            batch_start: Moment::now(),
+            pending: FxHashMap::default(),
+        }
+    }
+
+    /// Takes a record of the `WAITS` ring. Naming starts at once, while the process is likely alive.
+    pub fn add(&mut self, record: &[u8]) -> Option<()> {
+        let (wait, rest) = parse::<Wait>(record)?;
+        let mut frames = [0_u64; KERNEL_FRAMES + USER_FRAMES];
+        bytemuck::cast_slice_mut(&mut frames).get_mut(..rest.len())?.copy_from_slice(rest);
+        let (kernel, user) =
+            frames[..rest.len() / 8].split_at_checked(wait.kernel_depth as usize)?;
+        let process = Process { pid: wait.who.pid, start: wait.process_start, execs: wait.execs };
+        let stack = self.symbols.stack((!user.is_empty()).then_some(process), kernel, user);
+        for part in parts(&wait, self.threshold) {
+            let was_woken = part.state as u32 == wait.state;
+            let key = Key {
+                owner: wait.who.owner,
+                state: part.state,
+                stack: Arc::as_ptr(&stack) as usize,
+                waker: if was_woken { wait.waker.tid } else { 0 },
+                began: (Moment::from_nanos(part.start) < self.batch_start).then_some(part.start),
+            };
+            self.pending
+                .entry(key)
+                .and_modify(|Pending { part: sum, .. }| {
+                    (sum.start, sum.end) = (sum.start.min(part.start), sum.end.max(part.end));
+                    sum.weight += part.weight;
+                })
+                .or_insert_with(|| Pending { stack: Arc::clone(&stack), waker: wait.waker, part });
+        }
+        Some(())
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.pending.len()
+    }
+
+    pub fn write(&mut self, batch: &mut Batch, owners: &Owners) {
+        self.batch_start = batch.end;
+        batch.samples.extend(std::mem::take(&mut self.pending).into_iter().filter_map(
+            |(key, Pending { stack, waker, part })| {
+                Some(Sample {
+                    workload: owners.in_scope(key.owner)?,
+                    state: part.state,
+                    stack,
+                    seconds: part.weight / 1e9,
+                    start: Moment::from_nanos(part.start),
+                    end: Moment::from_nanos(part.end),
+                    waker: (key.waker != 0).then(|| owners.thread(&waker)),
+                })
+            },
+        ));
+        for (reason, count) in self.symbols.take_dropped() {
+            batch.dropped("symbols", reason, count);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+    use stallscope_ebpf::offcpu::Interval;
+
+    use super::*;
+
+    #[test]
+    fn a_sampled_wait_stands_for_those_passed_over_and_a_long_one_for_itself() {
+        let interval = Interval { own: 30, throttled: 0, queued: 10 };
+        let wait =
+            Wait { end: 100, interval, score: 40, state: ThreadState::Io as u32, ..Wait::zeroed() };
+        let expected = |scale: f64| {
+            [
+                Part { state: ThreadState::Runqueue, start: 90, end: 100, weight: 10.0 * scale },
+                Part { state: ThreadState::Io, start: 60, end: 90, weight: 30.0 * scale },
+            ]
+        };
+        assert_eq!(parts(&wait, 200).collect::<Vec<_>>(), expected(5.0));
+        assert_eq!(parts(&wait, 20).collect::<Vec<_>>(), expected(1.0));
+    }
+}
