@@ -12,7 +12,7 @@ crate::tests![
     c_stacks_are_named_and_complete [],
     cpp_is_demangled ["c++"],
     rust_is_demangled_without_hashes ["rustc"],
-    go_is_named_even_when_stripped ["go"],
+    go_is_named_even_when_stripped ["go", "strip"],
     a_function_without_a_frame_pointer_makes_a_stack_incomplete [],
     cut_stacks_and_false_addresses_are_incomplete [],
     long_names_are_cut [],
@@ -51,10 +51,13 @@ fn rust_is_demangled_without_hashes() {
 
 fn go_is_named_even_when_stripped() {
     let (site, service) = (Site::new(), Service::new());
-    for flags in ["", "-ldflags=-s", "-ldflags=-s -buildmode=pie"] {
+    let external = "-ldflags=-linkmode=external";
+    for flags in ["", "-buildmode=pie", external, &format!("{external} -buildmode=pie")] {
         site.run(&format!("go build -o program {flags} program.go"));
+        site.run("strip program");
         let expected = ["main.(*queue).pop", "main.main", "runtime.main", "runtime.goexit"];
-        let frames = service.expect(&site.start("./program").sample(""), &expected);
+        let frames = service.name(&site.start("./program").sample(""));
+        assert_eq!(functions(&frames), expected, "{flags}");
         assert!(!frames.is_incomplete, "{flags}");
     }
 }

@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ObjectSegment};
 
 const HEADERS: [[u8; 6]; 2] = [[0xf0, 0xff, 0xff, 0xff, 0, 0], [0xf1, 0xff, 0xff, 0xff, 0, 0]];
+/// The offsets of the pointers to the start of the code.
+const HEADER_TEXT: u64 = 3 * 8;
+const MODULE_TEXT: u64 = 22 * 8;
 
 /// Positions in the file, and the address from which the table counts.
 pub struct Table {
@@ -49,20 +52,14 @@ impl Table {
             |index| start.checked_add(word(index)? as usize).filter(|&at| at < data.len());
         let first = position(8)?;
         let functions = first..first.checked_add((word(1)? as usize).checked_mul(8)?)?;
-        let length = u64::from(number(data, functions.end)?);
-
-        let relocated = || {
-            let mut relocations = elf.dynamic_relocations()?;
-            let (_, relocation) = relocations.find(|(at, _)| *at == address.wrapping_add(24))?;
-            Some(relocation.addend().cast_unsigned())
-        };
-        // Where the header doesn't say, the section's start is right if it holds only Go's code.
-        let section = || {
-            let text = elf.section_by_name(".text")?;
-            (text.size().abs_diff(length) < 64).then(|| text.address())
+        // Since Go 1.26, only the runtime's `moduledata` says where the code starts.
+        let in_module = || {
+            let module = elf.section_by_name(".go.module")?.address();
+            pointer(elf, module).filter(|&table| table == address)?;
+            pointer(elf, module.checked_add(MODULE_TEXT)?)
         };
         Some(Self {
-            text: word(3).filter(|&text| text != 0).or_else(relocated).or_else(section)?,
+            text: pointer(elf, address.checked_add(HEADER_TEXT)?).or_else(in_module)?,
             quantum: data[start + 6].into(),
             names: position(4)?,
             programs: position(7)?,
@@ -101,6 +98,15 @@ impl Table {
         }
         Some(value)
     }
+}
+
+/// The pointer at an address, which may be left for the loader to fill in.
+fn pointer(elf: &object::File<'_>, address: u64) -> Option<u64> {
+    let bytes = elf.segments().find_map(|segment| segment.data_range(address, 8).ok()?)?;
+    Some(u64::from_le_bytes(*bytes.first_chunk()?)).filter(|&stored| stored != 0).or_else(|| {
+        let (_, relocation) = elf.dynamic_relocations()?.find(|(at, _)| *at == address)?;
+        Some(relocation.addend().cast_unsigned())
+    })
 }
 
 fn number(data: &[u8], position: usize) -> Option<u32> {
