@@ -5,6 +5,7 @@
 
 use crate::state::ThreadState;
 
+pub const INTERRUPTIBLE: u32 = 0x1;
 const UNINTERRUPTIBLE: u32 = 0x2;
 const STOPPED_TRACED_OR_PARKED: u32 = 0x4 | 0x8 | 0x40;
 pub const DEAD: u32 = 0x80;

@@ -136,6 +136,12 @@ pub struct Thread {
     pub swept_at: u64,
     /// When its user stack was last taken at switch-out.
     pub unwound_at: u64,
+    /// Until when `descriptor` is taken to be what it last was: a socket, or else a pipe.
+    pub descriptor_expiry: u64,
+    pub descriptor: u32,
+    pub descriptor_is_socket: u16,
+    /// Whether `state` rests on that.
+    pub is_guess: u16,
     /// Finished time, by state.
     pub totals: [u64; ThreadState::COUNT],
     /// Run-queue waits by length. The counts wrap.

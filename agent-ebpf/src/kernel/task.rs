@@ -121,7 +121,7 @@ impl Task {
             return None;
         }
         // Older verifiers can't follow a pointer to a pointer.
-        let files = table.address().follow(Field::TableFiles);
+        let files = Address(table.read(Field::TableFiles));
         let file = Address(files.plus(descriptor as usize * 8).load());
         (file.0 != 0).then(|| OpenFile { file, inode: file.follow(Field::FileInode) })
     }

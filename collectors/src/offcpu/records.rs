@@ -4,7 +4,6 @@ use stallscope_ebpf::offcpu::{Move, Report, Stuck, tag};
 
 use crate::bpf::parse;
 
-#[expect(clippy::large_enum_variant, reason = "nearly all records are of the large kinds")]
 pub enum Record {
     Report(Report),
     Move(Move),

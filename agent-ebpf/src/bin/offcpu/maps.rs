@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use stallscope_ebpf::{
     cgroups::CgroupId,
     declare,
-    kernel::{Address, Cgroup, Lookup, Ring, Task, add, fence, read_once},
+    kernel::{Address, Cgroup, Lookup, Ring, Task, add, fence, now, read_once},
     offcpu::{
         Blame, KERNEL_FRAMES, Loss, Owner, Report, STALL_STATES, Settings, Stalls, Stuck, Thread,
         USER_FRAMES, Wait, Who,
@@ -19,8 +19,9 @@ use stallscope_ebpf::{
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Cpu {
-    /// `CLOCK_MONOTONIC` less the scheduler's clock, at the last switch.
+    /// `CLOCK_MONOTONIC` less the scheduler's clock, when the latter read `calibrated`.
     pub clock_offset: u64,
+    calibrated: u64,
     pub random: u64,
     pub scratch: u64,
     /// Whether `sample` awaits the user stack of the thread that is being switched in.
@@ -132,7 +133,21 @@ pub fn is_in_scope(task: Task, owner: Owner) -> bool {
     false
 }
 
+/// In this many nanoseconds, the two clocks drift apart by well under a microsecond.
+const CALIBRATION_GAP: u64 = 200_000;
+
 impl Cpu {
+    /// `CLOCK_MONOTONIC` at a switch. The scheduler has just read its own clock, and reading
+    /// another would cost an eighth of the whole program.
+    #[inline(always)]
+    pub fn now(&mut self, cpu_clock: u64, must_be_exact: bool) -> u64 {
+        if must_be_exact || cpu_clock.wrapping_sub(self.calibrated) > CALIBRATION_GAP {
+            self.calibrated = cpu_clock;
+            self.clock_offset = now().wrapping_sub(cpu_clock);
+        }
+        cpu_clock.wrapping_add(self.clock_offset)
+    }
+
     /// The verifier allows no arithmetic on a pointer, unless it has been through a map.
     #[inline(always)]
     pub fn as_number(&mut self, pointer: Address) -> u64 {

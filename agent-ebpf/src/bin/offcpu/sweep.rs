@@ -56,6 +56,8 @@ pub fn sweep(context: Context) -> Option<()> {
     if task.state() & classify::DEAD != 0 {
         return None;
     }
+    sleeper::confirm(task, &mut report.thread, report.time);
+    report.state = report.thread.current().into();
     report.tag = tag::ALIVE;
     output.write(report);
 
@@ -73,7 +75,7 @@ fn adopt(task: Task, cpu_clock: u64) -> Option<()> {
     if task.queue()?.cpu()?.follow(Field::CpuCurrent)?.address() == task.0.address() {
         thread.found = ThreadState::Running as u8;
     } else if !classify::is_runnable(task_state) {
-        sleeper::classify(task, task_state, thread, true);
+        sleeper::classify(task, task_state, &mut thread.found);
     }
     Some(())
 }

@@ -2,7 +2,7 @@
 
 use stallscope_ebpf::{
     buckets, classify,
-    kernel::{Context, Lookup, Queue, Task, cpu_number, fence, layout, now},
+    kernel::{Context, Lookup, Queue, Task, fence, layout},
     layout::{Field, SwitchOrder},
     offcpu::{Interval, Loss, Owner, Report, STALL_STATES, Thread, WAITS_PER_REPORT, tag},
     opaque,
@@ -53,18 +53,21 @@ fn arguments(context: Context) -> Option<(Task, Task, u32)> {
 pub fn on_switch(context: Context) -> Option<()> {
     let (prev, next, prev_state) = arguments(context)?;
     let preempted = context.argument::<0>() as u8 != 0;
-    let cpu_number = cpu_number();
-    let cpu = CPUS.entry(cpu_number)?;
+    let task_state = if preempted { 0 } else { prev_state };
     let queue = next.queue()?;
-    let switch =
-        Switch { now: now(), cpu_clock: queue.cpu()?.read(Field::CpuClock), cpu_number, prev };
-    cpu.clock_offset = switch.now.wrapping_sub(switch.cpu_clock);
+    let scheduler = queue.cpu()?;
+    let (cpu_number, cpu_clock) =
+        (scheduler.read(Field::CpuNumber), scheduler.read(Field::CpuClock));
+    let cpu = CPUS.entry(cpu_number)?;
+    // An exit needs the true time, to be put in order with a sweep.
+    let now = cpu.now(cpu_clock, task_state & classify::DEAD != 0);
+    let switch = Switch { now, cpu_clock, cpu_number, prev };
     stacks::give_up_waiting(cpu);
 
     if prev.tid() != 0
         && let Some(thread) = thread_of(prev)
     {
-        leave(context, &switch, thread, if preempted { 0 } else { prev_state });
+        leave(context, &switch, thread, task_state);
     }
     let owner = if next.tid() != 0
         && let Some(thread) = thread_of(next)
@@ -102,7 +105,7 @@ fn leave(context: Context, switch: &Switch, thread: &mut Thread, task_state: u32
         if classify::is_runnable(task_state) {
             thread.state = ThreadState::Runqueue as u8;
         } else {
-            sleeper::classify(task, task_state, thread, false);
+            sleeper::classify_leaving(task, task_state, thread);
         }
     });
     stacks::on_leave(context, task, thread);
@@ -113,6 +116,7 @@ fn arrive(switch: &Switch, cpu: &mut Cpu, task: Task, queue: Queue, thread: &mut
     if thread.current() == RUNNING && thread.sequence != 0 {
         count_missed_switch(task, thread);
     }
+    sleeper::confirm(task, thread, switch.now);
     let off = switch.now.saturating_sub(thread.since);
     let runnable = wait::runnable(task, thread, off, switch.cpu_clock);
     let throttled = throttled(switch, cpu, queue, thread, runnable);
@@ -158,6 +162,7 @@ fn end_wait(thread: &mut Thread, interval: &Interval) {
         thread.waits = thread.waits.wrapping_add(1);
         thread.since += interval.length();
         thread.state = RUNNING;
+        thread.is_guess = 0;
     });
 }
 
