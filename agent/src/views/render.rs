@@ -195,8 +195,8 @@ fn functions(stack: &Functions, kernel_frames: usize) -> String {
         [("kernel", &stack.kernel_stack, kernel_frames), ("user", &stack.user_stack, USER_FRAMES)]
     {
         let more = (names.len() > most).then(|| format!("... and {} more", names.len() - most));
-        let gap = (space == "user" && stack.incomplete)
-            .then(|| "(callers may be missing: no frame pointers)".into());
+        let gap =
+            (space == "user" && stack.incomplete).then(|| "(some callers may be missing)".into());
         let lines = names.iter().take(most).map(|name| name.to_string()).chain(more).chain(gap);
         rows.extend(lines.enumerate().map(|(depth, line)| {
             vec![if depth == 0 { space.into() } else { String::new() }, line]

@@ -1,5 +1,5 @@
 //! Reads what BPF programs write.
-#![expect(unsafe_code, reason = "makes the bpf(2) calls that aya doesn't offer")]
+#![expect(unsafe_code, reason = "makes the calls that aya and std don't offer")]
 
 use std::{
     fs::File,
@@ -41,6 +41,15 @@ unsafe fn bpf<T>(command: i32, attributes: &mut T) -> io::Result<i32> {
         libc::syscall(libc::SYS_bpf, command, std::ptr::from_mut(attributes), size_of::<T>())
     };
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
+}
+
+/// Parsing BTF leaves some 20 MB of small holes, which glibc would keep resident.
+pub(super) fn return_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }
 
 /// A loaded task iterator.

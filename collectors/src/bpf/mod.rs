@@ -105,6 +105,8 @@ impl Loading {
     }
 
     pub fn finish(self) -> Attached {
+        drop(self.btf);
+        io::return_freed_memory();
         Attached { _object: self.object }
     }
 
