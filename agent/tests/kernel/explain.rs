@@ -1,14 +1,12 @@
 //! `explain`, for each kind of target.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
 
 use crate::harness::{Test, case};
 use crate::support::agent::Stallscope;
 use crate::support::cgroup::Tree;
 use crate::support::clock::{Bounds, timed};
+use crate::support::report::{Report, Row};
 use crate::support::scrape::{ANY, BLOCKED, RUNNABLE, RUNNING, RUNQUEUE, States};
 use crate::support::workload::Workload;
 use crate::support::{machine, puppet};
@@ -25,34 +23,14 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-#[derive(Debug, Deserialize)]
-struct Report {
-    duration_seconds: f64,
-    workloads: Vec<Row>,
-}
-
-#[derive(Debug, Deserialize)]
-struct Row {
-    name: String,
-    threads: u32,
-    seconds: BTreeMap<String, f64>,
-    stall_ratio: f64,
-    finding: String,
-}
-
 impl Report {
     /// Runs `explain`, which must measure for at least `seconds` and exit with `status`.
     fn of(explain: Stallscope, seconds: f64, status: i32) -> Result<Self> {
         let (output, during) = timed(|| explain.output())?;
-        let report: Self = serde_json::from_value(output.exits(status)?.json()?)?;
+        let report = Self::parse(&output.exits(status)?.stdout)?;
         let possible = Bounds::between(seconds, during.width());
         possible.check("duration_seconds", report.duration_seconds)?;
         Ok(report)
-    }
-
-    fn row(&self, name: &str) -> Result<&Row> {
-        let row = self.workloads.iter().find(|row| row.name == name);
-        row.with_context(|| format!("no {name} in {self:#?}"))
     }
 
     fn only_row(&self) -> Result<&Row> {
@@ -70,12 +48,6 @@ impl Report {
         let what = format!("{} against threads x duration_seconds", row.name);
         expected.check(&what, row.seconds(ANY))?;
         expected.check(&what, row.seconds(states)).with_context(|| format!("{:?}", row.seconds))
-    }
-}
-
-impl Row {
-    fn seconds(&self, states: States) -> f64 {
-        self.seconds.iter().filter(|(state, _)| states(state)).map(|(_, seconds)| seconds).sum()
     }
 }
 

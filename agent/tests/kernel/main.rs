@@ -6,16 +6,23 @@
 mod harness;
 mod support;
 
+mod blame;
 mod conservation;
 mod doctor;
 mod explain;
+mod fallback;
 mod http;
 mod lifecycle;
 mod limits;
 mod namespaces;
 mod privileges;
+mod profiles;
 mod prometheus;
+mod quota;
 mod runqueue;
+mod stacks;
+mod states;
+mod storage;
 mod workloads;
 
 use std::process::ExitCode;
@@ -26,16 +33,23 @@ fn main() -> ExitCode {
         return support::puppet::main(script);
     }
     let topics = [
+        blame::tests(),
         conservation::tests(),
         doctor::tests(),
         explain::tests(),
+        fallback::tests(),
         http::tests(),
         lifecycle::tests(),
         limits::tests(),
         namespaces::tests(),
         privileges::tests(),
+        profiles::tests(),
         prometheus::tests(),
+        quota::tests(),
         runqueue::tests(),
+        stacks::tests(),
+        states::tests(),
+        storage::tests(),
         workloads::tests(),
     ];
     harness::run(topics.into_iter().flatten())

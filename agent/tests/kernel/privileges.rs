@@ -11,16 +11,13 @@ use crate::support::workload::Workload;
 
 pub fn tests() -> Vec<Test> {
     vec![
-        case!(cap_bpf_and_cap_perfmon_are_enough),
+        // In guests, the `fallback` tests show this.
+        case!(cap_bpf_and_cap_perfmon_are_enough).host_only(),
         case!(without_any_the_daemon_stays_up_and_names_what_is_missing),
         case!(without_any_explain_fails_and_names_what_is_missing),
         case!(with_only_cap_bpf_explain_asks_for_cap_perfmon),
         case!(a_low_memlock_limit_is_named_where_it_matters).only_if(machine::is_oldest_guest()),
     ]
-}
-
-fn user_with(capabilities: &'static [u32]) -> Confinement {
-    Confinement::User { capabilities, memlock: libc::RLIM_INFINITY }
 }
 
 fn explain(tree: &Tree) -> Stallscope {
@@ -31,7 +28,9 @@ fn cap_bpf_and_cap_perfmon_are_enough() -> Result<()> {
     let tree = Tree::new()?;
     let (asleep, napping) = (tree.child("asleep")?, tree.child("napping")?);
     let _workloads = [Workload::asleep(&asleep, 2)?, Workload::napping(&napping)?];
-    let agent = Stallscope::daemon(&tree).confined(user_with(&[CAP_BPF, CAP_PERFMON])).start()?;
+    let agent = Stallscope::daemon(&tree)
+        .confined(Confinement::user_with(&[CAP_BPF, CAP_PERFMON]))
+        .start()?;
 
     let status = std::fs::read_to_string(format!("/proc/{}/status", agent.process.pid()))?;
     ensure!(status.contains("Uid:\t65534\t65534"), "the agent kept root:\n{status}");
@@ -64,7 +63,7 @@ fn without_any_explain_fails_and_names_what_is_missing() -> Result<()> {
 
 fn with_only_cap_bpf_explain_asks_for_cap_perfmon() -> Result<()> {
     let tree = Tree::new()?;
-    let output = explain(&tree).confined(user_with(&[CAP_BPF])).output()?;
+    let output = explain(&tree).confined(Confinement::user_with(&[CAP_BPF])).output()?;
     output.exits(1)?.complains_of("CAP_PERFMON")
 }
 

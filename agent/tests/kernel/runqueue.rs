@@ -26,12 +26,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_waking_threads_histogram_agrees_with_schedstat),
         case!(classic_buckets_are_consistent_with_the_count_and_sum),
     ];
-    tests.map(|test| test.needs(machine::two_cpus).needs(schedstat)).into()
-}
-
-fn schedstat() -> Result<()> {
-    ensure!(Path::new("/proc/self/schedstat").exists(), "needs a kernel with CONFIG_SCHED_INFO");
-    Ok(())
+    tests.map(|test| test.needs(machine::two_cpus).needs(machine::schedstat)).into()
 }
 
 /// Emulation stretches the moments between the scheduler's clock reading and the agent's.

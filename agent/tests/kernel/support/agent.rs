@@ -121,6 +121,23 @@ impl Agent {
         Scrape::parse(response.text()?, at)
     }
 
+    pub fn debug_address(&self) -> Result<SocketAddr> {
+        self.process.address_in_log("debug routes on ")
+    }
+
+    pub fn debug(&self, path: &str) -> Result<client::Response> {
+        client::get(self.debug_address()?, path)
+    }
+
+    /// `explain --since`, as a user with no privileges.
+    pub fn recall(&self, args: &[&str]) -> Result<Output> {
+        let explain = Stallscope::command(&["explain", "--since", "5m"]).args(args);
+        let explain = explain.set("http.debug_listen", &self.debug_address()?.to_string());
+        let output = explain.confined(Confinement::UNPRIVILEGED).output()?;
+        output.exits(0)?;
+        Ok(output)
+    }
+
     pub fn scrape_until(&self, what: &str, holds: impl Fn(&Scrape) -> bool) -> Result<Scrape> {
         let mut last = String::new();
         wait_for(what, || {

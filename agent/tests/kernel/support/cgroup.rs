@@ -28,7 +28,21 @@ impl Hierarchy {
     }
 
     pub fn v1_cpu() -> Option<Self> {
-        Self::find(|kind, options| kind == "cgroup" && options.split(',').any(|o| o == "cpu"))
+        Self::v1("cpu")
+    }
+
+    fn v1(controller: &str) -> Option<Self> {
+        Self::find(|kind, options| kind == "cgroup" && options.split(',').any(|o| o == controller))
+    }
+
+    /// The tree in which a controller works.
+    pub fn with(controller: &str) -> Result<Self> {
+        let is_enabled = |v2: &Self| {
+            let enabled = fs::read_to_string(v2.mount.join("cgroup.subtree_control"));
+            enabled.is_ok_and(|list| list.split_whitespace().any(|name| name == controller))
+        };
+        let hierarchy = Self::v1(controller).or_else(|| Self::v2().filter(is_enabled));
+        hierarchy.with_context(|| format!("needs the {controller} controller"))
     }
 
     /// The tree that names a thread's workload.
@@ -47,7 +61,7 @@ impl Hierarchy {
     }
 
     pub fn root(&self) -> Cgroup {
-        Cgroup { dir: self.mount.clone(), hierarchy: self.clone() }
+        Cgroup { dir: self.mount.clone(), hierarchy: self.clone(), control: Control::None }
     }
 }
 
@@ -65,6 +79,16 @@ pub fn mode() -> &'static str {
 pub struct Cgroup {
     dir: PathBuf,
     hierarchy: Hierarchy,
+    control: Control,
+}
+
+/// How a cgroup's children come under a controller.
+enum Control {
+    None,
+    /// By name, in the cgroup's own v2 tree.
+    Delegated(&'static str),
+    /// Through a cgroup of the same path in the controller's v1 tree, as systemd does it.
+    Twin(Box<Cgroup>),
 }
 
 impl Cgroup {
@@ -72,7 +96,32 @@ impl Cgroup {
     pub fn child(&self, name: impl AsRef<[u8]>) -> Result<Self> {
         let dir = self.dir.join(OsStr::from_bytes(name.as_ref()));
         fs::create_dir_all(&dir).with_context(|| format!("making {}", dir.display()))?;
-        Ok(Self { dir, hierarchy: self.hierarchy.clone() })
+        let control = match &self.control {
+            Control::None => Control::None,
+            Control::Delegated(controller) => {
+                self.write("cgroup.subtree_control", &format!("+{controller}"))?;
+                Control::Delegated(controller)
+            }
+            Control::Twin(twin) => Control::Twin(twin.child(name.as_ref())?.into()),
+        };
+        Ok(Self { dir, hierarchy: self.hierarchy.clone(), control })
+    }
+
+    /// The same cgroup, which leaves those that it admits where a v1 controller has them.
+    pub fn without_twin(self) -> Self {
+        Self { control: Control::None, ..self }
+    }
+
+    /// Where the controller's files are.
+    pub fn controls(&self) -> &Self {
+        match &self.control {
+            Control::Twin(twin) => twin,
+            _ => self,
+        }
+    }
+
+    pub fn is_v2(&self) -> bool {
+        self.hierarchy.is_v2
     }
 
     /// Makes a child that can hold some of a process's threads.
@@ -96,6 +145,9 @@ impl Cgroup {
 
     /// Moves a whole process here, and says when.
     pub fn admit(&self, process: Pid) -> Result<Bounds> {
+        if let Control::Twin(twin) = &self.control {
+            twin.admit(process)?;
+        }
         self.write("cgroup.procs", &process.to_string())
     }
 
@@ -113,6 +165,9 @@ impl Cgroup {
 
     /// Removes this cgroup and those below it, once their last threads have gone.
     pub fn remove(&self) -> Result<()> {
+        if let Control::Twin(twin) = &self.control {
+            twin.remove()?;
+        }
         wait_until(&format!("{} to empty", self.dir.display()), || match remove_tree(&self.dir) {
             Err(error) if error.kind() == ErrorKind::ResourceBusy => Ok(false),
             result => Ok(result.map(|()| true)?),
@@ -126,6 +181,17 @@ pub struct Tree(Cgroup);
 impl Tree {
     pub fn new() -> Result<Self> {
         Self::under(&Hierarchy::primary()?)
+    }
+
+    /// A tree whose cgroups have a controller's files. Make them one level at a time.
+    pub fn controlled_by(controller: &'static str) -> Result<Self> {
+        let (mut tree, hierarchy) = (Self::new()?, Hierarchy::with(controller)?);
+        if hierarchy.is_v2 {
+            tree.0.control = Control::Delegated(controller);
+        } else if hierarchy.mount != tree.hierarchy.mount {
+            tree.0.control = Control::Twin(hierarchy.root().child(&tree.path()[1..])?.into());
+        }
+        Ok(tree)
     }
 
     pub fn under(hierarchy: &Hierarchy) -> Result<Self> {
@@ -153,7 +219,9 @@ impl Drop for Tree {
 
 /// Removes the empty trees of a run that was killed.
 pub fn remove_leftovers() {
-    for hierarchy in [Hierarchy::v2(), Hierarchy::v1_cpu()].into_iter().flatten() {
+    for hierarchy in
+        [Hierarchy::v2(), Hierarchy::v1_cpu(), Hierarchy::v1("memory")].into_iter().flatten()
+    {
         for entry in fs::read_dir(hierarchy.mount).into_iter().flatten().flatten() {
             let name = entry.file_name();
             let owner = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split_once('-'));

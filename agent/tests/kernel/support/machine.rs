@@ -11,6 +11,7 @@ use nix::unistd::{AccessFlags, Pid, access, geteuid};
 use super::cgroup::Hierarchy;
 
 pub const CAP_SYS_ADMIN: u32 = 21;
+pub const CAP_SYSLOG: u32 = 34;
 pub const CAP_PERFMON: u32 = 38;
 pub const CAP_BPF: u32 = 39;
 
@@ -53,13 +54,27 @@ pub fn root() -> Result<()> {
 
 /// The CPU that busy workloads are pinned to. The others are left to the agent and the test.
 pub fn busy_cpu() -> Result<usize> {
+    nth_cpu(1)
+}
+
+/// Counts the CPUs that the tests may use, from 0.
+pub fn nth_cpu(index: usize) -> Result<usize> {
     let allowed = sched_getaffinity(Pid::from_raw(0))?;
     let mut cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
-    cpus.nth(1).context("needs two CPUs")
+    cpus.nth(index).context("needs two CPUs")
 }
 
 pub fn two_cpus() -> Result<()> {
     busy_cpu().map(drop)
+}
+
+pub fn schedstat() -> Result<()> {
+    ensure!(Path::new("/proc/self/schedstat").exists(), "needs a kernel with CONFIG_SCHED_INFO");
+    Ok(())
+}
+
+pub fn cpu_controller() -> Result<()> {
+    Hierarchy::with("cpu").map(drop)
 }
 
 /// A program that `cargo xtask` unpacks, such as `prometheus-2/promtool`.

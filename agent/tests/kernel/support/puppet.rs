@@ -16,7 +16,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use nix::unistd::gettid;
 
 use super::clock::{Bounds, now, sleep, wait_until};
-use super::sys;
+use super::{files, sys, waits};
 
 pub const SUBCOMMAND: &str = "workload";
 
@@ -61,6 +61,14 @@ fn obey(order: &str) -> Result<String> {
         ["children", count, seconds] => {
             return brief_children(count.parse()?, seconds.parse()?).map(bounds);
         }
+        // Answers once it is set up, and never returns.
+        ["wait", way] => match waits::forever(way)? {},
+        ["rally", count] => return waits::rally(count.parse()?).map(bounds),
+        ["short-waits", threads, seconds] => {
+            return Ok(waits::short(threads.parse()?, seconds.parse()?).map(bounds).join(" "));
+        }
+        ["open", path, mode] => files::open(path, mode)?,
+        ["file", action, seconds] => files::repeat(action, seconds.parse()?)?,
         // The answer is the new image's greeting.
         ["exec-from-thread"] => match exec_from_thread()? {},
         ["exit-thread"] => sys::exit_thread(),

@@ -3,12 +3,15 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::num::NonZero;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
@@ -30,7 +33,11 @@ pub enum Confinement {
 }
 
 impl Confinement {
-    pub const UNPRIVILEGED: Self = Self::User { capabilities: &[], memlock: libc::RLIM_INFINITY };
+    pub const UNPRIVILEGED: Self = Self::user_with(&[]);
+
+    pub const fn user_with(capabilities: &'static [u32]) -> Self {
+        Self::User { capabilities, memlock: libc::RLIM_INFINITY }
+    }
 
     fn enter(&mut self) -> io::Result<()> {
         match self {
@@ -120,6 +127,38 @@ pub fn exit_thread() -> ! {
     loop {
         // SAFETY: nothing is unwound or freed, so what other threads refer to stays valid.
         unsafe { libc::syscall(libc::SYS_exit, 0) };
+    }
+}
+
+/// Maps a file for good. It must never be changed or cut short.
+pub fn map(file: &File) -> io::Result<&'static [u8]> {
+    let length = NonZero::new(file.metadata()?.len() as usize).ok_or(Errno::EINVAL)?;
+    // SAFETY: the kernel picks the address, and the mapping is never removed.
+    unsafe {
+        let start = mmap(None, length, ProtFlags::PROT_READ, MapFlags::MAP_PRIVATE, file, 0)?;
+        Ok(std::slice::from_raw_parts(start.as_ptr().cast(), length.get()))
+    }
+}
+
+/// A file system that takes no writes until this is dropped.
+pub struct Frozen(File);
+
+impl Frozen {
+    const FIFREEZE: libc::Ioctl = 0xc004_5877;
+    const FITHAW: libc::Ioctl = 0xc004_5878;
+
+    pub fn new(mount: &str) -> io::Result<Self> {
+        let root = File::open(mount)?;
+        // SAFETY: the request ignores its argument.
+        Errno::result(unsafe { libc::ioctl(root.as_raw_fd(), Self::FIFREEZE, 0) })?;
+        Ok(Self(root))
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        // SAFETY: the request ignores its argument.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), Self::FITHAW, 0) };
     }
 }
 

@@ -4,6 +4,8 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -35,11 +37,19 @@ pub struct Schedstat {
 impl Workload {
     /// One sleeping thread, in the test's own cgroup.
     pub fn start() -> Result<Self> {
+        Self::start_from(&std::env::current_exe()?)
+    }
+
+    /// The same, from a copy of the tests' executable.
+    pub fn start_from(executable: &Path) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(Duration::from_secs_f64(PATIENCE)))?;
         let theirs = OwnedFd::from(theirs);
         let process = Process::spawn(
-            puppet::command()?.stdin(theirs.try_clone()?).stdout(theirs),
+            Command::new(executable)
+                .arg(puppet::SUBCOMMAND)
+                .stdin(theirs.try_clone()?)
+                .stdout(theirs),
             Confinement::None,
         )?;
         let mut workload = Self { process, channel: BufReader::new(ours) };
@@ -63,7 +73,7 @@ impl Workload {
         let mut workload = Self::asleep(cgroup, 1)?;
         workload.pin()?;
         workload.keep_on("spin")?;
-        wait_until("a thread to spin", || workload.is_in('R', workload.pid()))?;
+        workload.wait_for_state('R')?;
         Ok(workload)
     }
 
@@ -74,14 +84,25 @@ impl Workload {
         Ok(workload)
     }
 
+    /// A process that waits in one of the ways of [`super::waits`], until it is dropped.
+    pub fn waiting(cgroup: &Cgroup, way: &str) -> Result<Self> {
+        let mut workload = Self::asleep(cgroup, 1)?;
+        workload.order(&format!("wait {way}"))?;
+        Ok(workload)
+    }
+
     pub fn pid(&self) -> Pid {
         self.process.pid()
     }
 
     /// Confines the main thread to the busy CPU.
     pub fn pin(&self) -> Result<()> {
+        self.pin_to(machine::busy_cpu()?)
+    }
+
+    pub fn pin_to(&self, cpu: usize) -> Result<()> {
         let mut cpus = CpuSet::new();
-        cpus.set(machine::busy_cpu()?)?;
+        cpus.set(cpu)?;
         Ok(sched_setaffinity(self.pid(), &cpus)?)
     }
 
@@ -119,11 +140,17 @@ impl Workload {
         Ok(Pid::from_raw(self.answer()?.parse()?))
     }
 
+    /// Reads an answer that is a list of lengths of time.
+    pub fn lengths<const N: usize>(&mut self) -> Result<[Bounds; N]> {
+        let answer = self.answer()?;
+        let numbers = answer.split(' ').map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+        ensure!(numbers.len() == 2 * N, "expected {N} pairs of numbers: {answer}");
+        Ok(std::array::from_fn(|at| Bounds::between(numbers[2 * at], numbers[2 * at + 1])))
+    }
+
     /// Reads the answer to `threads` or `children`.
     pub fn lifetimes(&mut self) -> Result<Bounds> {
-        let answer = self.answer()?;
-        let (low, high) = answer.split_once(' ').context("expected two numbers")?;
-        Ok(Bounds::between(low.parse()?, high.parse()?))
+        self.lengths().map(|[sum]| sum)
     }
 
     /// Gives an order that ends the main thread, and says when it ended. Nobody reaps it yet.
@@ -149,6 +176,20 @@ impl Workload {
             wait_until("a thread to sleep", || self.rests_in('S', thread))?;
         }
         Ok(())
+    }
+
+    pub fn wait_for_state(&self, state: char) -> Result<()> {
+        wait_until(&format!("a thread in state {state}"), || self.is_in(state, self.pid()))
+    }
+
+    /// The main thread's voluntary and involuntary switches.
+    pub fn switches(&self) -> Result<[f64; 2]> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let count = |key| -> Result<f64> {
+            let value = status.lines().find_map(|line| line.strip_prefix(key));
+            Ok(value.with_context(|| format!("no {key}"))?.trim().parse()?)
+        };
+        Ok([count("voluntary_ctxt_switches:")?, count("nonvoluntary_ctxt_switches:")?])
     }
 
     fn is_in(&self, state: char, thread: Pid) -> Result<bool> {

@@ -1,0 +1,111 @@
+//! The JSON of `explain`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use super::scrape::States;
+
+#[derive(Debug, Deserialize)]
+pub struct Report {
+    pub duration_seconds: f64,
+    pub workloads: Vec<Row>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Row {
+    pub name: String,
+    pub threads: u32,
+    pub seconds: BTreeMap<String, f64>,
+    pub cpus_used: f64,
+    pub stall_ratio: f64,
+    pub stalled: bool,
+    pub cause: Option<String>,
+    pub culprits: Vec<Culprit>,
+    pub quota: Option<Quota>,
+    pub stuck: Vec<Stuck>,
+    pub stacks: Vec<Stack>,
+    pub finding: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Culprit {
+    pub kind: String,
+    pub name: Option<String>,
+    pub seconds: f64,
+    pub cpus_used: Option<f64>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Quota {
+    pub cpus: f64,
+    pub cgroup: String,
+    pub runnable_threads: f64,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Stuck {
+    pub tid: i32,
+    pub state: String,
+    pub seconds: f64,
+    pub at_least: bool,
+    pub mount: Option<Mount>,
+    pub kernel_stack: Vec<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Mount {
+    pub path: String,
+    pub file_system: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Stack {
+    pub state: String,
+    pub seconds: f64,
+    pub kernel_stack: Vec<String>,
+    pub user_stack: Vec<String>,
+    pub woken_by: Vec<Waker>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Waker {
+    pub name: String,
+    pub pid: i32,
+    pub share: f64,
+}
+
+impl Report {
+    pub fn parse(json: &str) -> Result<Self> {
+        serde_json::from_str(json).with_context(|| format!("not a report:\n{json}"))
+    }
+
+    pub fn row(&self, name: &str) -> Result<&Row> {
+        let row = self.workloads.iter().find(|row| row.name == name);
+        row.with_context(|| format!("no {name} in {self:#?}"))
+    }
+}
+
+impl Row {
+    pub fn seconds(&self, states: States) -> f64 {
+        self.seconds.iter().filter(|(state, _)| states(state)).map(|(_, seconds)| seconds).sum()
+    }
+
+    pub fn says(&self, words: &str) -> Result<()> {
+        ensure!(self.finding.contains(words), "no {words:?} in {:?}", self.finding);
+        Ok(())
+    }
+
+    /// The longest of its stacks in a state.
+    pub fn top_stack(&self, state: &str) -> Result<&Stack> {
+        let stacks = self.stacks.iter().filter(|stack| stack.state == state);
+        let top = stacks.max_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        top.with_context(|| format!("no {state} stack: {self:#?}"))
+    }
+}
+
+/// Whether some function's name holds `part`.
+pub fn mentions(functions: &[String], part: &str) -> bool {
+    functions.iter().any(|function| function.contains(part))
+}
