@@ -2,11 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{
-    buckets,
-    cgroups::CgroupId,
-    state::{Class, ThreadState},
-};
+use crate::{buckets, cgroups::CgroupId, state::ThreadState};
 
 /// System call numbers from here on are all of no known kind.
 pub const CALLS: usize = 512;
@@ -33,7 +29,8 @@ pub struct Settings {
     /// A [`UserStacks`].
     pub user_stacks: u32,
     pub wakers: u32,
-    pub padding: u32,
+    /// Whether long waits of the waiting class are reported like stuck threads.
+    pub open_waits: u32,
     /// The [`Call`](crate::classify::Call) of each native and each 32-bit system call.
     pub calls: [[u8; CALLS]; 2],
 }
@@ -91,15 +88,15 @@ impl Interval {
         self.own + self.throttled + self.queued
     }
 
-    /// The stall in which a thread is at the end of this interval, if any, and its length so far.
+    /// The state in which a thread is at the end of this interval, and for how long it has been.
     #[inline(always)]
-    pub fn stall(&self, own: ThreadState) -> Option<(ThreadState, u64)> {
+    pub fn last(&self, own: ThreadState) -> (ThreadState, u64) {
         if self.queued != 0 {
-            Some((ThreadState::Runqueue, self.queued))
+            (ThreadState::Runqueue, self.queued)
         } else if self.throttled != 0 {
-            Some((ThreadState::Throttled, self.throttled))
+            (ThreadState::Throttled, self.throttled)
         } else {
-            (own.class() == Class::Stalled).then_some((own, self.own))
+            (own, self.own)
         }
     }
 }

@@ -6,7 +6,8 @@ use clap::{Args, Parser, Subcommand, builder::PossibleValuesParser};
 use stallscope_collectors::{Registry, Services, duration, workload::CgroupPath};
 
 use crate::{
-    config::{Address, LogFormat, LogLevel},
+    commands::schedstat,
+    config::{Address, LogFormat, LogLevel, OptionalAddress},
     history::History,
     views::{Format, States},
 };
@@ -48,6 +49,9 @@ pub enum Command {
     Explain(Explain),
     /// Show what each collector can do on this kernel; if nothing, why, and the remedy
     Doctor(Doctor),
+    /// Record, report and compare the scheduler's statistics
+    #[command(subcommand)]
+    Schedstat(schedstat::Command),
     /// Validate a config file, and print the settings that would be in effect
     CheckConfig { file: PathBuf },
     #[command(hide = true, name = Services::SYMBOL_HELPER)]
@@ -59,6 +63,9 @@ pub struct Run {
     /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:9747]
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<Address>,
+    /// Where to serve stacks and the recent history, or `off` [default: 127.0.0.1:9748]
+    #[arg(long, value_name = "ADDR")]
+    pub debug_listen: Option<OptionalAddress>,
     /// Measure only this cgroup and its descendants; can be repeated
     #[arg(long = "cgroup", value_name = "PATH")]
     pub cgroups: Vec<CgroupPath>,
@@ -81,6 +88,9 @@ pub struct Explain {
     /// Don't measure; ask the running agent about this much of the past, up to 15m
     #[arg(long, value_name = "DURATION", value_parser = recent_past, conflicts_with_all = ["duration", "pid", "command"])]
     pub since: Option<Duration>,
+    /// The debug address of the agent to ask [default: http.debug_listen]
+    #[arg(long, value_name = "ADDR", requires = "since")]
+    pub agent: Option<Address>,
     /// How long to measure [default: 10s, or until the command ends]
     #[arg(long, value_parser = positive_duration)]
     pub duration: Option<Duration>,
@@ -105,7 +115,7 @@ pub struct Doctor {
     pub require: Vec<String>,
 }
 
-fn positive_duration(text: &str) -> Result<Duration, String> {
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
     Some(duration::parse(text)?)
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "it must be longer than 0s".into())

@@ -38,7 +38,9 @@ impl Sink for Memory {
                 period.upgrade().map(|period| lock(&period).add(&batch, self.min_age)).is_some()
             });
         }
-        lock(&self.store).write(collector, batch.points, batch.end);
+        let mut store = lock(&self.store);
+        store.withdraw(collector, batch.withdrawn);
+        store.write(collector, batch.points, batch.end);
     }
 
     fn note(&self, collector: &'static str, state: &State) {
@@ -58,6 +60,7 @@ impl Sink for Memory {
 
 pub struct Daemon {
     pub config: Config,
+    pub scope: Scope,
     pub runtime: Runtime,
     memory: Arc<Memory>,
 }
@@ -73,10 +76,10 @@ impl Daemon {
         });
         let runtime = Runtime::start(
             config.collectors.all(),
-            Services::new(config.host.clone(), scope),
+            Services::new(config.host.clone(), scope.clone()),
             memory.clone(),
         )?;
-        Ok(Self { config, runtime, memory })
+        Ok(Self { config, scope, runtime, memory })
     }
 
     /// Every series, freshly measured.

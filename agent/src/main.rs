@@ -34,7 +34,8 @@ fn main() -> ExitCode {
                 .map(|line| text::printable(line).into_owned())
                 .collect();
             eprintln!("error: {}", lines.join("\n"));
-            ExitCode::from(if error.is::<cli::UsageError>() { 2 } else { 1 })
+            let usual = if error.is::<cli::UsageError>() { 2 } else { 1 };
+            ExitCode::from(error.downcast_ref().map_or(usual, commands::child::CantRun::status))
         }
     }
 }

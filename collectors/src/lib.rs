@@ -9,7 +9,9 @@ pub mod duration;
 mod host;
 pub mod model;
 pub mod offcpu;
+pub mod pressure;
 mod registry;
+pub mod schedstat;
 pub mod symbols;
 pub mod workload;
 

@@ -28,4 +28,6 @@ macro_rules! registry {
 
 registry! {
     offcpu,
+    schedstat,
+    pressure,
 }

@@ -1,8 +1,10 @@
 //! The commands.
 
+pub mod child;
 mod doctor;
 mod explain;
 mod run;
+pub mod schedstat;
 
 use std::{env, io, path::Path, process::ExitCode};
 
@@ -31,6 +33,7 @@ pub fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Run(arguments) => block_on(run::run(arguments, configure(file)?)),
         Command::Explain(arguments) => block_on(explain::run(arguments, configure(file)?)),
         Command::Doctor(arguments) => doctor::run(&arguments, &configure(file)?),
+        Command::Schedstat(command) => block_on(schedstat::run(command, configure(file)?)),
         Command::CheckConfig { file } => check_config(&configure(Some(&file))?),
         Command::SymbolHelper => Ok(stallscope_collectors::symbols::serve()),
     }

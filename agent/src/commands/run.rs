@@ -15,6 +15,7 @@ use crate::{
 
 pub async fn run(arguments: cli::Run, mut config: Config) -> anyhow::Result<ExitCode> {
     config.http.listen = arguments.listen.unwrap_or(config.http.listen);
+    config.http.debug_listen = arguments.debug_listen.unwrap_or(config.http.debug_listen);
     if !arguments.cgroups.is_empty() {
         config.scope.cgroups = arguments.cgroups;
     }
@@ -41,7 +42,8 @@ pub async fn run(arguments: cli::Run, mut config: Config) -> anyhow::Result<Exit
 
 /// An address that nobody chose isn't worth losing the metrics for.
 async fn bind_debug(http: &Http) -> anyhow::Result<Option<TcpListener>> {
-    match http::bind(http.debug_listen, "http.debug_listen").await {
+    let Some(address) = http.debug_listen.0 else { return Ok(None) };
+    match http::bind(address, "--debug-listen or http.debug_listen").await {
         Ok(listener) => {
             info!("debug routes on {}", listener.local_addr()?);
             Ok(Some(listener))

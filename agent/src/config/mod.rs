@@ -8,7 +8,7 @@ use std::time::Duration;
 pub use load::load;
 use serde::{Deserialize, Serialize};
 use stallscope_collectors::{Host, Registry, bounded, duration, workload::CgroupPath};
-pub use values::{Address, LogFormat, LogLevel};
+pub use values::{Address, LogFormat, LogLevel, OptionalAddress};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
@@ -25,12 +25,15 @@ pub struct Config {
 #[serde(default)]
 pub struct Http {
     pub listen: Address,
-    pub debug_listen: Address,
+    pub debug_listen: OptionalAddress,
 }
 
 impl Default for Http {
     fn default() -> Self {
-        Self { listen: Address::loopback(9747), debug_listen: Address::loopback(9748) }
+        Self {
+            listen: Address::loopback(9747),
+            debug_listen: OptionalAddress(Some(Address::loopback(9748))),
+        }
     }
 }
 

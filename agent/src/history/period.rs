@@ -1,74 +1,23 @@
 //! The sum of some batches of the off-CPU collector.
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_collectors::{
-    model::{Batch, Class, DROPPED, Moment, Point, Sample, StuckThread, ThreadState},
+    model::{Batch, Class, DROPPED, Moment, OpenWait, Point, Sample, ThreadState},
     offcpu::metrics,
     workload::Workload,
 };
 
-use super::{Suspect, Waits, stacks::Stacks};
+use super::{Suspect, Usage, Waits, stacks::Stacks};
 
 /// What a finished period keeps.
 const MAX_STACKS: usize = 1000;
 const MAX_CULPRITS: usize = 8;
+const MAX_ENDED_STUCK: usize = 16;
 /// What any period can grow to meanwhile.
 const MAX_GROWING_STACKS: usize = 50_000;
 const MAX_GROWING_WORKLOADS: usize = 20_000;
-const MAX_GROWING_CULPRITS: usize = 64;
-
-#[derive(Clone, Debug, Default)]
-pub struct Usage {
-    /// By [`ThreadState`].
-    pub seconds: [f64; ThreadState::COUNT],
-    /// The most that were seen at once.
-    pub threads: u32,
-    pub blame: Vec<(Suspect, f64)>,
-}
-
-pub(super) fn add_to<K: Clone + PartialEq>(totals: &mut Vec<(K, f64)>, key: &K, seconds: f64) {
-    match totals.iter_mut().find(|(known, _)| known == key) {
-        Some((_, total)) => *total += seconds,
-        None => totals.push((key.clone(), seconds)),
-    }
-}
-
-impl Usage {
-    pub fn in_class(&self, class: Class) -> f64 {
-        ThreadState::ALL
-            .into_iter()
-            .filter(|state| state.class() == class)
-            .map(|state| self.seconds[state as usize])
-            .sum()
-    }
-
-    pub fn active(&self) -> f64 {
-        self.in_class(Class::Working) + self.in_class(Class::Stalled)
-    }
-
-    fn blame(&mut self, suspect: &Suspect, seconds: f64) {
-        add_to(&mut self.blame, suspect, seconds);
-        if self.blame.len() > MAX_GROWING_CULPRITS {
-            self.keep_culprits(MAX_GROWING_CULPRITS / 2);
-        }
-    }
-
-    fn keep_culprits(&mut self, most: usize) {
-        self.blame.sort_by(|a, b| b.1.total_cmp(&a.1));
-        for (_, seconds) in self.blame.split_off(most.min(self.blame.len())) {
-            add_to(&mut self.blame, &Suspect::OTHER, seconds);
-        }
-        self.blame.shrink_to_fit();
-    }
-
-    fn merge(&mut self, other: &Self) {
-        self.seconds.iter_mut().zip(other.seconds).for_each(|(sum, seconds)| *sum += seconds);
-        self.threads = self.threads.max(other.threads);
-        other.blame.iter().for_each(|(suspect, seconds)| self.blame(suspect, *seconds));
-    }
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Period {
@@ -77,7 +26,9 @@ pub struct Period {
     pub workloads: FxHashMap<Arc<str>, Usage>,
     pub stacks: Stacks,
     /// As of its end.
-    pub stuck: Vec<StuckThread>,
+    pub open_waits: Vec<OpenWait>,
+    /// Threads that were stuck in it and are free again, as last seen; the longest only.
+    pub freed: Vec<OpenWait>,
     /// The running time of workloads outside the scope.
     pub neighbours: FxHashMap<Arc<str>, f64>,
     /// Seconds of the node's CPUs. The last two are parts of the first.
@@ -106,7 +57,14 @@ impl Period {
         self.extend_to(batch.start, batch.end);
         self.add_points(&batch.points, min_age);
         self.add_samples(&batch.samples, None, min_age);
-        self.stuck.clone_from(&batch.stuck);
+        let ages: FxHashMap<u32, Duration> =
+            batch.open_waits.iter().map(|wait| (wait.thread.tid, wait.age)).collect();
+        let mut ended = std::mem::replace(&mut self.open_waits, batch.open_waits.clone());
+        ended.retain(|wait| {
+            wait.state.class() == Class::Stalled
+                && ages.get(&wait.thread.tid).is_none_or(|&age| age < wait.age)
+        });
+        self.note_freed(ended);
         for (workload, seconds) in &batch.surroundings.neighbours {
             *self.neighbours.entry(Arc::clone(&workload.or_survivor(min_age).name)).or_default() +=
                 seconds;
@@ -121,10 +79,18 @@ impl Period {
         }
     }
 
+    fn note_freed(&mut self, threads: Vec<OpenWait>) {
+        self.freed.extend(threads);
+        self.freed.sort_by_key(|wait| Reverse(wait.age));
+        self.freed.truncate(MAX_ENDED_STUCK);
+        self.freed.shrink_to_fit();
+    }
+
     fn add_points(&mut self, points: &[Point], min_age: Duration) {
         let mut threads: FxHashMap<&Arc<str>, u32> = FxHashMap::default();
         for Point { metric, workload, labels, culprit, value } in points {
-            if *metric == &DROPPED {
+            // Lost names lose no time.
+            if *metric == &DROPPED && labels[0] != "symbols" {
                 self.dropped += value.total() as u64;
             }
             let Some(workload) = workload else { continue };
@@ -180,9 +146,16 @@ impl Period {
     /// Adds a later period to this one.
     pub(super) fn merge(&mut self, later: &Self) {
         later.span.into_iter().for_each(|(start, end)| self.extend_to(start, end));
-        later.workloads.iter().for_each(|(name, usage)| self.usage(name).merge(usage));
+        for (name, usage) in &later.workloads {
+            let sum = self.usage(name);
+            sum.merge(usage);
+            sum.consider(
+                later.span.filter(|_| usage.worst.is_none()).and_then(|span| usage.incident(span)),
+            );
+        }
         self.stacks.merge(&later.stacks);
-        self.stuck.clone_from(&later.stuck);
+        self.open_waits.clone_from(&later.open_waits);
+        self.note_freed(later.freed.clone());
         for (name, seconds) in &later.neighbours {
             *self.neighbours.entry(Arc::clone(name)).or_default() += seconds;
         }
@@ -220,13 +193,14 @@ impl Period {
             self.neighbours.insert(name, usage.in_class(Class::Working));
         }
         self.stacks.retain(&keep);
-        self.stuck.retain(|stuck| keep(&stuck.thread.workload.name));
+        self.open_waits.retain(|wait| keep(&wait.thread.workload.name));
+        self.freed.retain(|wait| keep(&wait.thread.workload.name));
     }
 
-    /// Every stack by name, including those of the stalls that haven't ended.
+    /// Every stack by name, including those of the waits that haven't ended.
     pub fn profile(&self) -> Vec<Waits> {
         let mut stacks = self.stacks.clone();
-        for stuck in self.stuck.iter().filter(|stuck| stuck.stack.is_some()) {
+        for stuck in self.open_waits.iter().filter(|stuck| stuck.stack.is_some()) {
             stacks.add(&Waits {
                 workload: Arc::clone(&stuck.thread.workload.name),
                 state: stuck.state,

@@ -42,7 +42,7 @@ impl<F> Waits<F> {
     fn add(&mut self, seconds: f64, wakers: &[(Waker, f64)]) {
         self.seconds += seconds;
         for (waker, seconds) in wakers {
-            super::period::add_to(&mut self.wakers, waker, *seconds);
+            super::usage::add_to(&mut self.wakers, waker, *seconds);
         }
         self.wakers.sort_by(|a, b| b.1.total_cmp(&a.1));
         self.wakers.truncate(MAX_WAKERS);

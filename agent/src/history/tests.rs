@@ -99,3 +99,22 @@ fn a_crowded_period_keeps_its_totals_and_its_stalls_in_bounded_space() {
     );
     assert_eq!(stack_seconds(&kept), 75_001.0);
 }
+
+#[test]
+fn a_short_incident_stands_out_from_an_hour_s_average() {
+    let (mut history, workload) =
+        (History::endless(Duration::ZERO, 10), Workload::new("/a", None, None));
+    for n in 0..240 {
+        let mut busy = Batch::new(at(n * 15), at(n * 15 + 15));
+        busy.workload(&THREAD_SECONDS, &workload, ["running".into(), "working".into()], 15.0);
+        history.add(&if n == 20 { batch(n, &workload) } else { busy });
+    }
+    let hour = history.since(at(0));
+    let usage = &hour.workloads["/a"];
+    assert!(usage.active() == 3600.0 && !usage.is_stalled(hour.length()));
+    let worst = usage.worst.unwrap();
+    assert_eq!(
+        (worst.start, worst.stall_ratio, worst.cause),
+        (at(300), 1.0, ThreadState::Runqueue)
+    );
+}

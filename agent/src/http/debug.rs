@@ -124,14 +124,24 @@ async fn answer(
         Some(length) => daemon.record(length).await,
         None => daemon.recall(since.unwrap_or(History::LENGTH)).await,
     };
+    if let Some(path) = cgroup {
+        let mounts = Mounts::find(&daemon.config.host);
+        let top = mounts.relative(&path);
+        period.retain(|name| top.contains(name));
+        if period.workloads.is_empty() && (mounts.lacks(&top) || !daemon.scope.overlaps(&top)) {
+            let reason = if mounts.lacks(&top) {
+                "does not exist, and had no threads in that time"
+            } else {
+                "is outside the agent's scope.cgroups"
+            };
+            return Err((StatusCode::BAD_REQUEST, format!("cgroup: {top} {reason}\n")));
+        }
+    }
     daemon.runtime.settle_symbols().await;
     // Off the thread that answers scrapes.
     let shown = tokio::task::spawn_blocking(move || {
         let _turn = turn;
         let host = &daemon.config.host;
-        if let Some(top) = cgroup.map(|path| Mounts::find(host).relative(&path)) {
-            period.retain(|name| top.contains(name));
-        }
         View { format, states: states.as_ref(), controls: &CpuControls::new(host), cgroup: None }
             .show(&period)
     });

@@ -159,6 +159,7 @@ impl Shared {
                 }
                 (written, served) = (now, requested);
                 self.status.send_modify(|status| status.served = served);
+                rest(&mut *session, Moment::now().since(now));
             }
             self.sleep(&*session);
         }
@@ -172,5 +173,16 @@ impl Shared {
             DRAIN_MILLISECONDS,
         );
         let _ = self.bell.read();
+    }
+}
+
+/// Lets a collector spend about a tenth of its time on batches, however often it is asked.
+/// Scrapes wait rather than get old figures.
+fn rest(session: &mut dyn Session, worked: Duration) {
+    const STEP: Duration = Duration::from_millis(10);
+    let until = Moment::now() + (worked * 9).clamp(STEP, 20 * STEP);
+    while Moment::now() < until {
+        thread::sleep(STEP);
+        session.drain();
     }
 }

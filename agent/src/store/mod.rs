@@ -43,6 +43,8 @@ pub struct Store {
     held: Vec<(&'static str, Point)>,
     /// Collectors that have stopped measuring. Their counters are kept for when they go on.
     hidden: FxHashSet<&'static str>,
+    /// The metrics that each collector can't measure at present. They are kept in the same way.
+    withdrawn: BTreeMap<&'static str, Vec<&'static Metric>>,
 }
 
 impl Store {
@@ -55,6 +57,7 @@ impl Store {
             overflow: Workload::new(Workload::OVERFLOW, None, None),
             held: Vec::new(),
             hidden: FxHashSet::default(),
+            withdrawn: BTreeMap::new(),
         }
     }
 
@@ -83,10 +86,18 @@ impl Store {
         }
     }
 
+    /// Replaces the collector's list of metrics whose series are absent.
+    pub fn withdraw(&mut self, collector: &'static str, metrics: Vec<&'static Metric>) {
+        self.withdrawn.insert(collector, metrics);
+    }
+
     /// Every series. The caller is taken to export them.
     pub fn export(&mut self) -> Snapshot {
         let mut snapshot = Snapshot::default();
-        let shown = |collector: &str| !self.hidden.contains(collector);
+        let shown = |collector: &str, metric: &Metric| {
+            let mut withdrawn = self.withdrawn.get(collector).into_iter().flatten();
+            !self.hidden.contains(collector) && !withdrawn.any(|gone| gone.name == metric.name)
+        };
         let named = |metric: &Metric, values: &[Label]| -> Vec<_> {
             metric.labels.iter().copied().zip(values.iter().cloned()).collect()
         };
@@ -101,7 +112,7 @@ impl Store {
                 snapshot.add(cell.metric, labels.collect(), cell.value.clone());
             }
             let Some((_, metric, top)) =
-                slot.blame.as_ref().filter(|(collector, ..)| shown(collector))
+                slot.blame.as_ref().filter(|(collector, metric, _)| shown(collector, metric))
             else {
                 continue;
             };

@@ -34,11 +34,11 @@ impl Table {
         });
     }
 
-    /// The cells of the collectors that are `shown`, with the values of their labels.
-    pub fn cells(&self, shown: impl Fn(&str) -> bool) -> impl Iterator<Item = (&[Label], &Cell)> {
+    /// The cells whose collector and metric are `shown`, with the values of their labels.
+    pub fn cells(&self, shown: impl Fn(&str, &Metric) -> bool) -> impl Iterator<Item = (&[Label], &Cell)> {
         self.0
             .iter()
-            .filter(move |(_, cell)| shown(cell.collector))
+            .filter(move |(_, cell)| shown(cell.collector, cell.metric))
             .map(|((_, labels), cell)| (&labels[..], cell))
     }
 }

@@ -44,7 +44,7 @@ pub fn finding(workload: &WorkloadReport) -> String {
 }
 
 fn stall(workload: &WorkloadReport) -> Vec<String> {
-    let mut main = workload.states(Class::Stalled);
+    let mut main = workload.usage.states(Class::Stalled);
     let floor = main
         .first()
         .map_or(0.0, |&(_, time)| time.min(WORTH_NAMING * workload.usage.in_class(Class::Stalled)));
@@ -58,7 +58,20 @@ fn stall(workload: &WorkloadReport) -> Vec<String> {
             state.meaning()
         )
     });
-    let mut sentences = vec![format!("stalled {}", causes.collect::<Vec<_>>().join("; and "))];
+    let causes = causes.collect::<Vec<_>>().join("; and ");
+    let mut sentences = vec![match &workload.incident {
+        Some(incident) => format!(
+            "stalled {} of its active time in the {} that ended {}. Over the whole time, it spent {causes}",
+            percent(incident.stall_ratio),
+            seconds(incident.duration_seconds),
+            if incident.ended_seconds_ago < 1.0 {
+                "just now".into()
+            } else {
+                seconds(incident.ended_seconds_ago) + " ago"
+            },
+        ),
+        None => format!("stalled {causes}"),
+    }];
     sentences.extend(main.iter().filter_map(|(state, _)| match state {
         ThreadState::Runqueue => contest(workload, workload.culprits.first()?),
         ThreadState::Throttled => quota(workload),
@@ -118,7 +131,7 @@ fn quota(workload: &WorkloadReport) -> Option<String> {
     let place = if *quota.cgroup == *workload.name {
         String::new()
     } else {
-        format!(", set on {}", quota.cgroup)
+        format!(", shared by all in {}", quota.cgroup)
     };
     Some(format!(
         "The quota is {:.2} CPUs in each {}{place}, and on average {:.1} of its {} wanted a CPU",
@@ -130,19 +143,22 @@ fn quota(workload: &WorkloadReport) -> Option<String> {
 }
 
 pub fn stuck_for(stuck: &Stuck) -> String {
+    // One that is free again was last seen at a sweep.
+    let is_lower_bound = stuck.at_least || !stuck.ongoing;
     let mount = stuck
         .mount
         .as_ref()
         .map_or(String::new(), |mount| format!(" on {} ({})", mount.path, mount.file_system));
     format!(
         "for {}{}{mount}",
-        if stuck.at_least { "at least " } else { "" },
-        seconds(stuck.seconds)
+        if is_lower_bound { "at least " } else { "" },
+        seconds(stuck.age_seconds)
     )
 }
 
 fn stuck(workload: &WorkloadReport, oldest: &Stuck) -> String {
     match workload.stuck_threads {
+        0 => format!("A thread was stuck {}", stuck_for(oldest)),
         1 => format!("1 thread is still stuck, {}", stuck_for(oldest)),
         many => format!("{many} threads are still stuck, the oldest {}", stuck_for(oldest)),
     }
@@ -156,7 +172,7 @@ fn no_stall(workload: &WorkloadReport) -> Vec<String> {
 }
 
 fn waiting(workload: &WorkloadReport) -> Option<String> {
-    let &(state, time) = workload.states(Class::Waiting).first()?;
+    let &(state, time) = workload.usage.states(Class::Waiting).first()?;
     let share = ratio(time, workload.usage.seconds.iter().sum());
     let waker = workload
         .stacks

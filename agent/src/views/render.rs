@@ -4,9 +4,12 @@ use stallscope_collectors::model::{Class, ThreadState};
 
 use super::{
     finding,
-    report::{Functions, RATIO_FLOOR, Report, Stuck, WorkloadReport, ratio},
+    report::{Functions, Report, Stuck, WorkloadReport, ratio},
 };
-use crate::text::{count, percent, printable, seconds, table, wrap};
+use crate::{
+    history::Usage,
+    text::{count, percent, printable, seconds, table, wrap},
+};
 
 const MAX_ROWS: usize = 15;
 const MAX_DETAILED: usize = 3;
@@ -92,7 +95,7 @@ fn overview(report: &Report) -> String {
         let mut row = vec![workload.name.to_string(), threads];
         row.extend(Class::ALL.map(|class| seconds(workload.usage.in_class(class))));
         // The ratio of two tiny times would only alarm.
-        row.push(if workload.stalled || workload.stall_ratio < RATIO_FLOOR {
+        row.push(if workload.stalled || workload.stall_ratio < Usage::RATIO_FLOOR {
             percent(workload.stall_ratio)
         } else {
             "-".into()
@@ -110,7 +113,7 @@ fn overview(report: &Report) -> String {
 fn details(workload: &WorkloadReport) -> String {
     let all: f64 = workload.usage.seconds.iter().sum();
     let mut rows = Vec::new();
-    for (state, time) in Class::ALL.into_iter().flat_map(|class| workload.states(class)) {
+    for (state, time) in Class::ALL.into_iter().flat_map(|class| workload.usage.states(class)) {
         rows.push(vec![
             state.name().into(),
             seconds(time),
@@ -136,10 +139,11 @@ fn details(workload: &WorkloadReport) -> String {
 fn stuck(workload: &WorkloadReport) -> String {
     let mut groups: Vec<(&Stuck, usize)> = Vec::new();
     for thread in &workload.stuck {
-        match groups
-            .iter_mut()
-            .find(|(first, _)| first.stack == thread.stack && first.mount == thread.mount)
-        {
+        match groups.iter_mut().find(|(first, _)| {
+            first.ongoing == thread.ongoing
+                && first.stack == thread.stack
+                && first.mount == thread.mount
+        }) {
             Some((_, others)) => *others += 1,
             None => groups.push((thread, 0)),
         }
@@ -148,7 +152,8 @@ fn stuck(workload: &WorkloadReport) -> String {
         let others =
             if others == 0 { String::new() } else { format!(", and {others} more like it") };
         let title = format!(
-            "Stuck now in {} {}: {} (thread {}){others}",
+            "Stuck {} in {} {}: {} (thread {}){others}",
+            if oldest.ongoing { "now" } else { "earlier" },
             oldest.state.name(),
             finding::stuck_for(oldest),
             oldest.name,

@@ -1,20 +1,16 @@
 //! What `explain` found. Its JSON is this, serialised.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
-use stallscope_collectors::model::{Class, Frames, Mount, StuckThread, ThreadState};
+use stallscope_collectors::model::{Class, Frames, Mount, OpenWait, ThreadState};
 
 use super::{
     context::{Contest, Controls, QuotaUse, cpus_used},
     finding,
 };
-use crate::history::{Period, Suspect, SuspectKind, Usage, Waits, Waker};
+use crate::history::{Incident, Period, Suspect, SuspectKind, Usage, Waits, Waker};
 
-/// Below this many stalled seconds per second, a high ratio only means that a workload does little.
-const STALL_FLOOR: f64 = 0.02;
-/// Below this, stalls are the ordinary price of sharing a machine.
-pub const RATIO_FLOOR: f64 = 0.05;
 const MAX_STACKS: usize = 10;
 const MAX_STUCK: usize = 100;
 
@@ -32,7 +28,10 @@ pub struct Report {
 
 #[derive(Serialize)]
 pub struct WorkloadReport {
+    /// A cgroup's path, or the process or command that was asked about.
     pub name: Arc<str>,
+    pub cgroup: Option<String>,
+    /// The most that were seen at once.
     pub threads: u32,
     #[serde(rename = "seconds", serialize_with = "by_state")]
     pub usage: Usage,
@@ -41,6 +40,8 @@ pub struct WorkloadReport {
     pub stall_ratio: f64,
     /// Whether its stalls are worth a look.
     pub stalled: bool,
+    /// Its worst stretch, if only a part of the time was stalled enough.
+    pub incident: Option<IncidentReport>,
     /// The stalled state with the most time, if it is `stalled`.
     #[serde(serialize_with = "optional_state_name")]
     pub cause: Option<ThreadState>,
@@ -49,11 +50,18 @@ pub struct WorkloadReport {
     /// Only if it was throttled.
     pub quota: Option<QuotaUse>,
     pub stuck_threads: usize,
-    /// The oldest of them.
+    /// The oldest of them, and then those that were stuck earlier.
     pub stuck: Vec<Stuck>,
     /// Those of stalls first, then the longest.
     pub stacks: Vec<StackReport>,
     pub finding: String,
+}
+
+#[derive(Serialize)]
+pub struct IncidentReport {
+    pub ended_seconds_ago: f64,
+    pub duration_seconds: f64,
+    pub stall_ratio: f64,
 }
 
 #[derive(Serialize)]
@@ -74,7 +82,8 @@ pub struct Stuck {
     pub pid: u32,
     #[serde(serialize_with = "state_name")]
     pub state: ThreadState,
-    pub seconds: f64,
+    pub age_seconds: f64,
+    pub ongoing: bool,
     /// The stall began before measuring did.
     pub at_least: bool,
     pub mount: Option<Mount>,
@@ -164,13 +173,18 @@ impl WorkloadReport {
         controls: &Controls,
     ) -> Self {
         let duration = period.length().as_secs_f64();
-        let mut stuck: Vec<_> =
-            period.stuck.iter().filter(|stuck| stuck.thread.workload.name == *name).collect();
-        stuck.sort_by_key(|stuck| Reverse(stuck.age));
+        let own = |waits: &[OpenWait], ongoing| {
+            let own = waits.iter().filter(|wait| {
+                wait.thread.workload.name == *name && wait.state.class() == Class::Stalled
+            });
+            let mut own: Vec<_> = own.map(|wait| Stuck::new(wait, ongoing)).collect();
+            own.sort_by(|a, b| b.age_seconds.total_cmp(&a.age_seconds));
+            own
+        };
+        let (stuck, freed) = (own(&period.open_waits, true), own(&period.freed, false));
         let stalled_time = usage.in_class(Class::Stalled);
-        let stall_ratio = ratio(stalled_time, usage.active());
-        let stalled = !stuck.is_empty()
-            || stall_ratio >= RATIO_FLOOR && stalled_time >= STALL_FLOOR * duration;
+        let incident = usage.worst.filter(|_| !usage.is_stalled(period.length()));
+        let stalled = usage.is_stalled(period.length()) || incident.is_some() || !stuck.is_empty();
 
         let mut stacks: Vec<_> = profile.iter().filter(|waits| waits.workload == *name).collect();
         // A stall's stack outranks a bigger pool's, unless it is a trifle.
@@ -181,34 +195,32 @@ impl WorkloadReport {
         });
         let mut report = Self {
             name: Arc::clone(name),
+            cgroup: controls
+                .cgroup
+                .or(Some(name))
+                .filter(|path| path.starts_with('/'))
+                .map(str::to_owned),
             threads: usage.threads,
             usage: usage.clone(),
             cpus_used: ratio(usage.in_class(Class::Working), duration),
-            stall_ratio,
+            stall_ratio: usage.stall_ratio(),
             stalled,
-            cause: None,
+            incident: incident.map(|incident| IncidentReport::new(incident, period)),
+            cause: incident
+                .map(|incident| incident.cause)
+                .or_else(|| Some(usage.states(Class::Stalled).first().filter(|_| stalled)?.0)),
             culprits: culprits(name, usage, period, stalled.then_some(controls)),
             quota: (usage.seconds[ThreadState::Throttled as usize] > 0.0)
                 .then(|| controls.quota(name, usage, duration))
                 .flatten(),
             stuck_threads: stuck.len(),
-            stuck: stuck.into_iter().take(MAX_STUCK).map(Stuck::from).collect(),
+            stuck: stuck.into_iter().take(MAX_STUCK).chain(freed).collect(),
             stacks: stacks.into_iter().take(MAX_STACKS).map(StackReport::from).collect(),
             finding: String::new(),
         };
-        report.cause =
-            report.states(Class::Stalled).first().filter(|_| stalled).map(|&(state, _)| state);
+
         report.finding = finding::finding(&report);
         report
-    }
-
-    /// The states of a class that it has been in, longest first.
-    pub fn states(&self, class: Class) -> Vec<(ThreadState, f64)> {
-        let all = ThreadState::ALL.into_iter().zip(self.usage.seconds);
-        let mut states: Vec<_> =
-            all.filter(|&(state, seconds)| state.class() == class && seconds > 0.0).collect();
-        states.sort_by(|a, b| b.1.total_cmp(&a.1));
-        states
     }
 }
 
@@ -263,14 +275,27 @@ impl From<&Waits> for StackReport {
     }
 }
 
-impl From<&StuckThread> for Stuck {
-    fn from(stuck: &StuckThread) -> Self {
+impl IncidentReport {
+    fn new(incident: Incident, period: &Period) -> Self {
+        Self {
+            ended_seconds_ago: period
+                .span
+                .map_or(0.0, |(_, end)| end.since(incident.end).as_secs_f64()),
+            duration_seconds: incident.end.since(incident.start).as_secs_f64(),
+            stall_ratio: incident.stall_ratio,
+        }
+    }
+}
+
+impl Stuck {
+    fn new(stuck: &OpenWait, ongoing: bool) -> Self {
         Self {
             name: stuck.thread.name.clone(),
             tid: stuck.thread.tid,
             pid: stuck.thread.pid,
             state: stuck.state,
-            seconds: stuck.age.as_secs_f64(),
+            age_seconds: stuck.age.as_secs_f64(),
+            ongoing,
             at_least: stuck.predates_agent,
             mount: stuck.mount.as_ref().and_then(|mount| mount.get()).cloned(),
             stack: stuck

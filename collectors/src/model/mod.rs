@@ -12,7 +12,7 @@ pub use event::{Attribute, Event, Thread};
 pub use histogram::{Exemplar, Histogram};
 pub use metric::{Culprit, DROPPED, Fold, Kind, Label, Metric, Point, Subject, Unit, Value};
 pub use moment::Moment;
-pub use profile::{Frame, Frames, Mount, Sample, Stack, StuckThread, Surroundings};
+pub use profile::{Frame, Frames, Mount, OpenWait, Sample, Stack, Surroundings};
 pub use stallscope_ebpf::state::{Class, ThreadState};
 
 use crate::workload::Workload;
@@ -24,10 +24,13 @@ pub struct Batch {
     pub start: Moment,
     pub end: Moment,
     pub points: Vec<Point>,
+    /// Metrics that can't be measured at present. Their series are absent until a batch no longer
+    /// lists them, and then go on from their old totals.
+    pub withdrawn: Vec<&'static Metric>,
     pub events: Vec<Event>,
     pub samples: Vec<Sample>,
     /// As of `end`.
-    pub stuck: Vec<StuckThread>,
+    pub open_waits: Vec<OpenWait>,
     pub surroundings: Surroundings,
 }
 

@@ -63,13 +63,13 @@ pub struct Sample {
     pub waker: Option<Thread>,
 }
 
-/// A thread whose stall has lasted long, and is still going on.
+/// A thread whose wait has lasted long, and is still going on. It is stuck if that is a stall.
 #[derive(Clone, Debug)]
-pub struct StuckThread {
+pub struct OpenWait {
     pub thread: Thread,
     pub state: ThreadState,
     pub age: Duration,
-    /// The stall began before the agent did, so `age` is a lower bound.
+    /// The wait began before the agent did, so `age` is a lower bound.
     pub predates_agent: bool,
     /// Kernel frames only. `None` if stacks are off.
     pub stack: Option<Arc<Stack>>,

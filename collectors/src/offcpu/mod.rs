@@ -14,6 +14,7 @@ mod session;
 mod shares;
 mod stacks;
 mod surroundings;
+mod tops;
 
 use std::time::Duration;
 
@@ -41,6 +42,10 @@ pub struct Config {
     pub stack_threshold: Duration,
     pub user_stacks: bool,
     pub wakers: bool,
+    /// Whether waits for a lock or a peer that haven't ended give their kernel stack, as stuck
+    /// threads do. That unwinds every idle pool at every sweep, so it is only for a short look.
+    #[serde(skip)]
+    pub open_waits: bool,
 }
 
 impl Default for Config {
@@ -53,6 +58,7 @@ impl Default for Config {
             stack_threshold: Duration::from_millis(20),
             user_stacks: true,
             wakers: false,
+            open_waits: false,
         }
     }
 }

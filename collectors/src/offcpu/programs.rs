@@ -45,6 +45,7 @@ fn create(config: &Config, services: &Services, user_stacks: UserStacks) -> Resu
         stuck_threshold: config.stuck_threshold.as_nanos() as u64,
         user_stacks: user_stacks as u32,
         wakers: config.wakers.into(),
+        open_waits: config.open_waits.into(),
         calls: calls::tables(),
         ..Settings::zeroed()
     };

@@ -21,12 +21,13 @@ use super::{
     shares::Shares,
     stacks::Stacks,
     surroundings::CpuTimes,
+    tops::Tops,
 };
 use crate::{
     Problem, Services, Session, State,
-    bpf::{Plain, take_all},
-    model::{Batch, Histogram, Moment, StuckThread, ThreadState},
-    workload::{Scope, Workload},
+    bpf::take_all,
+    model::{Batch, Class, Histogram, Moment, OpenWait, ThreadState},
+    workload::Workload,
 };
 
 /// More than the kernel buffers for an iterator on any page size, so that each read empties it.
@@ -43,7 +44,7 @@ pub struct OffCpu {
     cpu_times: CpuTimes,
     /// As last read, in the order of [`STALL_STATES`].
     stalls: [Stalls; STALL_STATES.len()],
-    scope_version: Option<u64>,
+    tops: Tops,
     buffer: Vec<u8>,
     max_threads: u32,
     is_full: bool,
@@ -65,7 +66,7 @@ impl OffCpu {
                 .then(|| Stacks::new(services.symbols(config.user_stacks), config.stack_threshold)),
             cpu_times: CpuTimes::new(&services.host),
             stalls: Zeroable::zeroed(),
-            scope_version: None,
+            tops: Tops::new(&services.host),
             buffer: vec![0; READ_SIZE],
             max_threads: config.max_threads,
             is_full: false,
@@ -78,21 +79,8 @@ impl OffCpu {
         Ok(session)
     }
 
-    /// Keeps the kernel's list of subtrees true while cgroups come and go.
     fn update_scope(&mut self) {
-        let Scope::Cgroups(paths) = &self.owners.scope else { return };
-        let Some(tops) = self.owners.cgroups.find_if_changed(paths, &mut self.scope_version) else {
-            return;
-        };
-        let map = &mut self.programs.scope;
-        let stale: Vec<_> = map.keys().flatten().filter(|id| !tops.contains(&id.0)).collect();
-        for id in stale {
-            let _ = map.remove(&id);
-        }
-        for id in tops {
-            // The map has room for both hierarchies of the largest scope.
-            let _ = map.insert(Plain(id), 0, 0);
-        }
+        self.tops.update(&self.owners, &mut self.programs.scope);
     }
 
     /// Enters `swept` records and those in the ring, in the order of their times.
@@ -174,16 +162,18 @@ impl OffCpu {
     fn write_stuck(&self, batch: &mut Batch, stuck: &Stuck) {
         let Some(workload) = self.owners.in_scope(stuck.who.owner) else { return };
         let state = ThreadState::from_number(stuck.state as u8);
-        batch.workload(&metrics::STUCK_THREADS, &workload, [state.name().into()], 1.0);
-        batch.workload(
-            &metrics::OLDEST_STALL,
-            &workload,
-            [state.name().into()],
-            seconds(stuck.age),
-        );
+        if state.class() == Class::Stalled {
+            batch.workload(&metrics::STUCK_THREADS, &workload, [state.name().into()], 1.0);
+            batch.workload(
+                &metrics::OLDEST_STALL,
+                &workload,
+                [state.name().into()],
+                seconds(stuck.age),
+            );
+        }
         let symbols = self.stacks.as_ref().map(|stacks| &stacks.symbols);
         let frames = stuck.frames.get(..stuck.depth as usize).unwrap_or_default();
-        batch.stuck.push(StuckThread {
+        batch.open_waits.push(OpenWait {
             thread: self.owners.thread(&stuck.who),
             state,
             age: Duration::from_nanos(stuck.age),

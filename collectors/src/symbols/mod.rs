@@ -80,7 +80,7 @@ impl Symbols {
             kernel: lanes::start_kernel(supervisor(Role::Kernel), &shared),
             workloads: lanes::start_workloads(supervisor(role), &shared),
             hasher: RandomState::new(),
-            lacking: kernel_problem(host, privileges).or(user_problem),
+            lacking: kernel_problem(host, privileges).into_iter().chain(user_problem).reduce(Problem::and),
             reads_workloads,
             shared,
         })

@@ -50,11 +50,19 @@ impl CpuControls {
         self.read(Some(cgroup).filter(|cgroup| *cgroup != "/")?, self.weight_file())?.parse().ok()
     }
 
-    /// The tightest quota of a cgroup and its ancestors.
+    /// Of the quotas of a cgroup and its ancestors, the one that has throttled the most. That need
+    /// not be the tightest, since siblings can use up a parent's.
     pub fn quota(&self, cgroup: &str) -> Option<Quota> {
         let quotas =
             Path::new(cgroup).ancestors().filter_map(|cgroup| self.own_quota(cgroup.to_str()?));
-        quotas.min_by(|a, b| a.cpus.total_cmp(&b.cpus))
+        quotas.max_by_key(|quota| self.throttled_time(&quota.cgroup))
+    }
+
+    fn throttled_time(&self, cgroup: &str) -> Option<u64> {
+        let name = if self.is_v1 { "throttled_time " } else { "throttled_usec " };
+        self.read(cgroup, "cpu.stat")?
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.parse().ok())
     }
 
     fn own_quota(&self, cgroup: &str) -> Option<Quota> {
@@ -72,5 +80,33 @@ impl CpuControls {
         let (quota, period) =
             (quota.parse::<u64>().ok()? as f64, period.parse::<u64>().ok()?.max(1) as f64);
         Some(Quota { cpus: quota / period, period_seconds: period / 1e6, cgroup: cgroup.into() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn the_quota_that_throttles_is_named_although_another_is_tighter() {
+        let sysfs = tempfile::tempdir().unwrap();
+        let root = sysfs.path().join("fs/cgroup");
+        fs::create_dir_all(root.join("parent/child")).unwrap();
+        for (file, text) in [
+            ("cgroup.controllers", "cpu"),
+            ("parent/cpu.max", "30000 100000"),
+            ("parent/cpu.stat", "nr_throttled 44\nthrottled_usec 3000000"),
+            ("parent/child/cpu.max", "25000 100000"),
+            ("parent/child/cpu.stat", "nr_throttled 0\nthrottled_usec 0"),
+        ] {
+            fs::write(root.join(file), text).unwrap();
+        }
+        let controls = CpuControls::new(&Host { sysfs: sysfs.path().into(), ..Host::default() });
+        assert_eq!(
+            controls.quota("/parent/child"),
+            Some(Quota { cpus: 0.3, period_seconds: 0.1, cgroup: "/parent".into() })
+        );
     }
 }

@@ -1,6 +1,11 @@
 //! The cgroup file systems.
 
-use std::path::{Path, PathBuf};
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use stallscope_ebpf::cgroups::CgroupId;
 
 use super::CgroupPath;
 use crate::{Host, capability::Namespace};
@@ -39,6 +44,19 @@ impl Mounts {
         // With v1, the first step names the hierarchy.
         let rest: PathBuf = rest.iter().skip(usize::from(!is_v2_only)).collect();
         format!("/{}", rest.display()).parse().unwrap_or_else(|_| path.clone())
+    }
+
+    /// The cgroups with this path. A cgroup's id is its inode, but in a cgroup namespace the same
+    /// path may lead to another.
+    pub(crate) fn ids(&self, path: &CgroupPath) -> impl Iterator<Item = CgroupId> {
+        let roots = [(&self.unified, 0), (&self.cpu, CgroupId::V1)]
+            .into_iter()
+            .filter(|_| !self.in_namespace);
+        roots.filter_map(|(root, hierarchy)| {
+            Some(CgroupId(
+                root.as_ref()?.join(&path.as_str()[1..]).metadata().ok()?.ino() | hierarchy,
+            ))
+        })
     }
 
     /// Whether the cgroup surely doesn't exist. In a cgroup namespace, the mounts may hide it.

@@ -81,6 +81,12 @@ impl Scope {
         }
     }
 
+    /// Whether any part of this subtree is in scope.
+    pub fn overlaps(&self, path: &CgroupPath) -> bool {
+        self.contains_cgroup(&path.0)
+            || matches!(self, Self::Cgroups(tops) if tops.iter().any(|top| path.contains(&top.0)))
+    }
+
     pub fn contains_cgroup(&self, path: &str) -> bool {
         match self {
             Self::Node => true,

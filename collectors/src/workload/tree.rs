@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_ebpf::cgroups::CgroupId;
 
 use super::{Workload, to_text};
@@ -96,11 +96,13 @@ impl Tree {
 
     /// Forgets what is gone or unused, and returns it.
     pub fn expire(&mut self, now: Moment) -> Vec<CgroupId> {
-        let is_old = |node: &Node| match node.removed {
+        // Nobody asks about a parent that has no threads of its own.
+        let parents: FxHashSet<CgroupId> = self.nodes.values().map(|node| node.parent).collect();
+        let is_old = |id: &CgroupId, node: &Node| match node.removed {
             Some(removed) => now.since(removed) > AFTERLIFE,
-            None => now.since(node.used) > UNUSED,
+            None => now.since(node.used) > UNUSED && !parents.contains(id),
         };
-        let expired = self.nodes.extract_if(|_, node| is_old(node));
+        let expired = self.nodes.extract_if(|id, node| is_old(id, node));
         expired
             .map(|(id, node)| {
                 node.workload.iter().for_each(|workload| workload.remove(now));
@@ -113,6 +115,17 @@ impl Tree {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_parent_lasts_as_long_as_a_child_is_in_use() {
+        let (mut tree, start) = (Tree::new(), Moment::default());
+        tree.add(CgroupId(7), CgroupId::ROOT, b"a", None, start);
+        tree.add(CgroupId(8), CgroupId(7), b"b", None, start);
+        tree.get(CgroupId(8), start);
+        tree.get(CgroupId(8), start + UNUSED);
+        assert_eq!(tree.expire(start + UNUSED + AFTERLIFE), []);
+        assert_eq!(tree.expire(start + 3 * UNUSED), [CgroupId(8)]);
+    }
 
     #[test]
     fn a_removed_cgroup_keeps_its_name_for_a_while_beside_its_successor() {

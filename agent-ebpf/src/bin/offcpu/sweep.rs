@@ -8,7 +8,7 @@ use stallscope_ebpf::{
     },
     layout::Field,
     offcpu::{Interval, Owner, Report, Thread, tag},
-    state::ThreadState,
+    state::{Class, ThreadState},
 };
 
 use crate::{
@@ -119,8 +119,10 @@ fn blame_open_wait(report: &Report, thread: &mut Thread, cpu: Object) -> Option<
 
 #[inline(never)]
 fn report_if_stuck(output: Sequence, report: &Report, task: Task) -> Option<()> {
-    let (state, age) = report.open.stall(ThreadState::from_number(report.state as u8))?;
-    if age < setting(|s| &s.stuck_threshold)
+    let (state, age) = report.open.last(ThreadState::from_number(report.state as u8));
+    let is_stall = state.class() == Class::Stalled;
+    if !(is_stall || state.class() == Class::Waiting && setting(|s| &s.open_waits) != 0)
+        || age < setting(|s| &s.stuck_threshold)
         || report.owner == Owner::UNKNOWN
         || !is_in_scope(task, report.owner)
     {
@@ -133,8 +135,13 @@ fn report_if_stuck(output: Sequence, report: &Report, task: Task) -> Option<()> 
     stuck.predates_agent = u32::from(report.thread.sequence == 0);
     stacks::identify(&mut stuck.who, task.0.address(), report.owner);
     stuck.depth = task.kernel_stack(&mut stuck.frames) as u64;
-    stuck.device =
-        if read_once(&stuck.state) >= ThreadState::Memory as u32 { device(task) } else { 0 };
+    stuck.device = if (ThreadState::Memory as u32..=ThreadState::Kernel as u32)
+        .contains(&read_once(&stuck.state))
+    {
+        device(task)
+    } else {
+        0
+    };
     output.write(stuck);
     Some(())
 }

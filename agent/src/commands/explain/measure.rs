@@ -1,44 +1,39 @@
 //! Runs the off-CPU collector on a target for a while.
 
 use std::{
-    ffi::OsString,
     fs,
-    io::ErrorKind,
-    os::unix::process::ExitStatusExt,
     process::ExitCode,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use nix::{
-    sys::signal::{SIGTERM, kill},
-    unistd::{Pid, gettid},
+use nix::unistd::gettid;
+use stallscope_collectors::{
+    Host, Services, duration,
+    model::{Batch, Moment},
+    offcpu,
+    workload::Scope,
 };
-use stallscope_collectors::{Host, Services, duration, model::Batch, offcpu, workload::Scope};
-use tokio::{process::Command, time::sleep};
+use tokio::time::sleep;
 
 use crate::{
     cli::{self, UsageError},
-    commands::{Signals, scope_of},
+    commands::{Signals, child::run_command, scope_of},
     config::Config,
-    history::Period,
+    history::{History, Period},
     runtime::{Runtime, Sink, lock},
-    text,
 };
 
 /// A short look needs more samples than the daemon takes.
 const STACK_THRESHOLD: Duration = Duration::from_millis(5);
 const USUAL_DURATION: Duration = Duration::from_secs(10);
 
-struct Recorder {
-    /// Taken when measuring ends.
-    period: Mutex<Option<Period>>,
-    min_age: Duration,
-}
+/// The history is taken when measuring ends.
+struct Recorder(Mutex<Option<History>>);
 
 impl Sink for Recorder {
     fn write(&self, _: &'static str, batch: Batch) {
-        lock(&self.period).iter_mut().for_each(|period| period.add(&batch, self.min_age));
+        lock(&self.0).iter_mut().for_each(|history| history.add(&batch));
     }
 }
 
@@ -51,11 +46,13 @@ pub async fn measure(
     // A short-lived cgroup that the user asked about must not be folded into its parent.
     let min_age =
         if matches!(scope, Scope::Node) { config.metrics.min_age } else { Duration::ZERO };
-    let recorder = Arc::new(Recorder { period: Mutex::new(Some(Period::default())), min_age });
+    let history = History::endless(min_age, config.metrics.max_workloads as usize);
+    let recorder = Arc::new(Recorder(Mutex::new(Some(history))));
     let usual = config.collectors.offcpu.clone();
     let collector = offcpu::Config {
         enabled: true,
         wakers: true,
+        open_waits: usual.stacks,
         stack_threshold: usual.stack_threshold.min(STACK_THRESHOLD),
         ..usual
     };
@@ -70,7 +67,7 @@ pub async fn measure(
     let mut signals = Signals::catch()?;
     let finish = async || {
         runtime.refresh().await;
-        lock(&recorder.period).take()
+        lock(&recorder.0).take().map(|history| history.since(Moment::default()))
     };
     let (period, status) = if let Some((program, rest)) = arguments.command.split_first() {
         let command = run_command(program, rest, &mut signals);
@@ -135,32 +132,4 @@ fn process_scope(id: u32, host: &Host) -> Result<Scope, UsageError> {
     // The id may be that of one of its threads.
     let pid = field("Tgid:").and_then(|pid| pid.parse().ok()).unwrap_or(id);
     Ok(Scope::Process { pid, name: format!("{} (pid {pid})", field("Name:").unwrap_or("process")) })
-}
-
-async fn run_command(
-    program: &OsString,
-    arguments: &[OsString],
-    signals: &mut Signals,
-) -> anyhow::Result<ExitCode> {
-    let mut child = match Command::new(program).args(arguments).spawn() {
-        Ok(child) => child,
-        Err(error) => {
-            eprintln!("error: can't run {}: {error}", text::printable(&program.to_string_lossy()));
-            // As shells do.
-            std::process::exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
-        }
-    };
-    loop {
-        let id = child.id();
-        tokio::select! {
-            status = child.wait() => {
-                let status = status?;
-                return Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8));
-            }
-            // The terminal sends Ctrl-C to the command too.
-            signal = signals.next() => if let (SIGTERM, Some(id)) = (signal, id) {
-                let _ = kill(Pid::from_raw(id as i32), SIGTERM);
-            },
-        }
-    }
 }

@@ -38,7 +38,14 @@ pub async fn run(arguments: cli::Explain, config: Config) -> anyhow::Result<Exit
     let file = arguments.output.as_ref().map(open).transpose()?;
 
     let (output, status) = if let Some(since) = arguments.since {
-        (recall::recall(config.http.debug_listen, since, format, &arguments)?, ExitCode::SUCCESS)
+        let off = || {
+            UsageError(
+                "http.debug_listen is off, so there is no agent to ask; name one with --agent"
+                    .into(),
+            )
+        };
+        let agent = arguments.agent.or(config.http.debug_listen.0).ok_or_else(off)?;
+        (recall::recall(agent, since, format, &arguments)?, ExitCode::SUCCESS)
     } else {
         let controls = CpuControls::new(&config.host);
         // A command starts in our own cgroup.

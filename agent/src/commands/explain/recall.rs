@@ -42,8 +42,8 @@ pub fn recall(
     };
     let mut stream = TcpStream::connect_timeout(&address, PATIENCE).map_err(|error| {
         anyhow!(
-            "no agent answers on {address}: {error}\n  --since needs `stallscope run` to have been running. If its http.debug_listen \
-             is another, give the same config here. Without --since, explain measures from now on."
+            "no agent answers on {address}: {error}\n  --since needs `stallscope run` to have been running. If its debug address \
+             is another, give it with --agent. Without --since, explain measures from now on."
         )
     })?;
     // HTTP/1.0, so that the body simply ends with the connection.

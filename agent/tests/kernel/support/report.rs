@@ -48,6 +48,7 @@ pub struct Quota {
 pub struct Stuck {
     pub tid: i32,
     pub state: String,
+    #[serde(rename = "age_seconds")]
     pub seconds: f64,
     pub at_least: bool,
     pub mount: Option<Mount>,

@@ -1,0 +1,43 @@
+//! Keeps the kernel's list of the subtrees in scope true while cgroups come and go.
+
+use aya::maps::{HashMap, MapData};
+use stallscope_ebpf::cgroups::CgroupId;
+
+use super::owners::Owners;
+use crate::{
+    Host,
+    bpf::Plain,
+    workload::{Mounts, Scope},
+};
+
+pub struct Tops {
+    mounts: Mounts,
+    version: Option<u64>,
+    /// Those that have held a thread.
+    named: Vec<CgroupId>,
+    listed: Vec<CgroupId>,
+}
+
+impl Tops {
+    pub fn new(host: &Host) -> Self {
+        Self { mounts: Mounts::find(host), version: None, named: Vec::new(), listed: Vec::new() }
+    }
+
+    pub fn update(&mut self, owners: &Owners, map: &mut HashMap<MapData, Plain<CgroupId>, u8>) {
+        let Scope::Cgroups(paths) = &owners.scope else { return };
+        if let Some(named) = owners.cgroups.find_if_changed(paths, &mut self.version) {
+            self.named = named;
+        }
+        // The file system also knows one that is still empty, whose first waits would be missed.
+        let mut tops: Vec<_> = paths.iter().flat_map(|path| self.mounts.ids(path)).collect();
+        tops.extend(&self.named);
+        for id in self.listed.iter().filter(|id| !tops.contains(id)) {
+            let _ = map.remove(&Plain(*id));
+        }
+        for id in tops.iter().filter(|id| !self.listed.contains(id)) {
+            // The map has room for both hierarchies of the largest scope.
+            let _ = map.insert(Plain(*id), 0, 0);
+        }
+        self.listed = tops;
+    }
+}
