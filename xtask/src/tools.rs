@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use crate::debian::Mirror;
 use crate::{cache, skip};
 
+#[derive(Debug, PartialEq)]
 pub struct Tool {
     /// The folder under `$STALLSCOPE_TOOLS`.
     pub name: &'static str,
@@ -31,6 +32,13 @@ const BACKENDS: &[Tool] = &[
         files: &["usr/bin/prometheus", "usr/bin/promtool"],
     },
 ];
+
+pub const NODE_EXPORTER: Tool = Tool {
+    name: "node-exporter",
+    suite: "bookworm",
+    packages: &["prometheus-node-exporter"],
+    files: &["usr/bin/prometheus-node-exporter"],
+};
 
 impl Tool {
     /// Returns the tool's folder, after installing it if need be.
@@ -57,10 +65,7 @@ fn root() -> Result<PathBuf> {
 
 pub fn run() -> Result<()> {
     let root = root()?;
-    for tool in BACKENDS
-        .iter()
-        .filter(|tool| !root.join(tool.name).exists())
-    {
+    for tool in BACKENDS.iter().filter(|tool| !root.join(tool.name).exists()) {
         match Mirror::detect() {
             Ok(mirror) => drop(tool.provide(&mirror)?),
             Err(why) => skip::unless_ci(&format!("installing {}", tool.name), &why)?,

@@ -35,7 +35,10 @@ impl Table {
     }
 
     /// The cells whose collector and metric are `shown`, with the values of their labels.
-    pub fn cells(&self, shown: impl Fn(&str, &Metric) -> bool) -> impl Iterator<Item = (&[Label], &Cell)> {
+    pub fn cells(
+        &self,
+        shown: impl Fn(&str, &Metric) -> bool,
+    ) -> impl Iterator<Item = (&[Label], &Cell)> {
         self.0
             .iter()
             .filter(move |(_, cell)| shown(cell.collector, cell.metric))

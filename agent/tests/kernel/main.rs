@@ -20,6 +20,7 @@ mod profiles;
 mod prometheus;
 mod quota;
 mod runqueue;
+mod schedstat;
 mod stacks;
 mod states;
 mod storage;
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
         prometheus::tests(),
         quota::tests(),
         runqueue::tests(),
+        schedstat::tests(),
         stacks::tests(),
         states::tests(),
         storage::tests(),

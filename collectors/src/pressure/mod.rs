@@ -95,7 +95,7 @@ impl Session for Pressure {
             };
             for &kind in kinds {
                 let start = format!("{kind} ");
- let line = text.lines().find(|line| line.starts_with(&start)).unwrap_or_default();
+                let line = text.lines().find(|line| line.starts_with(&start)).unwrap_or_default();
                 let record =
                     procfs::parse_pressure_record(line).map_err(|error| problem(&error))?;
                 totals.push(([resource, kind], record.total));

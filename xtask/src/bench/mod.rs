@@ -3,6 +3,7 @@
 mod bpf_stats;
 mod cgroup;
 pub mod pingpong;
+mod schedstat;
 mod summary;
 mod switch;
 mod tool;
@@ -21,6 +22,8 @@ use crate::cargo::{Executables, Workspace};
 enum Benchmark {
     /// BPF time per context switch, and the slowdown of a load that does nothing else
     Switch,
+    /// CPU time per poll of a generated /proc/schedstat, from 64 to 2048 CPUs
+    Schedstat,
 }
 
 #[derive(clap::Args)]
@@ -52,7 +55,8 @@ pub fn run(options: &Options) -> Result<()> {
         Some(agent) => agent.clone(),
         None => build_agent()?,
     };
-    if !geteuid().is_root() {
+    let needs_root = !matches!(options.name, Some(Benchmark::Schedstat));
+    if needs_root && !geteuid().is_root() {
         // Only now, so that the build's files stay the user's own.
         let mut sudo = Command::new("sudo");
         sudo.arg(env::current_exe()?).args(env::args_os().skip(1));
@@ -68,6 +72,7 @@ pub fn run(options: &Options) -> Result<()> {
     for benchmark in options.name.as_ref().map_or(all, std::slice::from_ref) {
         match benchmark {
             Benchmark::Switch => switch::run(&agent, options)?,
+            Benchmark::Schedstat => schedstat::run(&agent, options)?,
         }
     }
     Ok(())

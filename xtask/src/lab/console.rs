@@ -19,9 +19,7 @@ const TROUBLE: &[&str] = &[
 pub fn exit_status(console: &str) -> Result<i32> {
     let mut status = None;
     for line in console.lines() {
-        let message = line
-            .split_once("] ")
-            .map_or(line, |(_time, message)| message);
+        let message = line.split_once("] ").map_or(line, |(_time, message)| message);
         if TROUBLE.iter().any(|start| message.starts_with(start)) {
             bail!("the kernel reported \"{}\"", message.trim_end());
         }

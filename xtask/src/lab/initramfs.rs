@@ -29,14 +29,8 @@ impl Initramfs {
 
     /// Copies a dynamically linked program with its loader and libraries.
     pub fn copy_program(&mut self, path: &str, from: &Path) -> Result<()> {
-        let needed = Command::new("ldd")
-            .arg(from)
-            .env_remove("LD_LIBRARY_PATH")
-            .read()?;
-        for library in needed
-            .split_whitespace()
-            .filter(|word| word.starts_with('/'))
-        {
+        let needed = Command::new("ldd").arg(from).env_remove("LD_LIBRARY_PATH").read()?;
+        for library in needed.split_whitespace().filter(|word| word.starts_with('/')) {
             self.copy(library, Path::new(library))?;
         }
         self.copy(path, from)
@@ -45,18 +39,10 @@ impl Initramfs {
     /// Writes the archive uncompressed, because an emulated CPU is slow to inflate it.
     pub fn write(&self, to: &Path) -> Result<()> {
         let mut archive = BufWriter::new(File::create(to)?);
-        let dirs: BTreeSet<&Path> = self
-            .0
-            .keys()
-            .flat_map(|path| path.ancestors().skip(1))
-            .collect();
-        let dirs = dirs
-            .into_iter()
-            .map(|dir| (dir, ModeFileType::Directory, &[][..]));
-        let files = self
-            .0
-            .iter()
-            .map(|(path, data)| (&**path, ModeFileType::Regular, &**data));
+        let dirs: BTreeSet<&Path> =
+            self.0.keys().flat_map(|path| path.ancestors().skip(1)).collect();
+        let dirs = dirs.into_iter().map(|dir| (dir, ModeFileType::Directory, &[][..]));
+        let files = self.0.iter().map(|(path, data)| (&**path, ModeFileType::Regular, &**data));
         for (path, kind, contents) in dirs.chain(files) {
             let mut entry = Builder::new(&format!(".{}", path.display()))
                 .mode(0o755)

@@ -32,10 +32,7 @@ impl Kernel {
         let dir = cache::provide(entry(series)?, |into| fetch(series, mirror, into))?;
         let release = fs::read_to_string(dir.join("release"))?;
         let first_of = |paths: [String; 2]| {
-            let found = paths
-                .iter()
-                .map(|path| dir.join(path))
-                .find(|path| path.exists());
+            let found = paths.iter().map(|path| dir.join(path)).find(|path| path.exists());
             found.with_context(|| format!("{} holds none of {paths:?}", dir.display()))
         };
         Ok(Self {
@@ -58,10 +55,7 @@ impl Kernel {
             let path = self.modules.join(list);
             let paths = fs::read_to_string(&path)
                 .with_context(|| format!("can't read {}", path.display()))?;
-            Ok(paths
-                .lines()
-                .find(|path| path.ends_with(&suffix))
-                .map(str::to_owned))
+            Ok(paths.lines().find(|path| path.ends_with(&suffix)).map(str::to_owned))
         };
         if listed_in("modules.builtin")?.is_some() {
             return Ok(None);
@@ -70,8 +64,7 @@ impl Kernel {
             let files = ["", ".xz"].map(|packed| self.modules.join(format!("{path}{packed}")));
             files.into_iter().find(|file| file.exists())
         });
-        file.map(Some)
-            .with_context(|| format!("Linux {} has no module {name}", self.release))
+        file.map(Some).with_context(|| format!("Linux {} has no module {name}", self.release))
     }
 }
 

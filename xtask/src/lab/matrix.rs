@@ -2,6 +2,8 @@
 
 use xtask::Cgroups::{self, Hybrid, V1, V2};
 
+use crate::tools::{NODE_EXPORTER, Tool};
+
 /// The name of the series that follows the newest kernel in its suite.
 pub const NEWEST: &str = "newest";
 
@@ -31,12 +33,21 @@ pub struct Topology {
     pub numa: bool,
 }
 
-const TWO_CORES: Topology = Topology {
-    sockets: 1,
-    cores_per_socket: 2,
-    threads_per_core: 1,
-    numa: false,
-};
+const TWO_CORES: Topology =
+    Topology { sockets: 1, cores_per_socket: 2, threads_per_core: 1, numa: false };
+
+/// Gives the scheduler three levels of domains.
+const TWO_NODES: Topology =
+    Topology { sockets: 2, cores_per_socket: 2, threads_per_core: 2, numa: true };
+
+impl Topology {
+    /// Sockets, cores and threads, such as `2x2x2-numa`.
+    pub fn name(self) -> String {
+        let (cores, threads) = (self.cores_per_socket, self.threads_per_core);
+        let numa = if self.numa { "-numa" } else { "" };
+        format!("{}x{cores}x{threads}{numa}", self.sockets)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Boot {
@@ -46,23 +57,26 @@ pub struct Boot {
     pub kernel_args: &'static [&'static str],
     /// Runs only the tests whose names hold this.
     pub only: Option<&'static str>,
+    /// Programs that tests compare the agent with.
+    pub peers: &'static [Tool],
 }
 
 const fn full(series: &'static str, cgroups: Cgroups) -> Boot {
-    Boot {
-        series,
-        cgroups,
-        topology: TWO_CORES,
-        kernel_args: &[],
-        only: None,
-    }
+    Boot { series, cgroups, topology: TWO_CORES, kernel_args: &[], only: None, peers: &[] }
 }
 
 /// CPU quotas differ between the two versions of the controller, so each kernel runs both.
 const fn quota(series: &'static str, cgroups: Cgroups) -> Boot {
+    Boot { only: Some("quota::"), ..full(series, cgroups) }
+}
+
+/// One for each version of `/proc/schedstat`.
+const fn schedstat(series: &'static str) -> Boot {
     Boot {
-        only: Some("quota::"),
-        ..full(series, cgroups)
+        topology: TWO_NODES,
+        only: Some("schedstat::"),
+        peers: &[NODE_EXPORTER],
+        ..full(series, V2)
     }
 }
 
@@ -73,13 +87,14 @@ const MATRIX: &[Boot] = &[
     quota("6.1", V2),
     full("6.12", V2),
     quota("6.12", Hybrid),
-    Boot {
-        kernel_args: &["psi=0"],
-        ..full("6.18", V2)
-    },
+    Boot { kernel_args: &["psi=0"], ..full("6.18", V2) },
     quota("6.18", Hybrid),
     full(NEWEST, V2),
     quota(NEWEST, Hybrid),
+    // Not 5.10: there, a cpuset partition unbinds per-CPU workers, and the kernel warns.
+    schedstat("6.1"),
+    schedstat("6.12"),
+    schedstat(NEWEST),
 ];
 
 /// The boots of the named `series`, or of all. With `cgroups`, their full runs in that layout.
@@ -88,10 +103,7 @@ pub fn select(series: &[String], cgroups: Option<Cgroups>) -> Vec<Boot> {
         .iter()
         .filter(|boot| series.is_empty() || series.iter().any(|name| name == boot.series))
         .filter(|boot| cgroups.is_none() || boot.only.is_none())
-        .map(|&boot| Boot {
-            cgroups: cgroups.unwrap_or(boot.cgroups),
-            ..boot
-        })
+        .map(|&boot| Boot { cgroups: cgroups.unwrap_or(boot.cgroups), ..boot })
         .collect()
 }
 
@@ -99,12 +111,7 @@ impl Boot {
     /// Tells the boot from the others, and is fit for a file name.
     pub fn name(&self) -> String {
         let mut words = vec![self.series.to_owned(), self.cgroups.to_string()];
-        let shape = self.topology;
-        if shape != TWO_CORES {
-            let (cores, threads) = (shape.cores_per_socket, shape.threads_per_core);
-            words.push(format!("{}x{cores}x{threads}", shape.sockets));
-            words.extend(shape.numa.then(|| "numa".to_owned()));
-        }
+        words.extend((self.topology != TWO_CORES).then(|| self.topology.name()));
         words.extend(self.kernel_args.iter().map(|arg| arg.replace('/', "_")));
         words.extend(self.only.map(|only| only.trim_matches(':').to_owned()));
         words.join("-")
@@ -119,21 +126,9 @@ mod tests {
     fn every_kernel_has_a_full_run_and_meets_both_cpu_controllers() {
         for series in SERIES {
             let boots = select(&[series.name.to_owned()], None);
-            assert!(
-                boots.iter().any(|boot| boot.only.is_none()),
-                "{}",
-                series.name
-            );
-            assert!(
-                boots.iter().any(|boot| boot.cgroups == V2),
-                "{}",
-                series.name
-            );
-            assert!(
-                boots.iter().any(|boot| boot.cgroups != V2),
-                "{}",
-                series.name
-            );
+            assert!(boots.iter().any(|boot| boot.only.is_none()), "{}", series.name);
+            assert!(boots.iter().any(|boot| boot.cgroups == V2), "{}", series.name);
+            assert!(boots.iter().any(|boot| boot.cgroups != V2), "{}", series.name);
         }
     }
 

@@ -30,6 +30,7 @@ use crate::tools::Tool;
 const AGENT: &str = "/bin/stallscope";
 const TESTS: &str = "/bin/kernel-tests";
 const SERIES_VARIABLE: &str = "STALLSCOPE_LAB";
+const TOPOLOGY_VARIABLE: &str = "STALLSCOPE_LAB_TOPOLOGY";
 
 const BUSYBOX: Tool = Tool {
     name: "busybox",
@@ -68,9 +69,7 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let boots = matrix::select(&options.kernels, options.cgroups);
     if options.refresh {
-        boots
-            .iter()
-            .try_for_each(|boot| kernel::forget(boot.series))?;
+        boots.iter().try_for_each(|boot| kernel::forget(boot.series))?;
     }
     let lab = Lab::build(options, mirror, qemu)?;
 
@@ -88,7 +87,7 @@ pub fn run(options: &Options) -> Result<()> {
                 }
             },
         };
-        summary.push(format!("{:<22}{outcome}", boot.name()));
+        summary.push(format!("{:<32}{outcome}", boot.name()));
     }
     eprintln!("\n{}", summary.join("\n"));
     ensure!(failures == 0, "{failures} of the lab's boots failed");
@@ -117,12 +116,7 @@ impl<'a> Lab<'a> {
     fn build(options: &'a Options, mirror: Mirror, qemu: Qemu) -> Result<Self> {
         let workspace = Workspace::locate()?;
         // With `--workspace`, features resolve as for `cargo test`, whose artifacts are reused.
-        let targets = [
-            "--workspace",
-            "--bin=stallscope",
-            "--bin=lab-init",
-            "--test=kernel",
-        ];
+        let targets = ["--workspace", "--bin=stallscope", "--bin=lab-init", "--test=kernel"];
         let built = Executables::build(workspace.cargo("build").args(targets))?;
 
         let mut root = Initramfs::default();
@@ -135,14 +129,7 @@ impl<'a> Lab<'a> {
         let tests = built.get("kernel")?.to_owned();
         let logs = workspace.target.join("lab");
         fs::create_dir_all(&logs)?;
-        Ok(Self {
-            options,
-            mirror,
-            qemu,
-            root,
-            tests,
-            logs,
-        })
+        Ok(Self { options, mirror, qemu, root, tests, logs })
     }
 
     /// The program and arguments that `boot` runs, if it has anything to do.
@@ -161,8 +148,9 @@ impl<'a> Lab<'a> {
     /// The tests that the user's arguments select. It is asked here, to save a boot.
     fn list_tests(&self, boot: &Boot) -> Result<Vec<String>> {
         let list = Command::new(&self.tests)
-            // Without this, the tests that are only for guests would be left out.
+            // Without these, the tests that are only for guests would be left out.
             .env(SERIES_VARIABLE, boot.series)
+            .env(TOPOLOGY_VARIABLE, boot.topology.name())
             .arg("--list")
             .args(&self.options.test_args)
             .read()?;
@@ -173,6 +161,15 @@ impl<'a> Lab<'a> {
     fn boot(&self, boot: &Boot, program: &str, args: Vec<String>) -> Result<()> {
         let kernel = Kernel::provide(boot.series, &self.mirror)?;
         let mut root = self.root.clone();
+        for peer in boot.peers {
+            for program in fs::read_dir(peer.provide(&self.mirror)?)? {
+                let program = program?;
+                root.copy_program(
+                    &format!("/bin/{}", program.file_name().display()),
+                    &program.path(),
+                )?;
+            }
+        }
         let mut modules = Vec::new();
         for name in MODULES {
             if let Some(file) = kernel.module(name)? {
@@ -204,19 +201,19 @@ impl<'a> Lab<'a> {
 }
 
 fn environment(boot: &Boot) -> BTreeMap<String, String> {
+    let topology = boot.topology.name();
     let mut env = vec![
         ("PATH", "/bin"),
         ("CI", "true"),
         ("STALLSCOPE_BIN", AGENT),
         (SERIES_VARIABLE, boot.series),
+        (TOPOLOGY_VARIABLE, &topology),
     ];
     // A serial port always looks like a terminal.
     if !io::stdout().is_terminal() {
         env.push(("NO_COLOR", "1"));
     }
-    env.into_iter()
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .collect()
+    env.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
 /// Arguments that run those `selected` tests whose names hold `only`, if there are any.

@@ -62,23 +62,14 @@ impl Qemu {
         self.format(&dir.path().join("scratch"))?;
 
         let mut console = Vec::new();
-        let watched = watch(
-            self.command(guest).current_dir(&dir),
-            guest.patience,
-            &mut console,
-        );
+        let watched = watch(self.command(guest).current_dir(&dir), guest.patience, &mut console);
         fs::write(guest.console_log, &console)?;
         let console = String::from_utf8_lossy(&console);
-        watched
-            .and_then(|()| console::exit_status(&console))
-            .inspect_err(|_| {
-                eprintln!("\n--- the end of {}", guest.console_log.display());
-                let skipped = console.lines().count().saturating_sub(CONSOLE_LINES_SHOWN);
-                console
-                    .lines()
-                    .skip(skipped)
-                    .for_each(|line| eprintln!("{line}"));
-            })
+        watched.and_then(|()| console::exit_status(&console)).inspect_err(|_| {
+            eprintln!("\n--- the end of {}", guest.console_log.display());
+            let skipped = console.lines().count().saturating_sub(CONSOLE_LINES_SHOWN);
+            console.lines().skip(skipped).for_each(|line| eprintln!("{line}"));
+        })
     }
 
     fn format(&self, disk: &Path) -> Result<()> {
@@ -98,23 +89,12 @@ impl Qemu {
         );
         let mut command = process::tied(&self.qemu);
         command
-            .args([
-                "-nodefaults",
-                "-no-user-config",
-                "-no-reboot",
-                "-display",
-                "none",
-            ])
+            .args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
             // Newer models advertise fast string copies, which QEMU emulates byte by byte.
             .args(["-accel", "tcg", "-cpu", "Nehalem"])
             .args(machine(guest.boot.topology))
             .args(["-serial", "file:/dev/stderr", "-serial", "stdio"])
-            .args([
-                "-drive",
-                &disk,
-                "-device",
-                "nvme,drive=scratch,serial=scratch",
-            ])
+            .args(["-drive", &disk, "-device", "nvme,drive=scratch,serial=scratch"])
             .args(["-initrd", "initramfs", "-kernel"])
             .arg(guest.kernel)
             .arg("-append")
@@ -124,12 +104,7 @@ impl Qemu {
 }
 
 fn machine(topology: Topology) -> Vec<String> {
-    let Topology {
-        sockets,
-        cores_per_socket: cores,
-        threads_per_core: threads,
-        numa,
-    } = topology;
+    let Topology { sockets, cores_per_socket: cores, threads_per_core: threads, numa } = topology;
     let nodes = if numa { sockets } else { 1 };
     let mut args = vec![
         "-m".to_owned(),
@@ -157,22 +132,11 @@ enum Output {
 }
 
 fn watch(qemu: &mut Command, patience: Duration, console: &mut Vec<u8>) -> Result<()> {
-    let mut qemu = Owned::spawn(
-        qemu.stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped()),
-    )?;
+    let mut qemu =
+        Owned::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     let (sender, outputs) = mpsc::channel();
-    forward(
-        qemu.stdout.take().context("no stdout")?,
-        Output::Job,
-        sender.clone(),
-    );
-    forward(
-        qemu.stderr.take().context("no stderr")?,
-        Output::Console,
-        sender,
-    );
+    forward(qemu.stdout.take().context("no stdout")?, Output::Job, sender.clone());
+    forward(qemu.stderr.take().context("no stderr")?, Output::Console, sender);
 
     let started = Instant::now();
     let mut heard = started;
@@ -187,14 +151,8 @@ fn watch(qemu: &mut Command, patience: Duration, console: &mut Vec<u8>) -> Resul
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,
         }
-        ensure!(
-            heard.elapsed() < patience,
-            "the guest hung: no output for {patience:?}"
-        );
-        ensure!(
-            started.elapsed() < LONGEST_BOOT,
-            "the guest ran for over {LONGEST_BOOT:?}"
-        );
+        ensure!(heard.elapsed() < patience, "the guest hung: no output for {patience:?}");
+        ensure!(started.elapsed() < LONGEST_BOOT, "the guest ran for over {LONGEST_BOOT:?}");
     }
     let status = qemu.wait()?;
     ensure!(status.success(), "QEMU failed ({status})");

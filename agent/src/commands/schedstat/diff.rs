@@ -45,7 +45,12 @@ impl Diff {
                 compare(&mut sections, part, &second.cpus[at]);
             }
         }
-        Self { first: first.origin.clone(), second: second.origin.clone(), notes: notes(first, second), sections }
+        Self {
+            first: first.origin.clone(),
+            second: second.origin.clone(),
+            notes: notes(first, second),
+            sections,
+        }
     }
 }
 
@@ -62,12 +67,16 @@ fn notes(first: &Report, second: &Report) -> Vec<String> {
             "The two differ in length. Counts and times are totals, so compare shares and times between attempts.",
         ),
         (a.cpu_list != b.cpu_list, "The two cover different CPUs. Choose the same with --cpus."),
-        (names(first) != names(second), "The two have different domains. Only those of the same name are compared."),
+        (
+            names(first) != names(second),
+            "The two have different domains. Only those of the same name are compared.",
+        ),
     ];
     let own = [("First", first), ("Second", second)]
         .into_iter()
         .flat_map(|(side, report)| report.notes.iter().map(move |note| format!("{side}: {note}")));
-    own.chain(differences.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.into())).collect()
+    own.chain(differences.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.into()))
+        .collect()
 }
 
 fn compare(sections: &mut Vec<Section>, first: &Part, second: &Part) {

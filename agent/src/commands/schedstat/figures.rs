@@ -58,7 +58,11 @@ pub type CpuGains = [u64; CpuField::ALL.len()];
 pub fn of_cpu(gains: &CpuGains, is_counting: bool) -> Figures {
     use CpuField::*;
     let count = |field: CpuField| {
-        if is_counting || field.is_basic() { Figure::Count(gains[field as usize]) } else { Figure::Absent }
+        if is_counting || field.is_basic() {
+            Figure::Count(gains[field as usize])
+        } else {
+            Figure::Absent
+        }
     };
     let seconds = |field: CpuField| Figure::Seconds(gains[field as usize] as f64 / 1e9);
     let mut figures = CpuField::ALL.map(|field| (field.name(), count(field))).to_vec();
@@ -96,7 +100,8 @@ pub fn of_balancing(format: &Format, gains: &DomainGains, idle: Idle, length: Le
     let unsuccessful = gain(Balance::Balanced) + gain(Balance::Failed);
     let successes = Figure::Count(gain(Balance::Attempts).saturating_sub(unsuccessful));
     let between = |time: Option<f64>, unit| {
-        let on_all_cpus = time.filter(|_| !gains.is_partial).map(|time| time * f64::from(gains.cpus));
+        let on_all_cpus =
+            time.filter(|_| !gains.is_partial).map(|time| time * f64::from(gains.cpus));
         on_all_cpus.map_or(Figure::Absent, Figure::Ratio).over(attempts, unit)
     };
     let counters = format.group.iter().map(|&field| (field.name(), Figure::Count(gain(field))));

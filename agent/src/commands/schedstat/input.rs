@@ -52,32 +52,35 @@ pub fn load(file: &Path, later: Option<&Path>) -> anyhow::Result<Interval> {
             copies.len()
         )
     })?;
-    ensure!(before != after, "{names}: both copies are the same\n  Take the second some time after the first.");
+    ensure!(
+        before != after,
+        "{names}: both copies are the same\n  Take the second some time after the first."
+    );
     Interval::between(before, after).context(names)
 }
 
 fn read(path: &Path) -> anyhow::Result<Contents> {
     let file = File::open(path)?;
-    let too_large = || {
-        format!("it is larger than {} MiB, so it is no copy or recording", MAX_FILE_BYTES >> 20)
-    };
+    let too_large =
+        || format!("it is larger than {} MiB, so it is no copy or recording", MAX_FILE_BYTES >> 20);
     ensure!(file.metadata()?.len() <= MAX_FILE_BYTES, too_large());
     let mut bytes = Vec::new();
-    ensure!(file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 <= MAX_FILE_BYTES, too_large());
+    ensure!(
+        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 <= MAX_FILE_BYTES,
+        too_large()
+    );
     let text = pasted::decode(&bytes);
-    // A prompt, or a tracker's `{code}`, can start with a brace too.
-    let inside = text.trim_start().strip_prefix('{').map(str::trim_start);
-    Ok(if inside.is_some_and(|rest| rest.is_empty() || rest.starts_with(['"', '}'])) {
-        Contents::Recording(Box::new(Interval::recorded(Recording::parse(&text)?)?))
-    } else {
-        Contents::Copies(pasted::snapshots(&text)?)
+    Ok(match pasted::json(&text) {
+        Some(json) => Contents::Recording(Box::new(Interval::recorded(Recording::parse(&json)?)?)),
+        None => Contents::Copies(pasted::snapshots(&text)?),
     })
 }
 
 impl Interval {
     pub fn recorded(recording: Recording) -> anyhow::Result<Self> {
         let parse = |reading: &Reading, key| {
-            Snapshot::parse(&reading.text).with_context(|| format!("the text of `{key}` is damaged"))
+            Snapshot::parse(&reading.text)
+                .with_context(|| format!("the text of `{key}` is damaged"))
         };
         let cpus = recording.cpus.as_deref().map(CpuSet::from_list).transpose();
         Ok(Self {
@@ -106,8 +109,11 @@ impl Interval {
             after.jiffies
         );
         for (old, new) in before.cpus.iter().filter_map(|old| Some((old, after.cpu(old.id)?))) {
-            let fell = |&field: &CpuField| new.counters[field as usize] < old.counters[field as usize];
-            if let Some(field) = CpuField::ALL.into_iter().filter(|field| field.is_basic()).find(fell) {
+            let fell =
+                |&field: &CpuField| new.counters[field as usize] < old.counters[field as usize];
+            if let Some(field) =
+                CpuField::ALL.into_iter().filter(|field| field.is_basic()).find(fell)
+            {
                 bail!(
                     "{wrong_order}, or don't belong together: {} of cpu{} falls\n  Give the earlier one first. {ONE_BOOT}",
                     field.name(),
@@ -116,6 +122,14 @@ impl Interval {
             }
         }
         let levels = BTreeMap::new();
-        Ok(Self { before, after, elapsed: None, kernel: None, cpus: None, levels, sysctl: [None; 2] })
+        Ok(Self {
+            before,
+            after,
+            elapsed: None,
+            kernel: None,
+            cpus: None,
+            levels,
+            sysctl: [None; 2],
+        })
     }
 }

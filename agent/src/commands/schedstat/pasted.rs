@@ -16,6 +16,20 @@ pub fn decode(bytes: &[u8]) -> String {
     }
 }
 
+/// The JSON object in `text`, on its own line numbers but without a prompt or fence around it.
+pub fn json(text: &str) -> Option<String> {
+    // A prompt, or a tracker's `{code}`, can start with a brace too.
+    let opens = |&(at, _): &(usize, &str)| {
+        let starts_line =
+            matches!(text[..at].trim_end_matches(' ').chars().last(), None | Some('\n'));
+        starts_line && matches!(text[at + 1..].trim_start().chars().next(), None | Some('"'))
+    };
+    let (above, rest) = text.split_at(text.match_indices('{').find(opens)?.0);
+    let mut values = serde_json::Deserializer::from_str(rest).into_iter::<serde::de::IgnoredAny>();
+    let end = if matches!(values.next(), Some(Ok(_))) { values.byte_offset() } else { rest.len() };
+    Some("\n".repeat(above.matches('\n').count()) + &rest[..end])
+}
+
 /// The one or two copies in `text`. What stands above and below each is ignored.
 pub fn snapshots(text: &str) -> anyhow::Result<Vec<Snapshot>> {
     let text = tidy(text);
@@ -100,10 +114,15 @@ fn missing(snapshot: &Snapshot) -> Option<String> {
         for id in span.iter() {
             let lost = match snapshot.cpu(id).map(|peer| peer.domains.last()) {
                 None => format!("cpu{id}"),
-                Some(Some(last)) if last.mask == widest.mask || span.is_within(&last.span()) => continue,
+                Some(Some(last)) if last.mask == widest.mask || span.is_within(&last.span()) => {
+                    continue;
+                }
                 Some(_) => format!("the widest domain of cpu{id}"),
             };
-            return Some(format!("the copy ends without {lost}, which cpu{} balances with", cpu.id));
+            return Some(format!(
+                "the copy ends without {lost}, which cpu{} balances with",
+                cpu.id
+            ));
         }
     }
     None

@@ -132,7 +132,8 @@ impl Output {
 
 fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
     let folder = path.parent().unwrap_or(Path::new("."));
-    let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+    let draft =
+        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
     // The draft's own name would only confuse.
     draft.map_err(|error| error.kind().into())
 }

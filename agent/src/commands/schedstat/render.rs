@@ -141,8 +141,9 @@ pub fn report(report: &Report, is_raw: bool) -> String {
 
 pub fn diff(diff: &Diff, is_raw: bool) -> String {
     let has_seconds = diff.first.length.seconds.and(diff.second.length.seconds).is_some();
-    let mut rows =
-        vec![["CPU", "domain", "while", "figure", "first", "second", "change"].map(Into::into).into()];
+    let mut rows = vec![
+        ["CPU", "domain", "while", "figure", "first", "second", "change"].map(Into::into).into(),
+    ];
     for Section { cpu, domain, idle, figures } in &diff.sections {
         let columns = match (domain, idle) {
             _ if is_raw => figures.0.iter().map(|&(name, _)| (name, name)).collect(),
@@ -152,7 +153,9 @@ pub fn diff(diff: &Diff, is_raw: bool) -> String {
             (Some(_), None) => SINGLES.into(),
         };
         for (name, heading) in columns {
-            let Some((_, change)) = figures.0.iter().find(|(key, _)| *key == name) else { continue };
+            let Some((_, change)) = figures.0.iter().find(|(key, _)| *key == name) else {
+                continue;
+            };
             let Change { first, second, change_percent } = *change;
             rows.push(vec![
                 cpu_name(*cpu),

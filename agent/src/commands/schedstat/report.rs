@@ -86,7 +86,8 @@ impl Report {
         if let Some(cpus) = chosen {
             require_online(cpus, |cpu| before.cpu(cpu).or(after.cpu(cpu)).is_some())?;
         }
-        let is_chosen = |id: &u32| chosen.or(interval.cpus.as_ref()).is_none_or(|set| set.contains(*id));
+        let is_chosen =
+            |id: &u32| chosen.or(interval.cpus.as_ref()).is_none_or(|set| set.contains(*id));
         let pairs: Vec<(&Cpu, &Cpu)> =
             after.cpus.iter().filter_map(|new| Some((before.cpu(new.id)?, new))).collect();
         let (is_counting, caveat) = match problem {
@@ -111,7 +112,8 @@ impl Report {
                 rebuilt.extend(is_partial.then_some(new.id));
                 let named = levels(interval, new).into_iter().zip(&new.domains);
                 for ((name, domain), counters) in named.zip(domain_gains(old, new)) {
-                    let gains = DomainGains { counters: counters.map(u64::from), cpus: 1, is_partial };
+                    let gains =
+                        DomainGains { counters: counters.map(u64::from), cpus: 1, is_partial };
                     let (span, level) = (domain.span(), Level::new(format, &name, &gains, length));
                     domains.push(Level { span: Some(span.to_string()), ..level });
                     Sum::include(&mut sums, Sum { name, width: span.count(), gains });
@@ -120,16 +122,26 @@ impl Report {
             let figures = figures::of_cpu(&gains, is_counting);
             cpus.push(Part { cpu: Some(new.id), figures, domains });
         }
-        anyhow::ensure!(!cpus.is_empty(), "no chosen CPU is in both snapshots\n  A CPU must be online at both ends.");
+        anyhow::ensure!(
+            !cpus.is_empty(),
+            "no chosen CPU is in both snapshots\n  A CPU must be online at both ends."
+        );
         sums.sort_by_key(|sum| sum.width);
 
         let ids = before.cpus.iter().chain(&after.cpus).map(|cpu| cpu.id).filter(is_chosen);
-        let unpaired: CpuSet = ids.filter(|&id| before.cpu(id).and(after.cpu(id)).is_none()).collect();
+        let unpaired: CpuSet =
+            ids.filter(|&id| before.cpu(id).and(after.cpu(id)).is_none()).collect();
         let about = |cpus: &CpuSet, what| (cpus.count() > 0).then(|| format!("CPU {cpus}: {what}"));
         let notes = [
             caveat,
-            about(&unpaired, "left out, for being in only one snapshot. An offline CPU isn't listed."),
-            about(&rebuilt, "domains were rebuilt, as by CPU hotplug or a cpuset change, and count only from then on."),
+            about(
+                &unpaired,
+                "left out, for being in only one snapshot. An offline CPU isn't listed.",
+            ),
+            about(
+                &rebuilt,
+                "domains were rebuilt, as by CPU hotplug or a cpuset change, and count only from then on.",
+            ),
         ];
         let level = |sum: &Sum| Some(Level::new(format?, &sum.name, &sum.gains, length));
         Ok(Self {
@@ -190,5 +202,10 @@ fn counting(sysctl: [Option<bool>; 2], pairs: &[(&Cpu, &Cpu)]) -> (bool, Option<
         _ if moved(CpuField::Schedules) || !moved(CpuField::Timeslices) => return (true, None),
         _ => "Most counters stood still, as they do while kernel.sched_schedstats is 0",
     };
-    (false, Some(format!("{why}, so yields, schedule calls, wakeups and load balancing were not measured.")))
+    (
+        false,
+        Some(format!(
+            "{why}, so yields, schedule calls, wakeups and load balancing were not measured."
+        )),
+    )
 }
