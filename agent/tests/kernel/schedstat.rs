@@ -184,7 +184,9 @@ fn a_cpu_that_never_idles_balances_only_as_busy() -> Result<()> {
             let mut cpus = CpuSet::new();
             let pinned = cpus.set(5).and_then(|()| sched_setaffinity(Pid::from_raw(0), &cpus));
             is_pinned.store(pinned.is_ok(), SeqCst);
-            while !must_stop.load(SeqCst) {}
+            while !must_stop.load(SeqCst) {
+                std::hint::spin_loop();
+            }
         });
         let counts = measure();
         must_stop.store(true, SeqCst);

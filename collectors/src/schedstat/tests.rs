@@ -50,7 +50,7 @@ fn a_number_too_large_for_its_counter_is_refused() {
 fn an_imbalance_may_wrap_by_any_amount() {
     let (mut before, mut after) = ([5; 45], [5; 45]);
     (before[3], after[3]) = (100, 99);
-    assert_eq!(total(&cpu("3", &before), &cpu("3", &after)), u32::MAX.into());
+    assert_eq!(total(&cpu("3", &before), &cpu("3", &after)), u64::from(u32::MAX));
 }
 
 proptest! {
@@ -110,7 +110,7 @@ proptest! {
     fn a_cpu_s_counter_gains_the_same_across_a_wrap(start: u32, gain: u32) {
         let at = |value: u32| Cpu { counters: [value.into(); 9], ..Cpu::default() };
         let found = cpu_gain(&at(start), &at(start.wrapping_add(gain)), CpuField::Wakeups);
-        prop_assert_eq!(found, gain.into());
+        prop_assert_eq!(found, u64::from(gain));
     }
 
     #[test]
