@@ -14,7 +14,7 @@ fn sample(name: &str) -> Option<String> {
     let folder = workspace.join("../shared/data/schedstat");
     if !folder.exists() {
         // Unlike `eprintln!`, this gets past the harness's capture.
-        writeln!(io::stderr(), "skipped: the public sample {name} is not here").unwrap();
+        let _ = writeln!(io::stderr(), "skipped: the public sample {name} is not here");
         return None;
     }
     Some(fs::read_to_string(folder.join(name)).unwrap())
