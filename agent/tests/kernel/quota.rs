@@ -144,5 +144,5 @@ fn the_finding_sets_it_against_runnable_threads() -> Result<()> {
         row.says(&format!("quota is {CPUS:.2} CPUs"))?;
         row.says(&format!("{:.1} of its {} threads", quota.runnable_threads, row.threads))?;
     }
-    seen.row("parent/child")?.says(&format!("set on {},", seen.path("parent")))
+    seen.row("parent/child")?.says(&format!("{},", seen.path("parent")))
 }

@@ -16,7 +16,7 @@ use crate::support::fuse::Fuse;
 use crate::support::process::Output;
 use crate::support::report::{Report, Stuck, mentions};
 use crate::support::scrape::Scrape;
-use crate::support::sys::Frozen;
+use crate::support::sys::{self, Frozen, Policy};
 use crate::support::watch::{Seen, Watch};
 use crate::support::workload::Workload;
 
@@ -81,7 +81,10 @@ static RUN: Recording<Run> = Recording::of(|| {
         ("fuse-reader", slow.path().join("a"), "plain", "read"),
         ("fuse-writer", slow.path().join("b"), "plain", "write"),
     ] {
-        busy.push((ready(name, Workload::start()?, &file, mode)?, action));
+        let workload = ready(name, Workload::start()?, &file, mode)?;
+        // Or, on a slow machine, its main stall is behind the agents as they read symbols.
+        sys::set_policy(workload.pid(), Policy::Fifo)?;
+        busy.push((workload, action));
     }
     let limited = tree.child("thrasher")?;
     limited.set_memory_limit(MEMORY_LIMIT)?;

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::cgroup::Cgroup;
 use super::client;
-use super::clock::{self, timed, wait_for, wait_until};
+use super::clock::{self, timed, wait_for, wait_for_start};
 use super::process::{Logged, Output};
 use super::scrape::Scrape;
 use super::sys::Confinement;
@@ -102,7 +102,7 @@ impl Stallscope {
     pub fn start_in_any_state(self) -> Result<Agent> {
         let mut process = self.spawn()?;
         let address = process.wait_for_address("listening on ")?;
-        wait_until("/readyz", || Ok(client::get(address, "/readyz")?.status == 200))
+        wait_for_start("/readyz", || Ok(client::get(address, "/readyz")?.status == 200))
             .with_context(|| process.log_for_report())?;
         Ok(Agent { process, address })
     }

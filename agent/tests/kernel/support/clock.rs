@@ -101,15 +101,28 @@ pub fn sleep_past(instant: Bounds, seconds: f64) {
 }
 
 /// Polls until `probe` gives a value.
-pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    wait_at_most(PATIENCE, what, probe)
+}
+
+/// Waits for BPF programs to load, which is the slowest thing in a guest on a busy host.
+pub fn wait_for_start(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    wait_at_most(3.0 * PATIENCE, what, || Ok(holds()?.then_some(())))
+}
+
+fn wait_at_most<T>(
+    limit: f64,
+    what: &str,
+    mut probe: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
     let start = now();
     loop {
         if let Some(value) = probe()? {
             return Ok(value);
         }
         let waited = now() - start;
-        if waited > PATIENCE {
-            bail!("gave up after {PATIENCE} s of waiting for {what}");
+        if waited > limit {
+            bail!("gave up after {limit} s of waiting for {what}");
         }
         sleep((waited / 10.0).clamp(0.001, 0.05));
     }

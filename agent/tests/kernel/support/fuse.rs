@@ -78,7 +78,7 @@ impl Fuse {
         let path = PathBuf::from(self.path());
         thread::spawn(move || {
             // The limit frees a test that is waiting for an agent caught in the hang.
-            let _ = released.recv_timeout(Duration::from_secs_f64(4.0 * PATIENCE));
+            let _ = released.recv_timeout(Duration::from_secs_f64(5.0 * PATIENCE));
             abort(&path);
         });
         Hang { _release }

@@ -163,7 +163,7 @@ pub fn rally(count: u32) -> Result<Bounds> {
     })?;
     let round = |_| {
         let end = now() + 0.2;
-        while now() < end {
+        for _ in (0..).take_while(|&trips| trips < 100 || now() < end) {
             outbox.write_all(b".")?;
             inbox.read_exact(&mut [0])?;
         }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::agent::{Agent, Stallscope};
 use super::cgroup::Cgroup;
-use super::clock::{Bounds, wait_until};
+use super::clock::{Bounds, wait_for_start};
 use super::process::Logged;
 use super::report::{Report, Row};
 use super::scrape::{Growth, Scrape, THREAD_SECONDS};
@@ -35,7 +35,7 @@ impl Watch {
         let command = Stallscope::command(&["explain", "--json", "--duration", "3m"]);
         let explain = explain(command.cgroup(scope)).spawn()?;
         let agent = daemon(Stallscope::daemon(scope)).start()?;
-        wait_until("explain to measure", || Ok(explain.stderr()?.contains("Measuring for")))
+        wait_for_start("explain to measure", || Ok(explain.stderr()?.contains("Measuring for")))
             .with_context(|| explain.log_for_report())?;
         Ok(Self { first: agent.scrape()?, scope: scope.path(), agent, explain })
     }
