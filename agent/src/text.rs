@@ -25,7 +25,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 pub fn seconds(seconds: f64) -> String {
     match seconds {
         0.0 => "-".into(),
-        ..0.000_9995 => format!("{:.0} µs", seconds * 1e6),
+        ..0.000_999_5 => format!("{:.0} µs", seconds * 1e6),
         ..0.9995 => format!("{:.0} ms", seconds * 1e3),
         ..99.95 => format!("{seconds:.1} s"),
         _ => format!("{seconds:.0} s"),
@@ -106,7 +106,7 @@ mod tests {
     #[test]
     fn times_round_into_the_next_unit() {
         assert_eq!(
-            [0.000_012, 0.000_9999, 0.9999, 250.4].map(seconds),
+            [0.000_012, 0.000_999_9, 0.9999, 250.4].map(seconds),
             ["12 µs", "1 ms", "1.0 s", "250 s"]
         );
     }

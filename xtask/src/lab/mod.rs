@@ -188,13 +188,22 @@ impl<'a> Lab<'a> {
         root.add(JOB_FILE, serde_json::to_vec(&job)?);
 
         eprintln!("\n=== {} (Linux {})", boot.name(), kernel.release);
-        let status = self.qemu.run(&Guest {
+        let guest = Guest {
             boot,
             kernel: &kernel.image,
             root: &root,
             patience: Duration::from_secs(self.options.timeout),
             console_log: &self.logs.join(format!("{}.log", boot.name())),
-        })?;
+        };
+        let mut outcome = self.qemu.run(&guest);
+        for _ in 0..2 {
+            let console = fs::read(guest.console_log).unwrap_or_default();
+            if console::shows_stale_breakpoint(&String::from_utf8_lossy(&console)) {
+                eprintln!("\nQEMU ran code that the kernel had replaced. Booting again.");
+                outcome = self.qemu.run(&guest);
+            }
+        }
+        let status = outcome?;
         ensure!(status == 0, "exit status {status}");
         Ok(())
     }
