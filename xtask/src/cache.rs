@@ -71,10 +71,7 @@ mod tests {
         });
         assert!(failed.is_err() && !entry.exists());
 
-        provide(entry.clone(), |into| {
-            Ok(fs::create_dir_all(into.join("whole"))?)
-        })
-        .unwrap();
+        provide(entry.clone(), |into| Ok(fs::create_dir_all(into.join("whole"))?)).unwrap();
         assert!(entry.join("whole").exists() && !entry.join("half").exists());
 
         provide(entry, |_| bail!("installed twice")).unwrap();

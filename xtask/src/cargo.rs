@@ -20,9 +20,7 @@ pub struct Workspace {
 
 impl Workspace {
     pub fn locate() -> Result<Self> {
-        let metadata = cargo()
-            .args(["metadata", "--no-deps", "--format-version=1"])
-            .read()?;
+        let metadata = cargo().args(["metadata", "--no-deps", "--format-version=1"]).read()?;
         serde_json::from_str(&metadata).context("can't parse the output of `cargo metadata`")
     }
 

@@ -106,11 +106,7 @@ impl Suite {
         fs::create_dir_all(into)?;
         for deb in fs::read_dir(&downloads)? {
             let deb = deb?.path();
-            Command::new("dpkg-deb")
-                .arg("-x")
-                .arg(deb)
-                .arg(into)
-                .run()?;
+            Command::new("dpkg-deb").arg("-x").arg(deb).arg(into).run()?;
         }
         Ok(())
     }

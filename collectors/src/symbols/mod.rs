@@ -80,7 +80,10 @@ impl Symbols {
             kernel: lanes::start_kernel(supervisor(Role::Kernel), &shared),
             workloads: lanes::start_workloads(supervisor(role), &shared),
             hasher: RandomState::new(),
-            lacking: kernel_problem(host, privileges).into_iter().chain(user_problem).reduce(Problem::and),
+            lacking: kernel_problem(host, privileges)
+                .into_iter()
+                .chain(user_problem)
+                .reduce(Problem::and),
             reads_workloads,
             shared,
         })

@@ -62,21 +62,14 @@ impl Snapshot {
         let mut programs = BTreeMap::<String, Usage>::new();
         let mut found = 0;
         // Other processes' programs may vanish during the walk.
-        for info in loaded_programs()
-            .flatten()
-            .filter(|info| ids.contains(&info.id()))
-        {
+        for info in loaded_programs().flatten().filter(|info| ids.contains(&info.id())) {
             let name = String::from_utf8_lossy(info.name()).into_owned();
             let usage = programs.entry(name).or_default();
             usage.time += info.run_time();
             usage.runs += info.run_count();
             found += 1;
         }
-        ensure!(
-            found == ids.len(),
-            "only {found} of its {} BPF programs are left",
-            ids.len()
-        );
+        ensure!(found == ids.len(), "only {found} of its {} BPF programs are left", ids.len());
         Ok(Self(programs))
     }
 

@@ -7,11 +7,7 @@ use std::process;
 use anyhow::{Context, Result};
 
 /// The v2 hierarchy of a hybrid host, the CPU controller of a v1 host, and a v2 host's root.
-const HIERARCHIES: [&str; 3] = [
-    "/sys/fs/cgroup/unified",
-    "/sys/fs/cgroup/cpu",
-    "/sys/fs/cgroup",
-];
+const HIERARCHIES: [&str; 3] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup/cpu", "/sys/fs/cgroup"];
 
 /// Removed on drop, by when it must be empty.
 pub struct Cgroup {

@@ -32,12 +32,8 @@ pub struct Load {
 impl Load {
     pub fn start() -> Result<Self> {
         let mut command = process::tied(&env::current_exe()?);
-        let mut process = Owned::spawn(
-            command
-                .arg(SUBCOMMAND)
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped()),
-        )?;
+        let mut process =
+            Owned::spawn(command.arg(SUBCOMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         Ok(Self {
             requests: process.stdin.take().context("no stdin")?,
             replies: BufReader::new(process.stdout.take().context("no stdout")?),
@@ -53,14 +49,8 @@ impl Load {
         writeln!(self.requests, "{round_trips}")?;
         let mut reply = String::new();
         self.replies.read_line(&mut reply)?;
-        let (nanos, switches) = reply
-            .trim_end()
-            .split_once(' ')
-            .context("the load has ended")?;
-        Ok(Burst {
-            elapsed: Duration::from_nanos(nanos.parse()?),
-            switches: switches.parse()?,
-        })
+        let (nanos, switches) = reply.trim_end().split_once(' ').context("the load has ended")?;
+        Ok(Burst { elapsed: Duration::from_nanos(nanos.parse()?), switches: switches.parse()? })
     }
 }
 
@@ -82,11 +72,7 @@ pub fn serve() -> Result<()> {
             ping_out.write_all(&byte)?;
             pong_in.read_exact(&mut byte)?;
         }
-        println!(
-            "{} {}",
-            started.elapsed().as_nanos(),
-            own_switches()? - before
-        );
+        println!("{} {}", started.elapsed().as_nanos(), own_switches()? - before);
     }
     Ok(())
 }

@@ -52,10 +52,7 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
     let mut rows: Vec<Row> = tools(agent, &cgroup, &load)?
         .into_iter()
         .filter(|tool| options.wants(tool.name))
-        .map(|tool| Row {
-            tool,
-            samples: Vec::new(),
-        })
+        .map(|tool| Row { tool, samples: Vec::new() })
         .collect();
     ensure!(!rows.is_empty(), "no tool matches {:?}", options.tools);
 
@@ -87,20 +84,11 @@ fn tools(agent: &Path, cgroup: &Cgroup, load: &Load) -> Result<Vec<Tool>> {
     };
     let peer = |name, args| -> Result<Tool> {
         let program = process::require(name, "libbpf-tools")?;
-        Ok(Tool {
-            name,
-            kind: Kind::Peer,
-            program,
-            args,
-            env: &[],
-        })
+        Ok(Tool { name, kind: Kind::Peer, program, args, env: &[] })
     };
     Ok(vec![
         agent("stallscope", &[]),
-        agent(
-            "stallscope, no stacks",
-            &[("STALLSCOPE_COLLECTORS__OFFCPU__STACKS", "false")],
-        ),
+        agent("stallscope, no stacks", &[("STALLSCOPE_COLLECTORS__OFFCPU__STACKS", "false")]),
         peer("runqlat", Vec::new())?,
         // It takes stacks, so it sees nothing but the load.
         peer("offcputime", vec!["-p".to_owned(), load.pid().to_string()])?,
@@ -136,18 +124,9 @@ fn measure(tool: &Tool, load: &mut Load, cgroup: &Cgroup, bare_seconds: f64) -> 
 
     let programs = used.into_iter().map(|(name, usage)| {
         let nanos = usage.time.as_nanos() as f64 / switches;
-        (
-            name,
-            PerSwitch {
-                nanos,
-                runs: usage.runs as f64 / switches,
-            },
-        )
+        (name, PerSwitch { nanos, runs: usage.runs as f64 / switches })
     });
-    Ok(Sample {
-        slowdown,
-        programs: programs.collect(),
-    })
+    Ok(Sample { slowdown, programs: programs.collect() })
 }
 
 fn ensure_accounted(agent: &Running, cgroup: &Cgroup) -> Result<()> {
@@ -156,12 +135,7 @@ fn ensure_accounted(agent: &Running, cgroup: &Cgroup) -> Result<()> {
             && line.contains(&cgroup.path)
             && line.contains(r#"state="runqueue""#)
     });
-    ensure!(
-        accounted,
-        "/metrics has no run-queue time for {}\n{}",
-        cgroup.path,
-        agent.log()
-    );
+    ensure!(accounted, "/metrics has no run-queue time for {}\n{}", cgroup.path, agent.log());
     Ok(())
 }
 
@@ -180,14 +154,8 @@ fn cell(values: impl Iterator<Item = f64>, digits: usize) -> String {
 fn report(rows: &[Row], alone: &[f64], options: &Options) {
     let print = |line: String| println!("{}", line.trim_end());
     let peers = || rows.iter().filter(|row| row.tool.kind == Kind::Peer);
-    println!(
-        "Cost per context switch: median (lowest-highest) of {} rounds",
-        options.rounds
-    );
-    print(format!(
-        "The load alone, in ns: {}",
-        cell(alone.iter().copied(), 0)
-    ));
+    println!("Cost per context switch: median (lowest-highest) of {} rounds", options.rounds);
+    print(format!("The load alone, in ns: {}", cell(alone.iter().copied(), 0)));
 
     let mut header = format!("\n{:<24}{:<20}{:<20}", "", "slowdown", "BPF ns");
     header.extend(peers().map(|peer| format!("{:<20}", format!("BPF / {}", peer.tool.name))));
@@ -208,20 +176,9 @@ fn report(rows: &[Row], alone: &[f64], options: &Options) {
         return;
     }
     for Row { tool, samples } in rows {
-        print(format!(
-            "\n{:<24}{:<20}{:<20}",
-            tool.name, "runs per switch", "BPF ns"
-        ));
-        for name in samples
-            .iter()
-            .take(1)
-            .flat_map(|sample| sample.programs.keys())
-        {
-            let rounds = || {
-                samples
-                    .iter()
-                    .filter_map(|sample| sample.programs.get(name))
-            };
+        print(format!("\n{:<24}{:<20}{:<20}", tool.name, "runs per switch", "BPF ns"));
+        for name in samples.iter().take(1).flat_map(|sample| sample.programs.keys()) {
+            let rounds = || samples.iter().filter_map(|sample| sample.programs.get(name));
             let runs = cell(rounds().map(|program| program.runs), 2);
             let nanos = cell(rounds().map(|program| program.nanos), 0);
             print(format!("  {name:<22}{runs}{nanos}"));

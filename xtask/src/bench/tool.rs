@@ -87,10 +87,7 @@ impl Running {
         let mut response = String::new();
         stream.read_to_string(&mut response)?;
         let (head, body) = response.split_once("\r\n\r\n").context("no HTTP answer")?;
-        ensure!(
-            head.split(' ').nth(1) == Some("200"),
-            "{path} answered {head}"
-        );
+        ensure!(head.split(' ').nth(1) == Some("200"), "{path} answered {head}");
         Ok(body.to_owned())
     }
 

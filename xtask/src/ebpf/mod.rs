@@ -40,9 +40,7 @@ pub fn run(options: &Options) -> Result<()> {
     let workspace = Workspace::locate()?;
     let toolchain = Toolchain::provide()?;
     if options.clippy {
-        return cargo(&workspace, &toolchain, "clippy")?
-            .args(["--", "-D", "warnings"])
-            .run();
+        return cargo(&workspace, &toolchain, "clippy")?.args(["--", "-D", "warnings"]).run();
     }
 
     let built = build(&workspace, &toolchain)?;
@@ -125,12 +123,7 @@ mod tests {
     #[test]
     fn changed_missing_and_left_over_objects_are_stale() {
         let dir = tempfile::tempdir().unwrap();
-        for (name, text) in [
-            ("same.o", "a"),
-            ("changed.o", "b"),
-            ("old.o", "a"),
-            ("notes", ""),
-        ] {
+        for (name, text) in [("same.o", "a"), ("changed.o", "b"), ("old.o", "a"), ("notes", "")] {
             fs::write(dir.path().join(name), text).unwrap();
         }
         let built = ["same.o", "changed.o", "new.o"].map(|name| (name.to_owned(), b"a".to_vec()));

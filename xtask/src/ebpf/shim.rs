@@ -16,9 +16,7 @@ use anyhow::{Context, Result};
 const ROOT: &str = "XTASK_SHIM_ROOT";
 
 pub fn install(cargo: &mut Command, root: &Path) -> Result<()> {
-    cargo
-        .env("RUSTC_WRAPPER", env::current_exe()?)
-        .env(ROOT, root);
+    cargo.env("RUSTC_WRAPPER", env::current_exe()?).env(ROOT, root);
     Ok(())
 }
 

@@ -29,12 +29,7 @@ pub struct Toolchain {
 impl Toolchain {
     pub fn provide() -> Result<Self> {
         let sysroot = PathBuf::from(rustc("--print=sysroot")?);
-        Ok(Self {
-            library: library(&sysroot)?,
-            objcopy: objcopy()?,
-            linker: linker()?,
-            sysroot,
-        })
+        Ok(Self { library: library(&sysroot)?, objcopy: objcopy()?, linker: linker()?, sysroot })
     }
 
     /// Takes out DWARF. `.BTF` and `.BTF.ext` don't count as debug sections, and stay.

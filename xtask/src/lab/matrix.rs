@@ -91,7 +91,7 @@ const MATRIX: &[Boot] = &[
     quota("6.18", Hybrid),
     full(NEWEST, V2),
     quota(NEWEST, Hybrid),
-    // Not 5.10: there, a cpuset partition unbinds per-CPU workers, and the kernel warns.
+    // Not 5.10, whose work queues warn under these tests even with no BPF loaded.
     schedstat("6.1"),
     schedstat("6.12"),
     schedstat(NEWEST),

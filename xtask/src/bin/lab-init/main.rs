@@ -17,10 +17,7 @@ use nix::unistd::Pid;
 use xtask::{EXIT_MARKER, JOB_FILE, Job};
 
 fn main() -> Result<()> {
-    ensure!(
-        process::id() == 1,
-        "this is the init of a lab guest; run `cargo xtask lab`"
-    );
+    ensure!(process::id() == 1, "this is the init of a lab guest; run `cargo xtask lab`");
     let report = match set_up().and_then(|job| run(&job)) {
         Ok(status) => format!("{EXIT_MARKER}{status}"),
         Err(error) => format!("lab-init: {error:#}"),
@@ -54,10 +51,7 @@ fn busybox(args: &[&str]) -> Result<()> {
 
 /// Returns the job's exit status as a shell would give it.
 fn run(job: &Job) -> Result<i32> {
-    let port = File::options()
-        .write(true)
-        .custom_flags(nix::libc::O_NOCTTY)
-        .open("/dev/ttyS1")?;
+    let port = File::options().write(true).custom_flags(nix::libc::O_NOCTTY).open("/dev/ttyS1")?;
     let mut settings = termios::tcgetattr(&port)?;
     termios::cfmakeraw(&mut settings);
     termios::tcsetattr(&port, SetArg::TCSANOW, &settings)?;

@@ -28,14 +28,8 @@ const OPTIONAL_V1_HIERARCHIES: &[&str] = &[
 
 fn mount(source: &str, kind: &str, target: &str, options: &str) -> Result<()> {
     fs::create_dir_all(target).with_context(|| format!("can't create {target}"))?;
-    nix::mount::mount(
-        Some(source),
-        target,
-        Some(kind),
-        MsFlags::empty(),
-        Some(options),
-    )
-    .with_context(|| format!("can't mount {source} on {target}"))
+    nix::mount::mount(Some(source), target, Some(kind), MsFlags::empty(), Some(options))
+        .with_context(|| format!("can't mount {source} on {target}"))
 }
 
 pub fn system() -> Result<()> {
@@ -55,12 +49,7 @@ pub fn system() -> Result<()> {
 
 pub fn cgroups(layout: Cgroups) -> Result<()> {
     if layout == Cgroups::V2 {
-        mount(
-            "cgroup2",
-            "cgroup2",
-            CGROUP_ROOT,
-            "nsdelegate,memory_recursiveprot",
-        )?;
+        mount("cgroup2", "cgroup2", CGROUP_ROOT, "nsdelegate,memory_recursiveprot")?;
         let control = format!("{CGROUP_ROOT}/cgroup.subtree_control");
         return fs::write(control, "+cpu +cpuset +memory +io +pids")
             .context("can't enable the cgroup controllers");
@@ -68,19 +57,9 @@ pub fn cgroups(layout: Cgroups) -> Result<()> {
 
     mount("tmpfs", "tmpfs", CGROUP_ROOT, "mode=755")?;
     if layout == Cgroups::Hybrid {
-        mount(
-            "cgroup2",
-            "cgroup2",
-            &format!("{CGROUP_ROOT}/unified"),
-            "nsdelegate",
-        )?;
+        mount("cgroup2", "cgroup2", &format!("{CGROUP_ROOT}/unified"), "nsdelegate")?;
     }
-    mount(
-        "cgroup",
-        "cgroup",
-        &format!("{CGROUP_ROOT}/systemd"),
-        "none,name=systemd",
-    )?;
+    mount("cgroup", "cgroup", &format!("{CGROUP_ROOT}/systemd"), "none,name=systemd")?;
     v1_hierarchy("cpu,cpuacct")?;
     for controllers in OPTIONAL_V1_HIERARCHIES {
         match v1_hierarchy(controllers) {
@@ -94,12 +73,7 @@ pub fn cgroups(layout: Cgroups) -> Result<()> {
 }
 
 fn v1_hierarchy(controllers: &str) -> Result<()> {
-    mount(
-        "cgroup",
-        "cgroup",
-        &format!("{CGROUP_ROOT}/{controllers}"),
-        controllers,
-    )?;
+    mount("cgroup", "cgroup", &format!("{CGROUP_ROOT}/{controllers}"), controllers)?;
     for alias in controllers.split(',').filter(|name| *name != controllers) {
         symlink(controllers, format!("{CGROUP_ROOT}/{alias}"))?;
     }
