@@ -44,7 +44,9 @@ impl Report {
     fn check(&self, row: &Row, threads: u32, states: States) -> Result<()> {
         ensure!(row.threads == threads, "expected {threads} threads: {row:#?}");
         ensure!(!row.finding.is_empty(), "no finding: {row:#?}");
-        let expected = Bounds::exactly(self.duration_seconds) * threads;
+        // Each thread is read at its own instant of a sweep, which a busy or emulated CPU draws out.
+        let expected =
+            Bounds::between(self.duration_seconds - 0.1, self.duration_seconds + 0.1) * threads;
         let what = format!("{} against threads x duration_seconds", row.name);
         expected.check(&what, row.seconds(ANY))?;
         expected.check(&what, row.seconds(states)).with_context(|| format!("{:?}", row.seconds))

@@ -39,6 +39,8 @@ pub struct OffCpu {
     programs: Programs,
     owners: Owners,
     ledger: Ledger,
+    /// When the last sweep ended. Batches run from one to the next, as the threads' time does.
+    swept: Moment,
     shares: Shares,
     stacks: Option<Stacks>,
     cpu_times: CpuTimes,
@@ -60,6 +62,7 @@ impl OffCpu {
             owners: Owners::new(services.cgroups()?, services.scope.clone()),
             programs: Programs::load(config, services)?,
             ledger: Ledger::default(),
+            swept: Moment::now(),
             shares: Shares::default(),
             stacks: config
                 .stacks
@@ -127,6 +130,7 @@ impl OffCpu {
                 Err(error) => return Err(error),
             }
         }
+        self.swept = Moment::now();
         self.enter(0, &mut stuck);
         let tallies = self.ledger.close(began);
         let mut samples = Vec::new();
@@ -220,7 +224,9 @@ fn sweep_failed(error: &io::Error) -> Problem {
 impl Session for OffCpu {
     fn collect(&mut self, batch: &mut Batch) -> Result<(), Problem> {
         self.update_scope();
+        batch.start = self.swept;
         let (tallies, stuck) = self.sweep().map_err(|error| sweep_failed(&error))?;
+        batch.end = self.swept;
         let mut all_waits = Histogram::default();
         for (owner, tally) in tallies {
             if let Some(workload) = self.owners.in_scope(owner) {
