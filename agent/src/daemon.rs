@@ -8,7 +8,7 @@ use std::{
 
 use stallscope_collectors::{
     Services, State,
-    model::{Batch, Moment},
+    model::{Batch, Event, Exemplar, Moment},
     offcpu,
     workload::Scope,
 };
@@ -20,6 +20,7 @@ use crate::{
     history::{History, Period},
     runtime::{Runtime, Sink, lock},
     store::Store,
+    traces::{Clocks, Correlator, Trace},
 };
 
 struct Memory {
@@ -27,6 +28,7 @@ struct Memory {
     history: Mutex<History>,
     /// The periods that requests are waiting to see filled.
     recordings: Mutex<Vec<Weak<Mutex<Period>>>>,
+    correlator: Mutex<Correlator>,
     min_age: Duration,
 }
 
@@ -38,7 +40,13 @@ impl Sink for Memory {
                 period.upgrade().map(|period| lock(&period).add(&batch, self.min_age)).is_some()
             });
         }
-        lock(&self.store).write(collector, batch.points, batch.end);
+        lock(&self.store).write(collector, batch);
+    }
+
+    fn events(&self, events: Vec<Event>) {
+        if let lost @ 1.. = lock(&self.correlator).add(events) {
+            lock(&self.store).dropped("traces", "queue_full", lost as u64);
+        }
     }
 
     fn note(&self, collector: &'static str, state: &State) {
@@ -63,19 +71,18 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn start(config: Config, scope: Scope) -> io::Result<Self> {
+    pub fn start(config: Config, scope: Scope, wants_traces: bool) -> io::Result<Self> {
         let metrics = &config.metrics;
         let memory = Arc::new(Memory {
             store: Mutex::new(Store::new(metrics.clone(), scope.clone())),
             history: Mutex::new(History::new(metrics.min_age, metrics.max_workloads as usize)),
             recordings: Mutex::default(),
+            correlator: Mutex::default(),
             min_age: metrics.min_age,
         });
-        let runtime = Runtime::start(
-            config.collectors.all(),
-            Services::new(config.host.clone(), scope),
-            memory.clone(),
-        )?;
+        let mut services = Services::new(config.host.clone(), scope);
+        services.wants_events = wants_traces;
+        let runtime = Runtime::start(config.collectors.all(), services, memory.clone())?;
         Ok(Self { config, runtime, memory })
     }
 
@@ -85,6 +92,29 @@ impl Daemon {
         let mut snapshot = lock(&self.memory.store).export();
         own::add(&mut snapshot, self.runtime.states());
         snapshot
+    }
+
+    /// The traces that are complete; with `all`, as at exit, the rest too.
+    pub fn take_traces(&self, all: bool) -> Vec<Trace> {
+        lock(&self.memory.correlator).take(Clocks::now(), all)
+    }
+
+    /// A backend has this trace, so histograms may point to it.
+    pub fn acknowledge(&self, trace: &Trace) {
+        let mut store = lock(&self.memory.store);
+        for span in &trace.spans {
+            let seconds = span.event.end.since(span.event.start).as_secs_f64();
+            for (metric, labels) in &span.event.counted_in {
+                let exemplar =
+                    Exemplar { seconds, time: span.end, trace_id: trace.id, span_id: span.id };
+                store.exemplify(metric, &span.event.thread.workload, labels.clone(), exemplar);
+            }
+        }
+    }
+
+    /// Counts what an exporter lost.
+    pub fn dropped(&self, component: &'static str, reason: &'static str, count: u64) {
+        lock(&self.memory.store).dropped(component, reason, count);
     }
 
     /// The `past`, up to this instant.

@@ -11,6 +11,7 @@ mod logging;
 mod runtime;
 mod store;
 mod text;
+mod traces;
 mod views;
 
 use std::{io, process::ExitCode};

@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::{
     Host,
     capability::{Capabilities, Needs},
-    model::{Batch, Metric},
+    model::{Batch, Event, Metric},
     symbols::Symbols,
     workload::{Cgroups, Scope},
 };
@@ -53,6 +53,11 @@ pub trait Session {
     /// piled up that [`collect`](Self::collect) should be called now.
     fn drain(&mut self) -> bool {
         false
+    }
+
+    /// The timed events that have ended since the last call, which comes after each `drain`.
+    fn take_events(&mut self) -> Vec<Event> {
+        Vec::new()
     }
 }
 
@@ -145,6 +150,8 @@ pub struct Services {
     pub host: Host,
     pub scope: Scope,
     pub capabilities: Capabilities,
+    /// Whether anyone reads timed events. If not, collectors don't pay for them.
+    pub wants_events: bool,
     cgroups: Mutex<Option<Arc<Cgroups>>>,
     symbols: OnceLock<Arc<Symbols>>,
 }
@@ -158,6 +165,7 @@ impl Services {
             capabilities: Capabilities::probe(&host),
             host,
             scope,
+            wants_events: false,
             cgroups: Mutex::default(),
             symbols: OnceLock::new(),
         }

@@ -27,7 +27,7 @@ pub async fn run(arguments: cli::Run, mut config: Config) -> anyhow::Result<Exit
         warn!("the cgroup {path} doesn't exist; it will be measured once it does");
     }
 
-    let daemon = Arc::new(Daemon::start(config, scope)?);
+    let daemon = Arc::new(Daemon::start(config, scope, false)?);
     if let Some(listener) = debug_listener {
         tokio::spawn(axum::serve(listener, http::debug::routes(Arc::clone(&daemon))).into_future());
     }

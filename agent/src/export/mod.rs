@@ -7,12 +7,14 @@ mod reference;
 
 use std::collections::BTreeMap;
 
-use stallscope_collectors::model::{Label, Metric, Value};
+use stallscope_collectors::model::{Label, Metric, Moment, Value};
 
 pub struct Series {
     pub labels: Vec<(&'static str, Label)>,
     /// A counter's or histogram's total.
     pub value: Value,
+    /// When that total was 0.
+    pub start: Moment,
 }
 
 pub struct Family {
@@ -30,12 +32,13 @@ impl Snapshot {
         metric: &'static Metric,
         labels: Vec<(&'static str, Label)>,
         value: Value,
+        start: Moment,
     ) {
         self.0
             .entry(metric.name)
             .or_insert(Family { metric, series: Vec::new() })
             .series
-            .push(Series { labels, value });
+            .push(Series { labels, value, start });
     }
 
     /// In the order of their names.

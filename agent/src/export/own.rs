@@ -2,7 +2,7 @@
 
 use stallscope_collectors::{
     State,
-    model::{Fold, Kind, Metric, Subject, Unit},
+    model::{Fold, Kind, Metric, Moment, Subject, Unit},
 };
 
 use super::Snapshot;
@@ -30,12 +30,17 @@ pub fn add(snapshot: &mut Snapshot, states: impl Iterator<Item = (&'static str, 
         ("version", env!("CARGO_PKG_VERSION").into()),
         ("revision", env!("STALLSCOPE_REVISION").into()),
     ];
-    snapshot.add(&BUILD_INFO, build, 1.0.into());
+    snapshot.add(&BUILD_INFO, build, 1.0.into(), Moment::default());
     for (collector, state) in states {
         let Some(state) = state else { continue };
         for name in State::NAMES {
             let labels = vec![("collector", collector.into()), ("state", name.into())];
-            snapshot.add(&COLLECTOR_STATE, labels, f64::from(name == state.name()).into());
+            snapshot.add(
+                &COLLECTOR_STATE,
+                labels,
+                f64::from(name == state.name()).into(),
+                Moment::default(),
+            );
         }
     }
 }

@@ -88,7 +88,12 @@ mod tests {
         waits.add(81, 1);
         waits.sum = 3.0;
         let mut snapshot = Snapshot::default();
-        snapshot.add(&RUNQUEUE_WAIT, vec![("cgroup", "/a\"b\\".into())], waits.into());
+        snapshot.add(
+            &RUNQUEUE_WAIT,
+            vec![("cgroup", "/a\"b\\".into())],
+            waits.into(),
+            Default::default(),
+        );
 
         let plain = encode(&snapshot, &[]).unwrap();
         assert_eq!(

@@ -8,7 +8,10 @@ use std::{
     time::Duration,
 };
 
-use stallscope_collectors::{Collector, Services, State, model::Batch};
+use stallscope_collectors::{
+    Collector, Services, State,
+    model::{Batch, Event},
+};
 use tokio::time::Instant;
 use worker::Worker;
 
@@ -22,6 +25,8 @@ const STOP_TIME: Duration = Duration::from_secs(2);
 /// Where collectors' batches go.
 pub trait Sink: Send + Sync {
     fn write(&self, collector: &'static str, batch: Batch);
+
+    fn events(&self, _events: Vec<Event>) {}
 
     /// A collector's state has changed.
     fn note(&self, _collector: &'static str, _state: &State) {}

@@ -160,8 +160,11 @@ impl Shared {
                 (written, served) = (now, requested);
                 self.status.send_modify(|status| status.served = served);
             }
+            self.sink.events(session.take_events());
             self.sleep(&*session);
         }
+        session.drain();
+        self.sink.events(session.take_events());
         Ok(())
     }
 

@@ -18,6 +18,7 @@ const OVERTAKE: f64 = 2.0;
 
 struct Counter {
     seconds: f64,
+    start: Moment,
     retired: Option<Moment>,
 }
 
@@ -27,6 +28,7 @@ pub struct TopCulprits {
     /// Recent blame, which decays.
     scores: BTreeMap<Suspect, f64>,
     scored: Moment,
+    settled: Moment,
     pending: BTreeMap<Suspect, f64>,
 }
 
@@ -35,8 +37,9 @@ impl TopCulprits {
         *self.pending.entry(suspect).or_default() += seconds;
     }
 
-    /// Counts what was added. Displaced culprits' series stay for `linger`.
-    pub fn settle(&mut self, now: Moment, linger: Duration) {
+    /// Counts what was added from `start` to `now`. Displaced culprits' series stay for `linger`.
+    pub fn settle(&mut self, start: Moment, now: Moment, linger: Duration) {
+        self.settled = start;
         if !self.pending.is_empty() {
             for (suspect, score) in self.rescore(now) {
                 self.offer_place(suspect, score, now);
@@ -46,7 +49,7 @@ impl TopCulprits {
             let suspect = if self.has_place(&suspect) { suspect } else { Suspect::OTHER };
             self.counters
                 .entry(suspect)
-                .or_insert(Counter { seconds: 0.0, retired: None })
+                .or_insert(Counter { seconds: 0.0, start: self.settled, retired: None })
                 .seconds += seconds;
         }
         // Last, so that a culprit that has just come back goes on from its old total.
@@ -63,8 +66,8 @@ impl TopCulprits {
         }
     }
 
-    pub fn counters(&self) -> impl Iterator<Item = (&Suspect, f64)> {
-        self.counters.iter().map(|(suspect, counter)| (suspect, counter.seconds))
+    pub fn counters(&self) -> impl Iterator<Item = (&Suspect, f64, Moment)> {
+        self.counters.iter().map(|(suspect, counter)| (suspect, counter.seconds, counter.start))
     }
 
     fn has_place(&self, suspect: &Suspect) -> bool {
@@ -107,8 +110,10 @@ impl TopCulprits {
                 _ => return,
             }
         }
-        self.counters.entry(suspect).or_insert(Counter { seconds: 0.0, retired: None }).retired =
-            None;
+        self.counters
+            .entry(suspect)
+            .or_insert(Counter { seconds: 0.0, start: self.settled, retired: None })
+            .retired = None;
     }
 }
 
@@ -126,16 +131,16 @@ mod tests {
     }
 
     fn totals(top: &TopCulprits) -> BTreeMap<Suspect, f64> {
-        top.counters().map(|(suspect, seconds)| (suspect.clone(), seconds)).collect()
+        top.counters().map(|(suspect, seconds, _)| (suspect.clone(), seconds)).collect()
     }
 
     #[test]
     fn a_new_hog_is_named_from_its_first_second_although_every_place_is_taken() {
         let mut top = TopCulprits::default();
         (0..5).for_each(|number| top.add(cgroup(number), 0.01));
-        top.settle(Moment::default(), LINGER);
+        top.settle(Moment::default(), Moment::default(), LINGER);
         top.add(cgroup(9), 1.0);
-        top.settle(Moment::default(), LINGER);
+        top.settle(Moment::default(), Moment::default(), LINGER);
         assert_eq!(totals(&top)[&cgroup(9)], 1.0);
         assert_eq!(totals(&top)[&Suspect::OTHER], 0.02);
     }
@@ -152,7 +157,7 @@ mod tests {
                 let before = totals(&top);
                 period.iter().for_each(|&(number, power)| top.add(cgroup(number), 2_f64.powi(power)));
                 now = now + Duration::from_secs(15);
-                top.settle(now, LINGER);
+                top.settle(now, now, LINGER);
                 let after = totals(&top);
                 let gains: Vec<f64> = after.iter().map(|(suspect, total)| total - before.get(suspect).unwrap_or(&0.0)).collect();
                 prop_assert!(after.len() <= 7 && gains.iter().all(|&gain| gain >= 0.0));

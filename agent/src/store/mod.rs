@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use blame::TopCulprits;
 use rustc_hash::FxHashSet;
 use stallscope_collectors::{
-    model::{Kind, Label, Metric, Moment, Point, Value},
+    model::{Batch, Exemplar, Kind, Label, Metric, Moment, Point, Subject, Value},
     workload::{Scope, Workload},
 };
 use table::Table;
@@ -40,7 +40,7 @@ pub struct Store {
     node: Table,
     slots: BTreeMap<Arc<str>, Slot>,
     overflow: Arc<Workload>,
-    held: Vec<(&'static str, Point)>,
+    held: Vec<(&'static str, Point, Moment)>,
     /// Collectors that have stopped measuring. Their counters are kept for when they go on.
     hidden: FxHashSet<&'static str>,
 }
@@ -58,21 +58,49 @@ impl Store {
         }
     }
 
-    pub fn write(&mut self, collector: &'static str, points: Vec<Point>, now: Moment) {
+    pub fn write(&mut self, collector: &'static str, batch: Batch) {
+        let Batch { start, end: now, points, .. } = batch;
         self.node.clear_gauges(collector, false);
         self.slots.values_mut().for_each(|slot| slot.table.clear_gauges(collector, true));
-        let fresh = points.into_iter().map(|point| (collector, point));
-        for (collector, point) in std::mem::take(&mut self.held).into_iter().chain(fresh) {
-            self.add(collector, point, now);
+        let fresh = points.into_iter().map(|point| (collector, point, start));
+        for (collector, point, start) in std::mem::take(&mut self.held).into_iter().chain(fresh) {
+            self.add(collector, point, start, now);
         }
         let linger = self.settings.linger;
         self.slots.retain(|_, slot| {
-            slot.blame.iter_mut().for_each(|(_, _, top)| top.settle(now, linger));
+            slot.blame.iter_mut().for_each(|(_, _, top)| top.settle(start, now, linger));
             let stay = if slot.is_scraped { linger } else { linger + PATIENCE };
             slot.workload
                 .removed()
                 .is_none_or(|removed| now.since(removed.max(slot.changed)) <= stay)
         });
+    }
+
+    /// Counts a loss that isn't a collector's.
+    pub fn dropped(&mut self, component: &'static str, reason: &'static str, count: u64) {
+        let mut batch = Batch::default();
+        batch.dropped(component, reason, count);
+        batch.points.into_iter().for_each(|point| self.node.add(component, point, Moment::now()));
+    }
+
+    /// Gives an exemplar to the series in which a workload's observation was counted.
+    pub fn exemplify(
+        &mut self,
+        metric: &'static Metric,
+        workload: &Arc<Workload>,
+        labels: Vec<Label>,
+        exemplar: Exemplar,
+    ) {
+        let table = match metric.subject {
+            Subject::Node => Some(&mut self.node),
+            _ => self
+                .home_of(workload, Moment::now())
+                .and_then(|home| self.slots.get_mut(&home.name))
+                .map(|slot| &mut slot.table),
+        };
+        if let Some(table) = table {
+            table.exemplify(metric, labels, exemplar);
+        }
     }
 
     pub fn set_visible(&mut self, collector: &'static str, is_visible: bool) {
@@ -91,27 +119,27 @@ impl Store {
             metric.labels.iter().copied().zip(values.iter().cloned()).collect()
         };
         for (values, cell) in self.node.cells(shown) {
-            snapshot.add(cell.metric, named(cell.metric, values), cell.value.clone());
+            snapshot.add(cell.metric, named(cell.metric, values), cell.value.clone(), cell.start);
         }
         for (name, slot) in &mut self.slots {
             slot.is_scraped = true;
             let identity = ("cgroup", Label::from(name.to_string()));
             for (values, cell) in slot.table.cells(shown) {
                 let labels = [identity.clone()].into_iter().chain(named(cell.metric, values));
-                snapshot.add(cell.metric, labels.collect(), cell.value.clone());
+                snapshot.add(cell.metric, labels.collect(), cell.value.clone(), cell.start);
             }
             let Some((_, metric, top)) =
                 slot.blame.as_ref().filter(|(collector, ..)| shown(collector))
             else {
                 continue;
             };
-            for (suspect, seconds) in top.counters() {
+            for (suspect, seconds, start) in top.counters() {
                 let name = suspect.name.as_ref().map(|name| ("culprit", name.to_string().into()));
                 let labels = [identity.clone()]
                     .into_iter()
                     .chain(name)
                     .chain([("culprit_kind", suspect.kind.name().into())]);
-                snapshot.add(metric, labels.collect(), seconds.into());
+                snapshot.add(metric, labels.collect(), seconds.into(), start);
             }
         }
         snapshot
@@ -136,13 +164,13 @@ impl Store {
         Some(Arc::clone(if fits { home } else { &self.overflow }))
     }
 
-    fn add(&mut self, collector: &'static str, point: Point, now: Moment) {
+    fn add(&mut self, collector: &'static str, point: Point, start: Moment, now: Moment) {
         let Some(workload) = &point.workload else {
-            return self.node.add(collector, point);
+            return self.node.add(collector, point, start);
         };
         let is_gauge = matches!(point.metric.kind, Kind::Gauge(_));
         let Some(home) = self.home_of(workload, now) else {
-            return self.held.extend((!is_gauge).then_some((collector, point)));
+            return self.held.extend((!is_gauge).then_some((collector, point, start)));
         };
         let slot = self.slots.entry(Arc::clone(&home.name)).or_insert_with(|| Slot {
             workload: Arc::clone(&home),
@@ -174,7 +202,7 @@ impl Store {
                     .2
                     .add(suspect, *seconds);
             }
-            _ => slot.table.add(collector, point),
+            _ => slot.table.add(collector, point, start),
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
-use stallscope_collectors::model::{Kind, Label, Metric, Point, Value};
+use stallscope_collectors::model::{Exemplar, Kind, Label, Metric, Moment, Point, Value};
 
 pub struct Cell {
     pub metric: &'static Metric,
     pub value: Value,
+    pub start: Moment,
     collector: &'static str,
 }
 
@@ -14,12 +15,21 @@ pub struct Cell {
 pub struct Table(BTreeMap<(&'static str, Vec<Label>), Cell>);
 
 impl Table {
-    pub fn add(&mut self, collector: &'static str, point: Point) {
+    pub fn add(&mut self, collector: &'static str, point: Point, start: Moment) {
         match self.0.entry((point.metric.name, point.labels)) {
             Entry::Occupied(cell) => cell.into_mut().value.merge(&point.value, point.metric.kind),
             Entry::Vacant(place) => {
-                place.insert(Cell { metric: point.metric, value: point.value, collector });
+                place.insert(Cell { metric: point.metric, value: point.value, start, collector });
             }
+        }
+    }
+
+    /// Does nothing if the series doesn't exist.
+    pub fn exemplify(&mut self, metric: &'static Metric, labels: Vec<Label>, exemplar: Exemplar) {
+        if let Some(Cell { value: Value::Histogram(histogram), .. }) =
+            self.0.get_mut(&(metric.name, labels))
+        {
+            histogram.exemplify(exemplar);
         }
     }
 

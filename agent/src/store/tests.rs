@@ -1,7 +1,4 @@
-use stallscope_collectors::{
-    model::Batch,
-    offcpu::metrics::{SWITCHES, THREADS},
-};
+use stallscope_collectors::offcpu::metrics::{SWITCHES, THREADS};
 
 use super::*;
 
@@ -20,7 +17,7 @@ fn write(store: &mut Store, workloads: &[&Arc<Workload>], now: u64) {
         batch.workload(&SWITCHES, workload, ["voluntary".into()], 1.0);
         batch.workload(&THREADS, workload, [], 1.0);
     }
-    store.write("offcpu", batch.points, at(now));
+    store.write("offcpu", batch);
 }
 
 fn scrape(store: &mut Store, metric: &Metric) -> Vec<String> {

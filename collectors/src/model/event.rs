@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{Label, Moment};
+use super::{Label, Metric, Moment, Stack};
 use crate::workload::Workload;
 
 /// A thread, with the ids that it has in the agent's PID namespace.
@@ -20,6 +20,23 @@ pub struct Event {
     pub start: Moment,
     pub end: Moment,
     pub attributes: Vec<(&'static str, Attribute)>,
+    pub stack: Option<Arc<Stack>>,
+    /// The histograms that counted its length, each with its labels. It can be their exemplar.
+    pub counted_in: Vec<(&'static Metric, Vec<Label>)>,
+}
+
+impl Event {
+    pub fn new(name: impl Into<Label>, thread: Thread, start: Moment, end: Moment) -> Self {
+        Self {
+            name: name.into(),
+            thread,
+            start,
+            end,
+            attributes: Vec::new(),
+            stack: None,
+            counted_in: Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

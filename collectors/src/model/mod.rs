@@ -24,7 +24,6 @@ pub struct Batch {
     pub start: Moment,
     pub end: Moment,
     pub points: Vec<Point>,
-    pub events: Vec<Event>,
     pub samples: Vec<Sample>,
     /// As of `end`.
     pub stuck: Vec<StuckThread>,

@@ -1,0 +1,131 @@
+//! Nests the timed events of one thread into traces. This is where collectors meet.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    time::{Duration, SystemTime},
+};
+
+use rustc_hash::FxHashMap;
+use stallscope_collectors::model::{Event, Moment};
+
+/// How long a thread's events wait for one that encloses them.
+const HOLD: Duration = Duration::from_secs(1);
+/// How long they wait for the names of their stacks.
+const SYMBOL_HOLD: Duration = Duration::from_secs(5);
+const MAX_HELD: usize = 10_000;
+
+#[derive(Clone, Debug)]
+pub struct Trace {
+    pub id: [u8; 16],
+    /// The root first, and each span after its parent. All are of one thread.
+    pub spans: Vec<Span>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Span {
+    pub id: [u8; 8],
+    pub parent: Option<[u8; 8]>,
+    pub start: SystemTime,
+    pub end: SystemTime,
+    pub event: Event,
+}
+
+/// Both clocks at one instant. Events are timed on the monotonic one and converted late, so a step
+/// of the wall clock changes no duration, and spans follow the corrected time.
+#[derive(Clone, Copy)]
+pub struct Clocks {
+    pub monotonic: Moment,
+    pub wall: SystemTime,
+}
+
+impl Clocks {
+    pub fn now() -> Self {
+        Self { monotonic: Moment::now(), wall: SystemTime::now() }
+    }
+
+    pub fn wall_time(self, moment: Moment) -> SystemTime {
+        (self.wall + moment.since(self.monotonic))
+            .checked_sub(self.monotonic.since(moment))
+            .unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+}
+
+#[derive(Default)]
+pub struct Correlator {
+    threads: FxHashMap<u32, Vec<Event>>,
+    held: usize,
+    /// Randomly keyed, so that agents on different nodes don't make the same ids.
+    ids: RandomState,
+    issued: u64,
+}
+
+impl Correlator {
+    /// Of events with the same extent, the earlier encloses the later. Returns how many didn't fit.
+    pub fn add(&mut self, events: Vec<Event>) -> usize {
+        if self.held + events.len() > MAX_HELD {
+            return events.len();
+        }
+        self.held += events.len();
+        for event in events {
+            self.threads.entry(event.thread.tid).or_default().push(event);
+        }
+        0
+    }
+
+    /// The traces that nothing more is expected for; with `all`, the rest too.
+    pub fn take(&mut self, clocks: Clocks, all: bool) -> Vec<Trace> {
+        let is_ripe = |event: &Event| {
+            let is_named = event.stack.as_ref().is_none_or(|stack| stack.frames().is_some());
+            clocks.monotonic.since(event.end) >= if is_named { HOLD } else { SYMBOL_HOLD }
+        };
+        let mut traces = Vec::new();
+        for (tid, events) in std::mem::take(&mut self.threads) {
+            for nest in nests(events) {
+                if all || nest.iter().all(is_ripe) {
+                    self.held -= nest.len();
+                    traces.push(self.trace(nest, clocks));
+                } else {
+                    self.threads.entry(tid).or_default().extend(nest);
+                }
+            }
+        }
+        traces
+    }
+
+    fn id(&mut self) -> [u8; 8] {
+        self.issued += 1;
+        // All zeros would mean "none".
+        self.ids.hash_one(self.issued).max(1).to_be_bytes()
+    }
+
+    fn trace(&mut self, nest: Vec<Event>, clocks: Clocks) -> Trace {
+        let mut trace = Trace { id: [0; 16], spans: Vec::new() };
+        trace.id.copy_from_slice([self.id(), self.id()].as_flattened());
+        for event in nest {
+            let parent = trace
+                .spans
+                .iter()
+                .rfind(|outer| outer.event.end >= event.end)
+                .map(|outer| outer.id);
+            let (start, end) = (clocks.wall_time(event.start), clocks.wall_time(event.end));
+            trace.spans.push(Span { id: self.id(), parent, start, end, event });
+        }
+        trace
+    }
+}
+
+/// Groups events under those that nothing encloses, each group in the order of [`Trace::spans`].
+fn nests(mut events: Vec<Event>) -> Vec<Vec<Event>> {
+    events.sort_by(|a, b| a.start.cmp(&b.start).then(b.end.cmp(&a.end)));
+    let mut nests: Vec<Vec<Event>> = Vec::new();
+    for event in events {
+        match nests.last_mut() {
+            Some(nest) if nest[0].end >= event.end => nest.push(event),
+            _ => nests.push(vec![event]),
+        }
+    }
+    nests
+}
+
+#[cfg(test)]
+mod tests;
