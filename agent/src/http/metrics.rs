@@ -5,18 +5,28 @@ use std::{io::Write, sync::Arc};
 use axum::{
     Router,
     extract::State,
-    http::{HeaderMap, HeaderValue, StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
+    middleware,
     response::{IntoResponse, Response},
     routing::get,
 };
 use flate2::{Compression, write::GzEncoder};
+use tokio::sync::Semaphore;
 
-use crate::{daemon::Daemon, export::prometheus};
+use super::{
+    accept,
+    auth::{self, Credentials},
+};
+use crate::daemon::Daemon;
 
-pub fn routes(daemon: Arc<Daemon>) -> Router {
+/// Each holds a copy of every series. Further scrapes wait their turn.
+static SCRAPES: Semaphore = Semaphore::const_new(4);
+
+pub fn routes(daemon: Arc<Daemon>, credentials: Credentials) -> Router {
+    let guard = middleware::from_fn_with_state(Arc::new(credentials), auth::require);
     Router::new()
         .route("/", get("stallscope serves /metrics, /healthz and /readyz here.\n"))
-        .route("/metrics", get(metrics))
+        .route("/metrics", get(metrics).route_layer(guard))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .with_state(daemon)
@@ -34,60 +44,30 @@ async fn ready(State(daemon): State<Arc<Daemon>>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(daemon): State<Arc<Daemon>>, request: HeaderMap) -> Response {
+    let (format, gzip) = (accept::format(&request), accept::gzip(&request));
+    let turn = SCRAPES.acquire().await;
     let snapshot = daemon.snapshot().await;
-    let gzip = request
-        .get_all(header::ACCEPT_ENCODING)
-        .iter()
-        .filter_map(|value| value.to_str().ok())
-        .any(accepts_gzip);
-    let encode = || -> anyhow::Result<Vec<u8>> {
-        let text = prometheus::encode(&snapshot, &daemon.config.metrics.classic_buckets)?;
+    // Off the thread that answers health checks and exports spans.
+    let encoded = tokio::task::spawn_blocking(move || -> anyhow::Result<Vec<u8>> {
+        let _turn = turn;
+        let body = format.encode(&snapshot, &daemon.config.metrics.classic_buckets)?;
         if !gzip {
-            return Ok(text.into_bytes());
+            return Ok(body);
         }
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        encoder.write_all(text.as_bytes())?;
+        encoder.write_all(&body)?;
         Ok(encoder.finish()?)
-    };
-    match encode() {
-        Ok(body) => {
-            let mut response = (
-                [
-                    (header::CONTENT_TYPE, prometheus::CONTENT_TYPE),
-                    (header::VARY, "Accept-Encoding"),
-                ],
-                body,
-            )
-                .into_response();
-            if gzip {
-                response
-                    .headers_mut()
-                    .insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-            }
-            response
-        }
+    });
+    match encoded.await.unwrap_or_else(|error| Err(error.into())) {
+        Ok(body) => (
+            [
+                (header::CONTENT_TYPE, format.content_type()),
+                (header::VARY, "Accept, Accept-Encoding"),
+            ],
+            gzip.then_some([(header::CONTENT_ENCODING, "gzip")]),
+            body,
+        )
+            .into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response(),
-    }
-}
-
-fn accepts_gzip(codings: &str) -> bool {
-    codings.split(',').any(|coding| {
-        let (name, weight) = coding.split_once(';').unwrap_or((coding, ""));
-        let is_refused =
-            weight.trim().strip_prefix("q=").is_some_and(|weight| weight.parse() == Ok(0.0));
-        name.trim().eq_ignore_ascii_case("gzip") && !is_refused
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn gzip_is_used_only_where_it_is_wanted() {
-        assert_eq!(
-            ["gzip", "br, GZIP; q=0.5", "gzip;q=0.0", "identity"].map(accepts_gzip),
-            [true, true, false, false]
-        );
     }
 }

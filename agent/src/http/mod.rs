@@ -1,11 +1,17 @@
 //! The agent's HTTP servers. No request attaches a probe, or widens what is captured.
 
+mod accept;
+mod auth;
 pub mod debug;
-pub mod metrics;
+mod metrics;
+mod server;
+mod tls;
+mod watched;
 
 use std::io::ErrorKind;
 
 use anyhow::anyhow;
+pub use server::Server;
 use tokio::net::TcpListener;
 
 use crate::config::Address;
