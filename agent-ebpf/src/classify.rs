@@ -150,6 +150,12 @@ pub fn is_runnable(task_state: u32) -> bool {
     task_state & !(WAKING | NEW) == 0
 }
 
+/// Whether a thread with these flags never ran user code, so that its saved registers say nothing.
+#[inline(always)]
+pub fn is_worker(flags: u32) -> bool {
+    flags & (PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER) != 0
+}
+
 /// The state of a thread that is not runnable.
 #[inline(always)]
 pub fn blocked_state(task_state: u32, thread: &impl Sleeper) -> ThreadState {
@@ -169,8 +175,7 @@ pub fn blocked_state(task_state: u32, thread: &impl Sleeper) -> ThreadState {
     }
     let uninterruptible =
         task_state & (UNINTERRUPTIBLE | RT_LOCK) != 0 && task_state & NO_LOAD == 0;
-    // These never ran user code, so their saved registers say nothing.
-    let is_worker = flags & (PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER) != 0;
+    let is_worker = is_worker(flags);
     if is_worker && !uninterruptible {
         return ThreadState::Sleep;
     }

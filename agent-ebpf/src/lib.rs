@@ -9,6 +9,7 @@ pub mod classify;
 #[cfg(target_arch = "bpf")]
 pub mod kernel;
 pub mod layout;
+pub mod limiter;
 pub mod offcpu;
 pub mod state;
 pub mod timeline;

@@ -24,6 +24,12 @@ pub struct Settings {
     pub stack_threshold: u64,
     /// A stall this old counts as stuck.
     pub stuck_threshold: u64,
+    /// Waits this long are sent to be traced. 0 sends none.
+    pub trace_threshold: u64,
+    /// A bit for each blocked [`ThreadState`] that counts towards it. Runnable time always does.
+    pub traced_states: u64,
+    /// The average time between two traced waits, in the order of [`Limit`](crate::limiter::Limit).
+    pub trace_gaps: [u64; 2],
     /// Follow the threads of this process.
     pub follow_process: u32,
     /// Follow the processes that this thread starts, and their descendants.
@@ -223,7 +229,7 @@ pub struct Stuck {
     pub frames: [u64; KERNEL_FRAMES],
 }
 
-/// A finished wait that keeps its stack. Kernel frames follow it, then user frames.
+/// A finished wait that keeps its stack, or is to be traced. Kernel frames follow it, then user frames.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Wait {
@@ -232,8 +238,17 @@ pub struct Wait {
     pub waker: Who,
     pub end: u64,
     pub interval: Interval,
-    /// It was kept with a chance of `score` in [`Settings::stack_threshold`].
+    /// It was kept with a chance of `score` in [`Settings::stack_threshold`]. 0 if it was sent only
+    /// to be traced.
     pub score: u64,
+    /// If it is to be traced, the length of its last parts that are; else 0.
+    pub traced: u64,
+    /// Only then are these set: who had the CPU at a random instant of its queueing, and its
+    /// system call, which is negative outside one.
+    pub culprit: Owner,
+    pub call: i32,
+    pub is_compat: u16,
+    pub is_worker: u16,
     /// With `execs`, tells apart the programs that have had this process id.
     pub process_start: u64,
     pub execs: u32,

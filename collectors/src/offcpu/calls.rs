@@ -45,13 +45,20 @@ use syscalls::{aarch64 as native, arm as compat};
 #[cfg(target_arch = "x86_64")]
 use syscalls::{x86 as compat, x86_64 as native};
 
+/// `None` for a number that no call has.
+pub fn name(number: usize, is_compat: bool) -> Option<&'static str> {
+    if is_compat {
+        compat::Sysno::new(number).map(|call| call.name())
+    } else {
+        native::Sysno::new(number).map(|call| call.name())
+    }
+}
+
 /// The native table, then the 32-bit one.
 pub fn tables() -> [[u8; CALLS]; 2] {
-    let entry = |name: Option<&str>| name.map_or(Call::Other, kind) as u8;
-    [
-        std::array::from_fn(|number| entry(native::Sysno::new(number).map(|call| call.name()))),
-        std::array::from_fn(|number| entry(compat::Sysno::new(number).map(|call| call.name()))),
-    ]
+    [false, true].map(|is_compat| {
+        std::array::from_fn(|number| name(number, is_compat).map_or(Call::Other, kind) as u8)
+    })
 }
 
 #[cfg(test)]

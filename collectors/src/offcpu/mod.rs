@@ -12,6 +12,7 @@ mod programs;
 mod records;
 mod session;
 mod shares;
+mod spans;
 mod stacks;
 mod surroundings;
 
@@ -39,6 +40,16 @@ pub struct Config {
         deserialize_with = "crate::bounded::duration::<_, 1, 3_600_000_000>"
     )]
     pub stack_threshold: Duration,
+    #[serde(
+        serialize_with = "duration::serialize",
+        deserialize_with = "crate::bounded::duration::<_, 1, 3_600_000_000>"
+    )]
+    pub trace_threshold: Duration,
+    pub trace_waiting: bool,
+    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 1000>")]
+    pub workload_traces_per_second: u32,
+    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 1000>")]
+    pub node_traces_per_second: u32,
     pub user_stacks: bool,
     pub wakers: bool,
 }
@@ -51,6 +62,10 @@ impl Default for Config {
             stuck_threshold: Duration::from_secs(1),
             stacks: true,
             stack_threshold: Duration::from_millis(20),
+            trace_threshold: Duration::from_millis(100),
+            trace_waiting: false,
+            workload_traces_per_second: 5,
+            node_traces_per_second: 50,
             user_stacks: true,
             wakers: false,
         }

@@ -16,6 +16,7 @@ use super::{Config, calls};
 use crate::{
     Problem, Services, State,
     bpf::{Attached, Loading, Losses, Plain, Ring, Walk},
+    model::{Class, ThreadState},
     workload::Scope,
 };
 
@@ -23,7 +24,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/offcpu.o");
 
 /// The first function that a thread runs when it gets its CPU back.
 const RESUMED: &str = "finish_task_switch";
-/// How many threads' early stacks, or wakers, are remembered.
+/// How many threads' early stacks or wakers, or workloads' limits, are remembered.
 const RECENT_THREADS: u32 = 4096;
 
 pub struct Programs {
@@ -34,6 +35,7 @@ pub struct Programs {
     pub stalls: PerCpuArray<MapData, Plain<Stalls>>,
     pub scope: HashMap<MapData, Plain<CgroupId>, u8>,
     pub losses: Losses,
+    pub limited: Losses,
     /// Why user stacks are taken at switch-out, if they are.
     pub shortfall: Option<Problem>,
     _attached: Attached,
@@ -48,6 +50,17 @@ fn create(config: &Config, services: &Services, user_stacks: UserStacks) -> Resu
         calls: calls::tables(),
         ..Settings::zeroed()
     };
+    if services.wants_events {
+        let is_traced = |state: &ThreadState| {
+            state.class() == Class::Stalled
+                || config.trace_waiting && state.class() == Class::Waiting
+        };
+        settings.trace_threshold = config.trace_threshold.as_nanos() as u64;
+        settings.traced_states =
+            ThreadState::ALL.into_iter().filter(is_traced).map(|state| 1 << state as u8).sum();
+        settings.trace_gaps = [config.workload_traces_per_second, config.node_traces_per_second]
+            .map(|rate| 1_000_000_000 / u64::from(rate.max(1)));
+    }
     match services.scope {
         Scope::Node => {}
         Scope::Cgroups(_) => settings.scoped = 1,
@@ -62,7 +75,8 @@ fn create(config: &Config, services: &Services, user_stacks: UserStacks) -> Resu
         ("CPUS", cpus as u32),
         ("THREADS", config.max_threads),
         // aya rounds a ring up to a page.
-        ("WAITS", only_if(config.stacks, 1 << 20)),
+        ("WAITS", only_if(config.stacks || services.wants_events, 1 << 20)),
+        ("WORKLOAD_LIMITS", only_if(services.wants_events, RECENT_THREADS)),
         ("EARLY_STACKS", only_if(user_stacks == UserStacks::Early, RECENT_THREADS)),
         ("WAKEUPS", only_if(config.wakers, RECENT_THREADS)),
     ];
@@ -125,7 +139,7 @@ impl Programs {
         loading.tracepoint("on_migrate", "sched_migrate_task")?;
         loading.tracepoint("on_cgroup_move", "cgroup_attach_task")?;
         loading.tracepoint("on_new_task", "task_newtask")?;
-        if config.stacks && config.wakers {
+        if (config.stacks || services.wants_events) && config.wakers {
             loading.tracepoint("on_waking", "sched_waking")?;
         }
         Ok(Self {
@@ -136,6 +150,7 @@ impl Programs {
             stalls: loading.map("STALLS")?,
             scope: loading.map("SCOPE")?,
             losses: loading.map("LOSSES")?,
+            limited: loading.map("LIMITED")?,
             shortfall,
             _attached: loading.finish(),
         })

@@ -9,7 +9,10 @@ use std::{
 
 use bytemuck::Zeroable;
 use rustc_hash::FxHashMap;
-use stallscope_ebpf::offcpu::{Loss, Owner, STALL_STATES, Stalls, Stuck};
+use stallscope_ebpf::{
+    limiter::Limit,
+    offcpu::{Loss, Owner, STALL_STATES, Stalls, Stuck, Wait},
+};
 
 use super::{
     Config, NAME,
@@ -19,13 +22,14 @@ use super::{
     programs::Programs,
     records::Record,
     shares::Shares,
+    spans::{self, Cast},
     stacks::Stacks,
     surroundings::CpuTimes,
 };
 use crate::{
     Problem, Services, Session, State,
-    bpf::{Plain, take_all},
-    model::{Batch, Histogram, Moment, StuckThread, ThreadState},
+    bpf::{Plain, parse, take_all},
+    model::{Batch, Event, Histogram, Moment, StuckThread, ThreadState},
     workload::{Scope, Workload},
 };
 
@@ -41,6 +45,8 @@ pub struct OffCpu {
     shares: Shares,
     stacks: Option<Stacks>,
     cpu_times: CpuTimes,
+    /// `None` if nobody wants them.
+    events: Option<Vec<Event>>,
     /// As last read, in the order of [`STALL_STATES`].
     stalls: [Stalls; STALL_STATES.len()],
     scope_version: Option<u64>,
@@ -63,6 +69,7 @@ impl OffCpu {
             stacks: config
                 .stacks
                 .then(|| Stacks::new(services.symbols(config.user_stacks), config.stack_threshold)),
+            events: services.wants_events.then(Vec::new),
             cpu_times: CpuTimes::new(&services.host),
             stalls: Zeroable::zeroed(),
             scope_version: None,
@@ -118,9 +125,16 @@ impl OffCpu {
     }
 
     fn drain_waits(&mut self) {
-        if let Some(stacks) = &mut self.stacks {
-            self.programs.waits.drain(|record| _ = stacks.add(record));
-        }
+        self.programs.waits.drain(|record| {
+            let Some((wait, frames)) = parse::<Wait>(record) else { return };
+            let stack = self.stacks.as_mut().and_then(|stacks| stacks.add(&wait, frames));
+            if let Some(events) = self.events.as_mut().filter(|_| wait.traced != 0) {
+                let waker = (wait.waker.tid != 0).then(|| self.owners.thread(&wait.waker));
+                let (thread, culprit) =
+                    (self.owners.thread(&wait.who), self.owners.culprit(wait.culprit));
+                events.extend(spans::events(&wait, Cast { thread, waker, culprit, stack }));
+            }
+        });
     }
 
     fn sweep(&mut self) -> io::Result<(FxHashMap<Owner, Tally>, Vec<Stuck>)> {
@@ -219,6 +233,13 @@ impl OffCpu {
             }
             batch.dropped(NAME, loss.name(), count);
         }
+        for limit in Limit::ALL.into_iter().filter(|_| self.events.is_some()) {
+            batch.node(
+                &metrics::TRACES_LIMITED,
+                [limit.name().into()],
+                self.programs.limited.take(limit as usize) as f64,
+            );
+        }
         batch.dropped("cgroups", "notices_full", self.owners.cgroups.take_lost());
     }
 }
@@ -266,6 +287,10 @@ impl Session for OffCpu {
         });
         let symbols = self.stacks.as_ref().and_then(|stacks| stacks.symbols.shortfall());
         [full, symbols, self.programs.shortfall.clone()].into_iter().flatten().reduce(Problem::and)
+    }
+
+    fn take_events(&mut self) -> Vec<Event> {
+        self.events.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {

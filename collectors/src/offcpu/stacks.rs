@@ -7,7 +7,6 @@ use stallscope_ebpf::offcpu::{KERNEL_FRAMES, Owner, USER_FRAMES, Wait, Who};
 
 use super::owners::Owners;
 use crate::{
-    bpf::parse,
     model::{Batch, Moment, Sample, Stack, ThreadState},
     symbols::{Process, Symbols},
 };
@@ -73,16 +72,16 @@ impl Stacks {
         }
     }
 
-    /// Takes a record of the `WAITS` ring. Naming starts at once, while the process is likely alive.
-    pub fn add(&mut self, record: &[u8]) -> Option<()> {
-        let (wait, rest) = parse::<Wait>(record)?;
+    /// Takes a wait and its frames. Naming starts at once, while the process is likely alive.
+    pub fn add(&mut self, wait: &Wait, rest: &[u8]) -> Option<Arc<Stack>> {
         let mut frames = [0_u64; KERNEL_FRAMES + USER_FRAMES];
         bytemuck::cast_slice_mut(&mut frames).get_mut(..rest.len())?.copy_from_slice(rest);
         let (kernel, user) =
             frames[..rest.len() / 8].split_at_checked(wait.kernel_depth as usize)?;
         let process = Process { pid: wait.who.pid, start: wait.process_start, execs: wait.execs };
         let stack = self.symbols.stack((!user.is_empty()).then_some(process), kernel, user);
-        for part in parts(&wait, self.threshold) {
+        // One that was sent only to be traced is no part of the sample.
+        for part in parts(wait, self.threshold).filter(|_| wait.score != 0) {
             let was_woken = part.state as u32 == wait.state;
             let key = Key {
                 owner: wait.who.owner,
@@ -99,7 +98,7 @@ impl Stacks {
                 })
                 .or_insert_with(|| Pending { stack: Arc::clone(&stack), waker: wait.waker, part });
         }
-        Some(())
+        Some(stack)
     }
 
     pub fn backlog(&self) -> usize {

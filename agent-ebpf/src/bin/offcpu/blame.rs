@@ -33,8 +33,9 @@ pub fn culprit(task: Task, owner: Owner) -> Owner {
     }
 }
 
+/// Stores who had the CPU at a random instant of the window.
 #[inline(never)]
-pub fn charge(thread: &Thread, victim: Owner, window: &Window) -> Option<()> {
+pub fn pick(thread: &Thread, window: &Window, picked: &mut Owner) -> Option<()> {
     let chance = u64::from(random() >> 16);
     let before_end = |length: u64| window.end - ((length * chance) >> 16);
     let mut instant = before_end(window.length);
@@ -44,11 +45,18 @@ pub fn charge(thread: &Thread, victim: Owner, window: &Window) -> Option<()> {
         // Forgotten, so let the remembered part of the wait stand for all of it.
         instant = before_end(window.end.saturating_sub(occupancy.horizon()));
     }
-    let mut key = Blame { victim, culprit: occupancy.at(instant) };
-    if key.culprit == Owner::UNKNOWN {
+    *picked = match occupancy.at(instant) {
         // That CPU hasn't switched since the agent started.
-        key.culprit = culprit(window.occupant, Owner::of(window.occupant.cgroup_id()));
-    }
+        Owner::UNKNOWN => culprit(window.occupant, Owner::of(window.occupant.cgroup_id())),
+        owner => owner,
+    };
+    Some(())
+}
+
+#[inline(never)]
+pub fn charge(thread: &Thread, victim: Owner, window: &Window) -> Option<()> {
+    let mut key = Blame { victim, culprit: Owner::UNKNOWN };
+    pick(thread, window, &mut key.culprit)?;
     if BLAME.entry(key).is_none() {
         // Fails if another CPU has just made it, which is as good.
         let _ = BLAME.insert(key, 0, BPF_NOEXIST.into());

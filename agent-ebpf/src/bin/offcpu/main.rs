@@ -14,6 +14,7 @@ mod sleeper;
 mod stacks;
 mod sweep;
 mod switch;
+mod traces;
 mod wait;
 
 use lifecycle::{on_cgroup_move, on_migrate, on_new_task};

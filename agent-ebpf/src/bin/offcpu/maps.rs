@@ -76,6 +76,11 @@ declare! {
     /// By task address, as are `WAKEUPS`.
     map EARLY_STACKS: LruHashMap<u64, EarlyStack> = LruHashMap::with_max_entries(1, 0);
     map WAKEUPS: LruHashMap<u64, Wakeup> = LruHashMap::with_max_entries(1, 0);
+    /// Rate limiters by owner, and the node's. CPUs that race only let an extra wait through.
+    map WORKLOAD_LIMITS: LruHashMap<Owner, u64> = LruHashMap::with_max_entries(1, 0);
+    map NODE_LIMIT: Array<u64> = Array::with_max_entries(1, 0);
+    /// Waits that each `Limit` kept from being traced. Added to atomically.
+    map LIMITED: Array<u64> = Array::with_max_entries(2, 0);
     /// Too large for the stack. There is one sweep at a time.
     map SWEPT_REPORT: Array<Report> = Array::with_max_entries(1, 0);
     map SWEPT_STUCK: Array<Stuck> = Array::with_max_entries(1, 0);

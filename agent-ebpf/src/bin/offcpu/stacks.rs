@@ -23,6 +23,7 @@ use crate::{
         lose, setting, thread_of,
     },
     sleeper::kind_of,
+    traces,
 };
 
 /// The least time between two unwinds of one thread at switch-out.
@@ -49,16 +50,18 @@ pub fn identify(who: &mut Who, task: Address, owner: Owner) {
 /// Keeps a wait with a chance in proportion to its length, and surely from the threshold on.
 #[inline(always)]
 pub fn on_arrive(cpu: &mut Cpu, task: Task, thread: &Thread, owner: Owner, interval: &Interval) {
-    if !stacks_are_on() {
+    if !stacks_are_on() && !traces::are_on() {
         return;
     }
     let is_idle = thread.current() >= ThreadState::Poll as u8;
     let own = if is_idle { interval.own / IDLE_DISCOUNT } else { interval.own };
     let score = own + interval.throttled + interval.queued;
     // In two steps, so that thresholds of minutes don't overflow.
-    if ((setting(|s| &s.stack_threshold) >> 8) * u64::from(cpu.roll() >> 8)) >> 16 < score {
+    let is_kept = stacks_are_on()
+        && ((setting(|s| &s.stack_threshold) >> 8) * u64::from(cpu.roll() >> 8)) >> 16 < score;
+    if is_kept || traces::are_on() && cpu.sample.wait.traced != 0 {
         let wait = &mut cpu.sample.wait;
-        wait.score = score;
+        wait.score = if is_kept { score } else { 0 };
         wait.interval = *interval;
         keep(cpu, task, thread, owner);
     }
@@ -76,7 +79,9 @@ fn keep(cpu: &mut Cpu, task: Task, thread: &Thread, owner: Owner) -> Option<()> 
     wait.state = thread.current().into();
     wait.process_start = address.follow(Field::TaskLeader).read(Field::TaskStartTime);
     wait.execs = task.0.read(Field::TaskExecs);
-    wait.kernel_depth = task.kernel_stack(frames.first_chunk_mut::<KERNEL_FRAMES>()?) as u32;
+    if stacks_are_on() {
+        wait.kernel_depth = task.kernel_stack(frames.first_chunk_mut::<KERNEL_FRAMES>()?) as u32;
+    }
     wait.user_depth = 0;
     wait.waker = Who::zeroed();
     if setting(|s| &s.wakers) != 0

@@ -13,7 +13,7 @@ use crate::{
     blame::{self, QUANTUM, Window},
     lifecycle::describe,
     maps::{CPUS, Cpu, REPORTS, STALLS, THREADS, is_in_scope, lose, owner_of, thread_of},
-    sleeper, stacks, wait,
+    sleeper, stacks, traces, wait,
 };
 
 const RUNNING: u8 = ThreadState::Running as u8;
@@ -140,6 +140,7 @@ fn arrive(switch: &Switch, cpu: &mut Cpu, task: Task, queue: Queue, thread: &mut
     if throttled != 0 || (ThreadState::Memory as u8..=ThreadState::Kernel as u8).contains(&state) {
         count_stalls(task, owner, state, &interval);
     }
+    traces::choose(switch, &mut cpu.sample.wait, task, thread, &interval);
     stacks::on_arrive(cpu, task, thread, owner, &interval);
 
     end_wait(thread, &interval);
