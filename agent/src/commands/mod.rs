@@ -15,6 +15,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use crate::{
     cli::{Cli, Command, UsageError},
     config::{self, Config},
+    export::otlp,
     logging, text,
 };
 
@@ -47,7 +48,11 @@ fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::
 
 fn check_config(config: &Config) -> anyhow::Result<ExitCode> {
     scope_of(&config.scope.cgroups, &config.host)?;
+    otlp::Exporter::new(&config.otlp)?;
     text::print(toml::to_string(config)?)?;
+    for route in &config.otlp.routes {
+        text::print(format!("\n# OTLP {} go to {}\n", route.signal.name(), route.place()))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

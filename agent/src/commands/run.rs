@@ -10,6 +10,7 @@ use crate::{
     cli,
     config::{Config, Http},
     daemon::Daemon,
+    export::otlp,
     http,
 };
 
@@ -20,6 +21,8 @@ pub async fn run(arguments: cli::Run, mut config: Config) -> anyhow::Result<Exit
     }
     let (scope, missing) = scope_of(&config.scope.cgroups, &config.host)?;
     let mut signals = Signals::catch()?;
+    let server = http::Server::new(&config.http)?;
+    let exporter = otlp::Exporter::new(&config.otlp)?;
     let listener = http::bind(config.http.listen, "--listen or http.listen").await?;
     let debug_listener = bind_debug(&config.http).await?;
     info!("listening on {}", listener.local_addr()?);
@@ -27,15 +30,18 @@ pub async fn run(arguments: cli::Run, mut config: Config) -> anyhow::Result<Exit
         warn!("the cgroup {path} doesn't exist; it will be measured once it does");
     }
 
-    let daemon = Arc::new(Daemon::start(config, scope, false)?);
+    let daemon = Arc::new(Daemon::start(config, scope, exporter.wants_traces())?);
+    let exporter = exporter.start(Arc::clone(&daemon))?;
     if let Some(listener) = debug_listener {
         tokio::spawn(axum::serve(listener, http::debug::routes(Arc::clone(&daemon))).into_future());
     }
     tokio::select! {
-        served = axum::serve(listener, http::metrics::routes(Arc::clone(&daemon))) => served?,
+        never = server.serve(listener, Arc::clone(&daemon)) => match never {},
         signal = signals.next() => info!("stopping on {signal}"),
     }
+    exporter.measure_last(&daemon).await;
     daemon.runtime.stop().await;
+    exporter.flush().await;
     Ok(ExitCode::SUCCESS)
 }
 

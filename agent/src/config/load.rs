@@ -26,7 +26,9 @@ pub fn load(
 ) -> Result<Config, UsageError> {
     let keys = keys();
     let mut settings = file.map_or(Ok(Vec::new()), from_file)?;
-    settings.extend(from_environment(environment));
+    let (standard, others): (Vec<_>, Vec<_>) =
+        environment.partition(|(name, _)| name.as_encoded_bytes().starts_with(b"OTEL_"));
+    settings.extend(from_environment(others.into_iter()));
     // One by one first, so that every mistake is reported, each with its origin.
     let (mut valid, mut mistakes) = (Vec::new(), Vec::new());
     for setting in settings {
@@ -39,7 +41,12 @@ pub fn load(
         mistakes.truncate(20);
         return Err(UsageError(mistakes.join("\n       ")));
     }
-    apply(valid).map_err(|error| UsageError(error.to_string()))
+    let mut config = apply(valid).map_err(|error| UsageError(error.to_string()))?;
+    config.http.check().map_err(|mistake| UsageError(mistake.into()))?;
+    let text = |text: OsString| text.to_string_lossy().into_owned();
+    let standard = standard.into_iter().map(|(name, value)| (text(name), text(value)));
+    config.otlp.resolve(standard.collect()).map_err(UsageError)?;
+    Ok(config)
 }
 
 fn keys() -> Keys {
@@ -102,7 +109,13 @@ fn from_file(path: &Path) -> Result<Vec<Setting>, UsageError> {
     }
     let origin = path.display().to_string();
     let parse = |text: String| {
-        config::File::from_str(&text, FileFormat::Toml).collect().map_err(|error| error.to_string())
+        config::File::from_str(&text, FileFormat::Toml).collect().map_err(|error| {
+            // The message quotes a line of the file, in a margin of bars.
+            let may_be_secret = text.contains("headers") || text.contains("endpoint");
+            let message = error.to_string();
+            let lines = message.lines().filter(|line| !(may_be_secret && line.contains(" |")));
+            lines.collect::<Vec<_>>().join("\n")
+        })
     };
     let table = read(path)
         .and_then(parse)

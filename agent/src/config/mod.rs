@@ -1,10 +1,13 @@
 //! Every setting, with its default. `config.example.toml` explains them.
 
+mod http;
 mod load;
+pub mod otlp;
 mod values;
 
 use std::time::Duration;
 
+pub use http::Http;
 pub use load::load;
 use serde::{Deserialize, Serialize};
 use stallscope_collectors::{Host, Registry, bounded, duration, workload::CgroupPath};
@@ -18,20 +21,8 @@ pub struct Config {
     pub host: Host,
     pub log: Log,
     pub metrics: Metrics,
+    pub otlp: otlp::Otlp,
     pub collectors: Registry,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Http {
-    pub listen: Address,
-    pub debug_listen: Address,
-}
-
-impl Default for Http {
-    fn default() -> Self {
-        Self { listen: Address::loopback(9747), debug_listen: Address::loopback(9748) }
-    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

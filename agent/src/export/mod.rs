@@ -1,5 +1,6 @@
 //! What exporters read, and the exporters. They know no collector.
 
+pub mod otlp;
 pub mod own;
 pub mod prometheus;
 #[cfg(test)]

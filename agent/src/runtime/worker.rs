@@ -104,7 +104,9 @@ impl Worker {
 
     pub async fn answered(&self, ticket: u64, deadline: Instant) {
         let is_settled = |status: &Status| {
-            status.served >= ticket || !status.state.as_ref().is_some_and(State::is_measuring)
+            status.served >= ticket
+                || status.has_ended
+                || !status.state.as_ref().is_some_and(State::is_measuring)
         };
         if timeout_at(deadline, self.until(is_settled)).await.is_err() {
             self.shared.enter(State::Failed(Problem::new(

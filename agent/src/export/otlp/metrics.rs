@@ -1,0 +1,171 @@
+//! A snapshot as export requests. The SDK can't take a histogram that is already aggregated, so
+//! this fills the protocol's own types.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
+
+use opentelemetry_proto::tonic::{
+    collector::metrics::v1::ExportMetricsServiceRequest,
+    common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value},
+    metrics::v1::{self as proto, exponential_histogram_data_point::Buckets, metric::Data},
+    resource::v1::Resource,
+};
+use prost::Message;
+use stallscope_collectors::model::{Exemplar, Histogram, Kind, Metric, Moment, Unit, Value};
+
+use super::{PIECE_ITEMS, Request, pack, resource::Resources};
+use crate::{
+    export::{Series, Snapshot},
+    traces::Clocks,
+};
+
+const SCALE: i32 = 2;
+/// Our bucket `n` ends at base^(n - 80), and OpenTelemetry's bucket `i` at base^(i + 1).
+const INDEX_OF_BUCKET_0: i32 = -81;
+const CUMULATIVE: i32 = proto::AggregationTemporality::Cumulative as i32;
+const CLOCK_STEP: Duration = Duration::from_secs(1);
+
+/// Keeps the `old` reading unless the wall clock was stepped. Two readings differ by nanoseconds,
+/// and a backend takes any change of a start time for a reset.
+pub fn steady(old: Clocks, new: Clocks) -> Clocks {
+    let drift = old.wall_time(new.monotonic).duration_since(new.wall);
+    if drift.unwrap_or_else(|behind| behind.duration()) < CLOCK_STEP { old } else { new }
+}
+
+pub fn encode(snapshot: &Snapshot, resources: &Resources, clocks: Clocks) -> Vec<Request> {
+    let now = nanoseconds(clocks.wall_time(Moment::now()));
+    let mut subjects = BTreeMap::<Option<&str>, Vec<_>>::new();
+    for family in snapshot.families() {
+        for series in &family.series {
+            let cgroup = series.labels.iter().find(|(name, _)| *name == "cgroup");
+            subjects
+                .entry(cgroup.map(|(_, path)| &**path))
+                .or_default()
+                .push((family.metric, series));
+        }
+    }
+    let mut requests = Vec::new();
+    for (cgroup, all) in subjects {
+        let attributes = cgroup.map_or_else(|| resources.node(), |path| resources.workload(path));
+        let attributes = attributes.iter().map(|(key, value)| attribute(key, value)).collect();
+        let resource = Resource { attributes, ..Resource::default() };
+        for piece in all.chunks(PIECE_ITEMS) {
+            let metrics = piece.chunk_by(|a, b| a.0.name == b.0.name).map(|family| {
+                metric(family[0].0, family.iter().map(|&(_, series)| series), clocks, now)
+            });
+            let body = request(resource.clone(), metrics.collect()).encode_to_vec();
+            pack(&mut requests, Request { body, items: piece.len() as u64 });
+        }
+    }
+    requests
+}
+
+fn request(resource: Resource, metrics: Vec<proto::Metric>) -> ExportMetricsServiceRequest {
+    let scope = Some(InstrumentationScope {
+        name: "stallscope".into(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        ..InstrumentationScope::default()
+    });
+    ExportMetricsServiceRequest {
+        resource_metrics: vec![proto::ResourceMetrics {
+            resource: Some(resource),
+            scope_metrics: vec![proto::ScopeMetrics { scope, metrics, ..Default::default() }],
+            ..Default::default()
+        }],
+    }
+}
+
+fn metric<'a>(
+    metric: &Metric,
+    all: impl Iterator<Item = &'a Series>,
+    clocks: Clocks,
+    now: u64,
+) -> proto::Metric {
+    let (mut numbers, mut histograms) = (Vec::new(), Vec::new());
+    for series in all {
+        let attributes = series.labels.iter().map(|(key, value)| attribute(key, value)).collect();
+        let start = match metric.kind {
+            Kind::Gauge(_) => 0,
+            _ => nanoseconds(clocks.wall_time(series.start)),
+        };
+        match &series.value {
+            Value::Number(number) => numbers.push(proto::NumberDataPoint {
+                attributes,
+                start_time_unix_nano: start,
+                time_unix_nano: now,
+                value: Some(proto::number_data_point::Value::AsDouble(*number)),
+                ..Default::default()
+            }),
+            Value::Histogram(histogram) => histograms.push(proto::ExponentialHistogramDataPoint {
+                attributes,
+                start_time_unix_nano: start,
+                time_unix_nano: now,
+                ..exponential(histogram)
+            }),
+        }
+    }
+    let data = match metric.kind {
+        Kind::Gauge(_) => Data::Gauge(proto::Gauge { data_points: numbers }),
+        Kind::Counter => Data::Sum(proto::Sum {
+            data_points: numbers,
+            aggregation_temporality: CUMULATIVE,
+            is_monotonic: true,
+        }),
+        Kind::Histogram => Data::ExponentialHistogram(proto::ExponentialHistogram {
+            data_points: histograms,
+            aggregation_temporality: CUMULATIVE,
+        }),
+    };
+    // The standard translation to Prometheus puts these suffixes back.
+    let name = metric.name.trim_end_matches("_total");
+    let (name, unit) = match metric.unit {
+        Unit::Seconds => (name.trim_end_matches("_seconds"), "s"),
+        // With "1", a gauge would be taken for a ratio.
+        Unit::Count => (name, "{count}"),
+    };
+    proto::Metric {
+        name: name.replacen('_', ".", 1),
+        description: metric.help.into(),
+        unit: unit.into(),
+        data: Some(data),
+        ..Default::default()
+    }
+}
+
+fn exponential(histogram: &Histogram) -> proto::ExponentialHistogramDataPoint {
+    let (zero, positive): (Vec<_>, Vec<_>) = histogram.buckets().partition(|&(n, _)| n == 0);
+    proto::ExponentialHistogramDataPoint {
+        count: histogram.count(),
+        sum: Some(histogram.sum),
+        scale: SCALE,
+        zero_count: zero.first().map_or(0, |&(_, count)| count),
+        zero_threshold: Histogram::bound(0),
+        positive: positive.first().map(|&(first, _)| Buckets {
+            offset: first as i32 + INDEX_OF_BUCKET_0,
+            bucket_counts: positive.iter().map(|&(_, count)| count).collect(),
+        }),
+        exemplars: histogram.exemplars().iter().map(exemplar).collect(),
+        ..Default::default()
+    }
+}
+
+fn exemplar(exemplar: &Exemplar) -> proto::Exemplar {
+    proto::Exemplar {
+        time_unix_nano: nanoseconds(exemplar.time),
+        trace_id: exemplar.trace_id.into(),
+        span_id: exemplar.span_id.into(),
+        value: Some(proto::exemplar::Value::AsDouble(exemplar.seconds)),
+        ..Default::default()
+    }
+}
+
+fn attribute(key: &str, text: &str) -> KeyValue {
+    let value = AnyValue { value: Some(any_value::Value::StringValue(text.into())) };
+    KeyValue { key: key.into(), value: Some(value), ..KeyValue::default() }
+}
+
+fn nanoseconds(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
+}

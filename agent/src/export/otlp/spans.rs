@@ -1,0 +1,124 @@
+//! Traces as export requests.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use opentelemetry::{
+    InstrumentationScope, KeyValue,
+    trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceId, TraceState},
+};
+use opentelemetry_http::{Bytes, HttpClient, HttpError};
+use opentelemetry_otlp::{Protocol, WithExportConfig, WithHttpConfig};
+use opentelemetry_sdk::{
+    Resource,
+    trace::{SpanData, SpanEvents, SpanExporter, SpanLinks},
+};
+use stallscope_collectors::model::{Attribute, Frames};
+
+use super::{MAX_RETRY_TIME, PIECE_ITEMS, Request, pack, resource::Resources};
+use crate::{
+    runtime::lock,
+    text::printable,
+    traces::{Span, Trace},
+};
+
+const MAX_STACK_BYTES: usize = 16 << 10;
+
+/// The exporter's client. The exporter makes a request for each resource; this gathers them, so
+/// that a thousand workloads don't take a thousand round trips.
+#[derive(Clone, Debug, Default)]
+struct Gatherer(Arc<Mutex<Vec<u8>>>);
+
+#[async_trait::async_trait]
+impl HttpClient for Gatherer {
+    async fn send_bytes(
+        &self,
+        request: hyper::Request<Bytes>,
+    ) -> Result<hyper::Response<Bytes>, HttpError> {
+        lock(&self.0).extend_from_slice(request.body());
+        Ok(hyper::Response::default())
+    }
+}
+
+pub async fn encode(traces: &[Trace], resources: &Resources) -> anyhow::Result<Vec<Request>> {
+    let mut workloads = BTreeMap::<&str, Vec<_>>::new();
+    for trace in traces {
+        let spans = workloads.entry(&trace.spans[0].event.thread.workload.name).or_default();
+        spans.extend(trace.spans.iter().map(|span| (trace.id, span)));
+    }
+    let gatherer = Gatherer::default();
+    // What isn't set here, the exporter would take from the environment.
+    let mut exporter = opentelemetry_otlp::SpanExporter::builder()
+        .with_http()
+        .with_protocol(Protocol::HttpBinary)
+        .with_endpoint("http://unused.invalid")
+        .with_timeout(MAX_RETRY_TIME)
+        .with_http_client(gatherer.clone())
+        .build()?;
+    let mut requests = Vec::new();
+    for (cgroup, spans) in workloads {
+        let attributes = resources.workload(cgroup).into_iter();
+        let attributes = attributes.map(|(key, value)| KeyValue::new(key, value));
+        exporter.set_resource(&Resource::builder_empty().with_attributes(attributes).build());
+        for piece in spans.chunks(PIECE_ITEMS) {
+            exporter.export(piece.iter().map(|&(trace, span)| data(trace, span)).collect()).await?;
+            let body = std::mem::take(&mut *lock(&gatherer.0));
+            pack(&mut requests, Request { body, items: piece.len() as u64 });
+        }
+    }
+    Ok(requests)
+}
+
+fn data(trace: [u8; 16], span: &Span) -> SpanData {
+    let event = &span.event;
+    let mut attributes = vec![
+        KeyValue::new("process.pid", i64::from(event.thread.pid)),
+        KeyValue::new("thread.id", i64::from(event.thread.tid)),
+        KeyValue::new("thread.name", event.thread.name.clone()),
+    ];
+    attributes.extend(event.attributes.iter().map(|(key, value)| match value {
+        Attribute::Text(text) => KeyValue::new(*key, text.clone()),
+        Attribute::Integer(number) => KeyValue::new(*key, *number),
+    }));
+    let frames = event.stack.as_ref().and_then(|stack| stack.frames());
+    let stack = frames.filter(|stack| !stack.frames.is_empty()).map(stack_trace);
+    attributes.extend(stack.map(|text| KeyValue::new("code.stacktrace", text)));
+    SpanData {
+        span_context: SpanContext::new(
+            TraceId::from_bytes(trace),
+            SpanId::from_bytes(span.id),
+            TraceFlags::SAMPLED,
+            false,
+            TraceState::NONE,
+        ),
+        parent_span_id: span.parent.map_or(SpanId::INVALID, SpanId::from_bytes),
+        parent_span_is_remote: false,
+        span_kind: SpanKind::Internal,
+        name: event.name.clone(),
+        start_time: span.start,
+        end_time: span.end,
+        attributes,
+        dropped_attributes_count: 0,
+        events: SpanEvents::default(),
+        links: SpanLinks::default(),
+        status: Status::Unset,
+        instrumentation_scope: InstrumentationScope::builder("stallscope")
+            .with_version(env!("CARGO_PKG_VERSION"))
+            .build(),
+    }
+}
+
+/// A frame on each line, innermost first.
+fn stack_trace(stack: &Frames) -> String {
+    let lines = stack.frames.iter().map(|frame| {
+        format!("{}{}", printable(&frame.function), if frame.is_kernel { " [kernel]" } else { "" })
+    });
+    let mut text = lines.collect::<Vec<_>>().join("\n");
+    if stack.is_incomplete || text.len() > MAX_STACK_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_STACK_BYTES));
+        text.push_str("\n[incomplete]");
+    }
+    text
+}
