@@ -19,8 +19,8 @@ use crate::support::workload::Workload;
 use crate::support::{client, machine};
 use crate::workloads::{AWKWARD_NAMES, BINARY_NAMES};
 
-const SERVER_2: &str = "prometheus-2/prometheus";
-const SERVER_3: &str = "prometheus-3/prometheus";
+pub const SERVER_2: &str = "prometheus-2/prometheus";
+pub const SERVER_3: &str = "prometheus-3/prometheus";
 const LINTERS: [&str; 2] = ["prometheus-2/promtool", "prometheus-3/promtool"];
 
 pub fn tests() -> Vec<Test> {
@@ -32,25 +32,29 @@ pub fn tests() -> Vec<Test> {
     tests.map(Test::host_only).into()
 }
 
-fn installed(tools: &[&str]) -> Result<()> {
+pub fn installed(tools: &[&str]) -> Result<()> {
     tools.iter().try_for_each(|name| machine::tool(name).map(drop))
 }
 
-struct Prometheus {
+pub struct Prometheus {
     address: SocketAddr,
-    process: Logged,
+    pub process: Logged,
     _storage: TempDir,
 }
 
+/// A scrape config. `settings` are further pairs of YAML, with commas between them.
+pub fn job(name: &str, target: SocketAddr, settings: &str) -> String {
+    let targets = format!("static_configs: [targets: ['{target}']]");
+    format!("{{job_name: {name}, scrape_interval: 1s, {targets}, {settings}}}")
+}
+
 impl Prometheus {
-    fn start(tool: &str, target: SocketAddr) -> Result<Self> {
+    pub fn start(tool: &str, jobs: &[String], flags: &[&str]) -> Result<Self> {
         let storage = TempDir::new()?;
-        let job = format!(
-            "job_name: agent, scrape_interval: 1s, static_configs: [targets: ['{target}']]"
-        );
-        fs::write(storage.path().join("config.yml"), format!("scrape_configs: [{{{job}}}]"))?;
+        let config = format!("scrape_configs: [{}]", jobs.join(", "));
+        fs::write(storage.path().join("config.yml"), config)?;
         let mut command = Command::new(machine::tool(tool)?);
-        command.current_dir(&storage).env_clear().stdin(Stdio::null()).args([
+        command.current_dir(&storage).env_clear().stdin(Stdio::null()).args(flags).args([
             "--config.file=config.yml",
             "--storage.tsdb.path=data",
             "--web.listen-address=127.0.0.1:0",
@@ -61,18 +65,36 @@ impl Prometheus {
         Ok(Self { address, process, _storage: storage })
     }
 
+    /// The `data` with which a route of the API answers its one parameter.
+    pub fn ask(&self, route: &str, parameter: &str, value: &str) -> Result<Value> {
+        let encoded: String = value.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        let response =
+            client::get(self.address, &format!("/api/v1/{route}?{parameter}={encoded}"))?;
+        Ok(serde_json::from_str::<Value>(response.text()?)?["data"].take())
+    }
+
     /// The value of a query that gives at most one series.
-    fn query(&self, query: &str) -> Result<Option<f64>> {
-        let encoded: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
-        let response = client::get(self.address, &format!("/api/v1/query?query={encoded}"))?;
-        let answer: Value = serde_json::from_str(response.text()?)?;
-        let value = answer.pointer("/data/result/0/value/1").and_then(Value::as_str);
+    pub fn query(&self, query: &str) -> Result<Option<f64>> {
+        let answer = self.ask("query", "query", query)?;
+        let value = answer.pointer("/result/0/value/1").and_then(Value::as_str);
         Ok(value.map(str::parse).transpose()?)
+    }
+
+    /// Waits until a query gives exactly `expected`.
+    pub fn comes_to(&self, query: &str, expected: f64) -> Result<()> {
+        wait_until(
+            &format!("{query} to be {expected}"),
+            || Ok(self.query(query)? == Some(expected)),
+        )
+        .with_context(|| {
+            let targets = self.ask("targets", "state", "active").unwrap_or_default();
+            format!("it is {:?}, from {targets}", self.query(query))
+        })
     }
 }
 
 /// Workloads that between them have every kind of series, and names that are hard to write.
-fn populate(tree: &Tree) -> Result<Vec<Workload>> {
+pub fn populate(tree: &Tree) -> Result<Vec<Workload>> {
     let names = AWKWARD_NAMES.map(str::as_bytes).into_iter().chain(BINARY_NAMES);
     let sleepers = names.map(|name| Workload::asleep(&tree.child(name)?, 3));
     sleepers.chain([Workload::napping(&tree.child("napper")?)]).collect()
@@ -82,7 +104,7 @@ fn scrapes_the_agent_and_answers_a_rate(tool: &str) -> Result<()> {
     let tree = Tree::new()?;
     let _workloads = populate(&tree)?;
     let agent = Stallscope::daemon(&tree).start()?;
-    let server = Prometheus::start(tool, agent.address)?;
+    let server = Prometheus::start(tool, &[job("agent", agent.address, "")], &[])?;
     wait_until("five successful scrapes", || {
         Ok(server.query("sum_over_time(up[1m])")? >= Some(5.0))
     })

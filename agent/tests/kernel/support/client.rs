@@ -48,6 +48,10 @@ pub fn request(
 pub fn exchange(address: SocketAddr, request: &[u8]) -> Result<Response> {
     let mut stream = TcpStream::connect(address)?;
     stream.set_read_timeout(Some(Duration::from_secs_f64(PATIENCE)))?;
+    converse(&mut stream, request)
+}
+
+pub fn converse(stream: &mut (impl Read + Write), request: &[u8]) -> Result<Response> {
     stream.write_all(request)?;
     let mut bytes = Vec::new();
     stream.read_to_end(&mut bytes)?;
