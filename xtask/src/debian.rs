@@ -95,6 +95,14 @@ impl Suite {
         Ok(names.lines().map(str::to_owned).collect())
     }
 
+    /// `packages`, and all that they depend on.
+    pub fn closure(&self, packages: &[&str]) -> Result<Vec<String>> {
+        let install = ["install", "--simulate", "--no-install-recommends"];
+        let plan = self.apt("apt-get").args(install).args(packages).read()?;
+        let names = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+        Ok(names.map(str::to_owned).collect())
+    }
+
     /// Downloads `packages`, without their dependencies, and unpacks them all under `into`.
     pub fn unpack(&self, packages: &[impl AsRef<str>], into: &Path) -> Result<()> {
         let downloads = tempfile::tempdir_in(&self.state)?;

@@ -21,7 +21,7 @@ use clap::Parser;
 enum Task {
     /// Build the BPF programs into collectors/bpf
     Ebpf(ebpf::Options),
-    /// Unpack the real backends that the tests talk to, and print their folder
+    /// Install the real backends that the tests talk to, and print their folder
     Tools,
     /// Run the kernel tests on Debian's kernels, in QEMU
     Lab(lab::Options),

@@ -1,5 +1,7 @@
 //! Real programs that the tests use, unpacked from Debian.
 
+mod otelcol;
+
 use std::fs;
 use std::path::PathBuf;
 
@@ -64,6 +66,13 @@ pub fn run() -> Result<()> {
         match Mirror::detect() {
             Ok(mirror) => drop(tool.provide(&mirror)?),
             Err(why) => skip::unless_ci(&format!("installing {}", tool.name), &why)?,
+        }
+    }
+    let collector = root.join(otelcol::NAME);
+    if !collector.exists() {
+        match Mirror::detect() {
+            Ok(mirror) => drop(cache::provide(collector, |into| otelcol::build(&mirror, into))?),
+            Err(why) => skip::unless_ci("building the OpenTelemetry Collector", &why)?,
         }
     }
     println!("{}", root.display());
