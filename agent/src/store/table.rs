@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
-use stallscope_collectors::model::{Exemplar, Kind, Label, Metric, Moment, Point, Value};
+use stallscope_collectors::model::{
+    Exemplar, Histogram, Kind, Label, Metric, Moment, Point, Value,
+};
 
 pub struct Cell {
     pub metric: &'static Metric,
@@ -11,31 +13,41 @@ pub struct Cell {
     collector: &'static str,
 }
 
+type Key = (&'static str, Vec<Label>);
+
 #[derive(Default)]
-pub struct Table(BTreeMap<(&'static str, Vec<Label>), Cell>);
+pub struct Table {
+    cells: BTreeMap<Key, Cell>,
+    /// Exemplars of series to come: a trace is often acknowledged before its stall is collected.
+    early: BTreeMap<Key, Histogram>,
+}
 
 impl Table {
     pub fn add(&mut self, collector: &'static str, point: Point, start: Moment) {
-        match self.0.entry((point.metric.name, point.labels)) {
+        match self.cells.entry((point.metric.name, point.labels)) {
             Entry::Occupied(cell) => cell.into_mut().value.merge(&point.value, point.metric.kind),
             Entry::Vacant(place) => {
-                place.insert(Cell { metric: point.metric, value: point.value, start, collector });
+                let mut value = point.value;
+                if let Some(exemplars) = self.early.remove(place.key()) {
+                    value.merge(&exemplars.into(), point.metric.kind);
+                }
+                place.insert(Cell { metric: point.metric, value, start, collector });
             }
         }
     }
 
-    /// Does nothing if the series doesn't exist.
     pub fn exemplify(&mut self, metric: &'static Metric, labels: Vec<Label>, exemplar: Exemplar) {
-        if let Some(Cell { value: Value::Histogram(histogram), .. }) =
-            self.0.get_mut(&(metric.name, labels))
-        {
-            histogram.exemplify(exemplar);
+        let key = (metric.name, labels);
+        match self.cells.get_mut(&key) {
+            Some(Cell { value: Value::Histogram(histogram), .. }) => histogram.exemplify(exemplar),
+            Some(_) => {}
+            None => self.early.entry(key).or_default().exemplify(exemplar),
         }
     }
 
     /// Makes way for a collector's next gauges. With `keep_unlabelled`, those fall to 0 instead.
     pub fn clear_gauges(&mut self, collector: &str, keep_unlabelled: bool) {
-        self.0.retain(|(_, labels), cell| {
+        self.cells.retain(|(_, labels), cell| {
             if cell.collector != collector || !matches!(cell.metric.kind, Kind::Gauge(_)) {
                 return true;
             }
@@ -46,7 +58,7 @@ impl Table {
 
     /// The cells of the collectors that are `shown`, with the values of their labels.
     pub fn cells(&self, shown: impl Fn(&str) -> bool) -> impl Iterator<Item = (&[Label], &Cell)> {
-        self.0
+        self.cells
             .iter()
             .filter(move |(_, cell)| shown(cell.collector))
             .map(|((_, labels), cell)| (&labels[..], cell))
