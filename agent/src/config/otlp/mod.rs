@@ -213,7 +213,8 @@ impl Otlp {
         let mut secrets: Vec<String> = values
             .flat_map(|value| [value.rsplit(' ').next().unwrap_or_default().into(), value.into()])
             .chain(self.endpoint.secrets())
-            .filter(|secret| !secret.is_empty())
+            // Hiding a tenant called `1` would only garble status codes.
+            .filter(|secret| secret.len() >= 4)
             .collect();
         secrets.sort_by_key(|secret| usize::MAX - secret.len());
         Ok(Route {
