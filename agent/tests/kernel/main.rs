@@ -9,12 +9,15 @@ mod support;
 mod conservation;
 mod doctor;
 mod explain;
+mod formats;
 mod http;
 mod lifecycle;
 mod limits;
 mod namespaces;
+mod otlp;
 mod privileges;
 mod prometheus;
+mod protection;
 mod runqueue;
 mod workloads;
 
@@ -29,12 +32,15 @@ fn main() -> ExitCode {
         conservation::tests(),
         doctor::tests(),
         explain::tests(),
+        formats::tests(),
         http::tests(),
         lifecycle::tests(),
         limits::tests(),
         namespaces::tests(),
+        otlp::tests(),
         privileges::tests(),
         prometheus::tests(),
+        protection::tests(),
         runqueue::tests(),
         workloads::tests(),
     ];

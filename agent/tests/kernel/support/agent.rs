@@ -56,6 +56,11 @@ impl Stallscope {
         self
     }
 
+    pub fn variable(mut self, name: &str, value: &str) -> Self {
+        self.settings.push((name.into(), value.into()));
+        self
+    }
+
     pub fn confined(mut self, confinement: Confinement) -> Self {
         self.confinement = confinement;
         self

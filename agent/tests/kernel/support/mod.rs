@@ -4,6 +4,7 @@ pub mod agent;
 pub mod cgroup;
 pub mod client;
 pub mod clock;
+pub mod fault;
 pub mod machine;
 pub mod process;
 pub mod puppet;

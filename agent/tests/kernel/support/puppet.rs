@@ -54,6 +54,7 @@ fn obey(order: &str) -> Result<String> {
         ["spin", seconds] => spin(seconds.parse()?),
         ["sleep", seconds] => sleep(seconds.parse()?),
         ["nap", seconds] => nap(seconds.parse()?),
+        ["fault", seconds] => super::fault::stall(seconds.parse()?)?,
         ["add-thread"] => return add_thread(),
         ["threads", count, seconds] => {
             return brief_threads(count.parse()?, seconds.parse()?).map(bounds);
