@@ -104,7 +104,9 @@ impl Worker {
 
     pub async fn answered(&self, ticket: u64, deadline: Instant) {
         let is_settled = |status: &Status| {
-            status.served >= ticket || !status.state.as_ref().is_some_and(State::is_measuring)
+            status.served >= ticket
+                || status.has_ended
+                || !status.state.as_ref().is_some_and(State::is_measuring)
         };
         if timeout_at(deadline, self.until(is_settled)).await.is_err() {
             self.shared.enter(State::Failed(Problem::new(
@@ -161,8 +163,11 @@ impl Shared {
                 self.status.send_modify(|status| status.served = served);
                 rest(&mut *session, Moment::now().since(now));
             }
+            self.sink.events(session.take_events());
             self.sleep(&*session);
         }
+        session.drain();
+        self.sink.events(session.take_events());
         Ok(())
     }
 

@@ -11,14 +11,17 @@ mod conservation;
 mod doctor;
 mod explain;
 mod fallback;
+mod formats;
 mod http;
 mod lifecycle;
 mod limits;
 mod namespaces;
+mod otlp;
 mod privileges;
 mod profiles;
 mod prometheus;
 mod quota;
+mod protection;
 mod runqueue;
 mod schedstat;
 mod stacks;
@@ -39,14 +42,17 @@ fn main() -> ExitCode {
         doctor::tests(),
         explain::tests(),
         fallback::tests(),
+        formats::tests(),
         http::tests(),
         lifecycle::tests(),
         limits::tests(),
         namespaces::tests(),
+        otlp::tests(),
         privileges::tests(),
         profiles::tests(),
         prometheus::tests(),
         quota::tests(),
+        protection::tests(),
         runqueue::tests(),
         schedstat::tests(),
         stacks::tests(),

@@ -27,7 +27,6 @@ pub struct Batch {
     /// Metrics that can't be measured at present. Their series are absent until a batch no longer
     /// lists them, and then go on from their old totals.
     pub withdrawn: Vec<&'static Metric>,
-    pub events: Vec<Event>,
     pub samples: Vec<Sample>,
     /// As of `end`.
     pub open_waits: Vec<OpenWait>,

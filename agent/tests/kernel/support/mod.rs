@@ -7,6 +7,7 @@ pub mod clock;
 pub mod controls;
 pub mod files;
 pub mod fuse;
+pub mod fault;
 pub mod machine;
 pub mod process;
 pub mod profile;
