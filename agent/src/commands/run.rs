@@ -34,7 +34,7 @@ pub async fn run(arguments: cli::Run, mut config: Config) -> anyhow::Result<Exit
     let daemon = Arc::new(Daemon::start(config, scope, exporter.wants_traces())?);
     let exporter = exporter.start(Arc::clone(&daemon))?;
     if let Some(listener) = debug_listener {
-        tokio::spawn(axum::serve(listener, http::debug::routes(Arc::clone(&daemon))).into_future());
+        tokio::spawn(http::serve_debug(listener, Arc::clone(&daemon)));
     }
     tokio::select! {
         never = server.serve(listener, Arc::clone(&daemon)) => match never {},

@@ -2,7 +2,7 @@
 
 mod accept;
 mod auth;
-pub mod debug;
+mod debug;
 mod metrics;
 mod server;
 mod tls;
@@ -11,7 +11,7 @@ mod watched;
 use std::io::ErrorKind;
 
 use anyhow::anyhow;
-pub use server::Server;
+pub use server::{Server, serve_debug};
 use tokio::net::TcpListener;
 
 use crate::config::Address;

@@ -1,4 +1,4 @@
-//! Connections to the metrics address, which may face a network.
+//! Connections, bounded in number and time. The metrics address may face a network.
 
 use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
@@ -21,7 +21,8 @@ use super::{auth::Credentials, metrics, tls, watched::Watched};
 use crate::{cli::UsageError, config::Http, daemon::Daemon};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-const MAX_HANDSHAKES: usize = 128;
+/// On each address, so that clients can't use up the descriptors that measuring needs.
+const MAX_CONNECTIONS: usize = 128;
 /// How long a connection may go without a request. It outlasts the usual scrape intervals.
 const IDLE_TIME: Duration = Duration::from_secs(150);
 
@@ -43,25 +44,37 @@ impl Server {
         Ok(Self { tls, credentials })
     }
 
-    pub async fn serve(self, mut listener: TcpListener, daemon: Arc<Daemon>) -> Infallible {
-        let routes = metrics::routes(daemon, self.credentials);
-        let mut handshakes = VecDeque::<JoinHandle<()>>::new();
-        loop {
-            // This one waits out errors, such as a lack of descriptors.
-            let (stream, _) = Listener::accept(&mut listener).await;
-            let Some(tls) = &self.tls else {
-                tokio::spawn(converse(stream, routes.clone()));
-                continue;
-            };
-            handshakes.retain(|handshake| !handshake.is_finished());
-            // The oldest gives way. If the newest did, idle clients could lock out the rest.
-            if handshakes.len() == MAX_HANDSHAKES
-                && let Some(oldest) = handshakes.pop_front()
-            {
-                oldest.abort();
-            }
-            handshakes.push_back(tokio::spawn(shake_hands(tls.get(), stream, routes.clone())));
+    pub async fn serve(self, listener: TcpListener, daemon: Arc<Daemon>) -> Infallible {
+        accept(listener, self.tls, metrics::routes(daemon, self.credentials)).await
+    }
+}
+
+pub async fn serve_debug(listener: TcpListener, daemon: Arc<Daemon>) -> Infallible {
+    accept(listener, None, super::debug::routes(daemon)).await
+}
+
+async fn accept(
+    mut listener: TcpListener,
+    tls: Option<Watched<TlsAcceptor>>,
+    routes: Router,
+) -> Infallible {
+    let mut connections = VecDeque::<JoinHandle<()>>::new();
+    loop {
+        // This one waits out errors, such as a lack of descriptors.
+        let (stream, _) = Listener::accept(&mut listener).await;
+        connections.retain(|connection| !connection.is_finished());
+        // The oldest gives way. If the newest did, idle clients could lock out the rest.
+        if connections.len() == MAX_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
+            // Its descriptor is free only then.
+            let _ = oldest.await;
         }
+        connections.push_back(match &tls {
+            Some(tls) => tokio::spawn(shake_hands(tls.get(), stream, routes.clone())),
+            None => tokio::spawn(converse(stream, routes.clone())),
+        });
     }
 }
 
@@ -70,7 +83,7 @@ async fn shake_hands(tls: TlsAcceptor, stream: TcpStream, routes: Router) {
     let _ = stream.set_nodelay(true);
     match timeout(HANDSHAKE_TIME, tls.accept(stream)).await.unwrap_or_else(|late| Err(late.into()))
     {
-        Ok(stream) => drop(tokio::spawn(converse(stream, routes))),
+        Ok(stream) => converse(stream, routes).await,
         Err(error) => debug!("a TLS handshake failed: {error}"),
     }
 }
@@ -81,6 +94,6 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
         .header_read_timeout(IDLE_TIME)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
     if let Err(error) = connection.await {
-        debug!("a connection to the metrics address ended: {error}");
+        debug!("a connection ended: {error}");
     }
 }
