@@ -44,9 +44,7 @@ impl Report {
     fn check(&self, row: &Row, threads: u32, states: States) -> Result<()> {
         ensure!(row.threads == threads, "expected {threads} threads: {row:#?}");
         ensure!(!row.finding.is_empty(), "no finding: {row:#?}");
-        // Each thread is read at its own instant of a sweep, which a busy or emulated CPU draws out.
-        let expected =
-            Bounds::between(self.duration_seconds - 0.1, self.duration_seconds + 0.1) * threads;
+        let expected = self.elapsed() * threads;
         let what = format!("{} against threads x duration_seconds", row.name);
         expected.check(&what, row.seconds(ANY))?;
         expected.check(&what, row.seconds(states)).with_context(|| format!("{:?}", row.seconds))
@@ -97,7 +95,7 @@ fn a_command_covers_its_descendants_and_gives_the_exit_status() -> Result<()> {
     ensure!(row.name.contains("kernel"), "not named after the command: {row:#?}");
 
     // The parent spins, and then all three sleep. The children don't exist during the spin.
-    let at_most = 3.0 * report.duration_seconds - 2.0 * 0.2;
+    let at_most = 3.0 * report.elapsed().high - 2.0 * 0.2;
     Bounds::between(0.2 + 3.0 * 0.6, at_most).check("all states", row.seconds(ANY))?;
     Bounds::between(0.2, at_most - 2.0 * 0.6).check("runnable", row.seconds(RUNNABLE))?;
     Bounds::between(2.5 * 0.6, at_most - 0.2).check("blocked", row.seconds(BLOCKED))

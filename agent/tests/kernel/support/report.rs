@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use super::clock::Bounds;
 use super::scrape::States;
 
 #[derive(Debug, Deserialize)]
@@ -78,6 +79,12 @@ pub struct Waker {
 }
 
 impl Report {
+    /// How long a thread was measured. Each is read at its own instant of the first and the last
+    /// sweep, which a busy or emulated CPU draws out.
+    pub fn elapsed(&self) -> Bounds {
+        Bounds::between(self.duration_seconds - 0.2, self.duration_seconds + 0.2)
+    }
+
     pub fn parse(json: &str) -> Result<Self> {
         serde_json::from_str(json).with_context(|| format!("not a report:\n{json}"))
     }

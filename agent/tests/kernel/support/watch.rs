@@ -118,7 +118,7 @@ impl Figures {
         let blame = row.culprits.iter().map(|culprit| {
             ((culprit.kind.clone(), culprit.name.clone().unwrap_or_default()), culprit.seconds)
         });
-        let elapsed = Bounds::exactly(report.duration_seconds);
+        let elapsed = report.elapsed();
         Ok(Self { elapsed, states: row.seconds.clone(), blame: blame.collect() })
     }
 
