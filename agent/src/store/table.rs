@@ -67,3 +67,30 @@ impl Table {
             .map(|((_, labels), cell)| (&labels[..], cell))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use stallscope_collectors::{model::Batch, offcpu::metrics::STALL};
+
+    use super::*;
+
+    #[test]
+    fn an_exemplar_that_comes_before_its_series_is_kept() {
+        let exemplar = Exemplar {
+            seconds: 0.3,
+            time: SystemTime::UNIX_EPOCH,
+            trace_id: [1; 16],
+            span_id: [2; 8],
+        };
+        let (mut table, mut batch) = (Table::default(), Batch::default());
+        table.exemplify(&STALL, vec!["io".into()], exemplar.clone());
+        batch.node(&STALL, ["io".into()], Histogram::default());
+        table.add("offcpu", batch.points.remove(0), batch.start);
+        let (_, cell) = table.cells(|_, _| true).next().unwrap();
+        assert!(
+            matches!(&cell.value, Value::Histogram(stalls) if stalls.exemplars() == [exemplar])
+        );
+    }
+}

@@ -3,6 +3,7 @@
 mod collector;
 mod outages;
 pub mod receiver;
+mod stalls;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -24,7 +25,10 @@ const STALL: f64 = 0.3;
 
 pub fn tests() -> Vec<Test> {
     let all = collector::tests().into_iter().chain(outages::tests());
-    all.map(|test| test.host_only().needs(|| fault::open().map(drop))).collect()
+    all.map(Test::host_only)
+        .chain(stalls::tests())
+        .map(|test| test.needs(|| fault::open().map(drop)))
+        .collect()
 }
 
 /// A workload that stalls when it is told to.
