@@ -4,9 +4,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::harness::{Recording, Test, case};
 use crate::support::cgroup::{Cgroup, Tree};
-use crate::support::clock::Bounds;
+use crate::support::clock::{Bounds, sleep};
 use crate::support::controls::PERIOD;
 use crate::support::machine;
+use crate::support::scrape::RUNNABLE;
 use crate::support::watch::{Seen, Watch};
 use crate::support::workload::Workload;
 
@@ -53,15 +54,20 @@ static RUN: Recording<Run> = Recording::of(|| {
     bystander.keep_on("spin")?;
     let mut throttled = [0.0; 2];
     for (index, holder) in [own, parent].iter().enumerate() {
+        sleepers[index].order("sleep 0")?;
+        sleepers[index].settle()?;
         holder.set_quota(CPUS)?;
-        sleepers[index].tell(&format!("sleep {}", LENGTH + 3.0 * PERIOD))?;
         for spinner in &mut spinners[index] {
             spinner.tell(&format!("spin {LENGTH}"))?;
         }
-        for workload in spinners[index].iter_mut().chain([&mut sleepers[index]]) {
-            workload.answer()?;
-            workload.settle()?;
+        for spinner in &mut spinners[index] {
+            spinner.answer()?;
+            spinner.settle()?;
         }
+        // It wakes once the quota has been refilled.
+        sleep(2.0 * PERIOD);
+        sleepers[index].order("sleep 0")?;
+        sleepers[index].settle()?;
         throttled[index] = holder.throttled()?;
     }
     drop(bystander);
@@ -116,17 +122,11 @@ fn the_neighbour_that_runs_meanwhile_is_not_blamed() -> Result<()> {
 
 fn a_thread_that_sleeps_through_it_is_not_throttled() -> Result<()> {
     let Run { seen, own, .. } = RUN.get()?;
-    // It can be caught once on its way to sleep, and once as it wakes.
-    let caught = 2.0 * PERIOD;
     for (workload, others) in [("own", *own), ("parent/sleeper", 0.0)] {
         seen.check(workload, |figures| {
-            let most = 1.1 * others + caught;
-            Bounds::between(0.0, most).check("throttled", figures.seconds("throttled"))?;
-            Bounds::exactly(LENGTH + 3.0 * PERIOD).check_within(
-                0.1,
-                "sleep",
-                figures.seconds("sleep"),
-            )
+            // A slow guest can use up the quota just by waking it.
+            let most = 1.1 * others + 2.0 * PERIOD;
+            Bounds::between(0.0, most).check("throttled", figures.seconds("throttled"))
         })?;
     }
     Ok(())
@@ -140,7 +140,8 @@ fn the_finding_sets_it_against_runnable_threads() -> Result<()> {
         ensure!(quota.cgroup == seen.path(holder), "{quota:?}");
         Bounds::exactly(CPUS).check("cpus", quota.cpus)?;
         let runnable = quota.runnable_threads * seen.report.duration_seconds;
-        (Bounds::between(LENGTH, LENGTH + 3.0 * PERIOD) * 2).check("runnable seconds", runnable)?;
+        ensure!(runnable >= 2.0 * LENGTH, "two threads were runnable for only {runnable} s");
+        Bounds::exactly(row.seconds(RUNNABLE)).check("runnable seconds", runnable)?;
         row.says(&format!("quota is {CPUS:.2} CPUs"))?;
         row.says(&format!("{:.1} of its {} threads", quota.runnable_threads, row.threads))?;
     }
