@@ -45,6 +45,8 @@ pub struct Store {
     hidden: FxHashSet<&'static str>,
     /// The metrics that each collector can't measure at present. They are kept in the same way.
     withdrawn: BTreeMap<&'static str, Vec<&'static Metric>>,
+    /// How far each collector that is measuring has written.
+    written: BTreeMap<&'static str, Moment>,
 }
 
 impl Store {
@@ -58,6 +60,7 @@ impl Store {
             held: Vec::new(),
             hidden: FxHashSet::default(),
             withdrawn: BTreeMap::new(),
+            written: BTreeMap::new(),
         }
     }
 
@@ -70,13 +73,16 @@ impl Store {
         for (collector, point, start) in std::mem::take(&mut self.held).into_iter().chain(fresh) {
             self.add(collector, point, start, now);
         }
+        self.written.insert(collector, now);
+        // Until every collector has got past a removal, last seconds may be to come.
+        let complete = self.written.values().copied().min().unwrap_or(now);
         let linger = self.settings.linger;
         self.slots.retain(|_, slot| {
             slot.blame.iter_mut().for_each(|(_, _, top)| top.settle(start, now, linger));
             let stay = if slot.is_scraped { linger } else { linger + PATIENCE };
             slot.workload
                 .removed()
-                .is_none_or(|removed| now.since(removed.max(slot.changed)) <= stay)
+                .is_none_or(|removed| complete.since(removed.max(slot.changed)) <= stay)
         });
     }
 
@@ -112,6 +118,7 @@ impl Store {
             self.hidden.remove(collector);
         } else {
             self.hidden.insert(collector);
+            self.written.remove(collector);
         }
     }
 

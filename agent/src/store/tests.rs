@@ -88,3 +88,15 @@ fn a_failed_collector_s_series_are_absent_and_then_go_on() {
     store.set_visible("offcpu", true);
     assert_eq!(scrape(&mut store, &SWITCHES), ["/a 1"]);
 }
+
+#[test]
+fn another_collector_s_batch_does_not_end_a_series_before_its_last_seconds() {
+    let mut store = store(10);
+    let gone = Workload::new("/gone", None, None);
+    write(&mut store, &[&gone], 1);
+    assert_eq!(scrape(&mut store, &SWITCHES), ["/gone 1"]);
+    gone.remove(at(2));
+    store.write("pressure", Batch::new(at(1), at(100)));
+    write(&mut store, &[&gone], 100);
+    assert_eq!(scrape(&mut store, &SWITCHES), ["/gone 2"]);
+}

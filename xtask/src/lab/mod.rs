@@ -20,7 +20,7 @@ use xtask::{Cgroups, JOB_FILE, Job};
 use self::initramfs::Initramfs;
 use self::kernel::Kernel;
 use self::matrix::{Boot, MODULES, SERIES};
-use self::qemu::{Guest, Qemu};
+use self::qemu::{Guest, Hung, Qemu};
 use crate::cargo::{Executables, Workspace};
 use crate::debian::Mirror;
 use crate::process::CommandExt as _;
@@ -196,12 +196,16 @@ impl<'a> Lab<'a> {
             console_log: &self.logs.join(format!("{}.log", boot.name())),
         };
         let mut outcome = self.qemu.run(&guest);
-        for _ in 0..2 {
-            let console = fs::read(guest.console_log).unwrap_or_default();
-            if console::shows_stale_breakpoint(&String::from_utf8_lossy(&console)) {
-                eprintln!("\nQEMU ran code that the kernel had replaced. Booting again.");
-                outcome = self.qemu.run(&guest);
-            }
+        let console = fs::read(guest.console_log).unwrap_or_default();
+        // In the scheduler, the same fault can hang the guest before it has printed anything.
+        if let Err(error) = &outcome
+            && (error.is::<Hung>()
+                || console::shows_stale_breakpoint(&String::from_utf8_lossy(&console)))
+        {
+            eprintln!(
+                "\n{error:#}\nQEMU may have run code that the kernel had replaced. Booting once more."
+            );
+            outcome = self.qemu.run(&guest);
         }
         let status = outcome?;
         ensure!(status == 0, "exit status {status}");

@@ -38,6 +38,15 @@ pub struct Qemu {
     mke2fs: PathBuf,
 }
 
+#[derive(Debug)]
+pub struct Hung(Duration);
+
+impl std::fmt::Display for Hung {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the guest hung: no output for {:?}", self.0)
+    }
+}
+
 pub struct Guest<'a> {
     pub boot: &'a Boot,
     pub kernel: &'a Path,
@@ -151,7 +160,7 @@ fn watch(qemu: &mut Command, patience: Duration, console: &mut Vec<u8>) -> Resul
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,
         }
-        ensure!(heard.elapsed() < patience, "the guest hung: no output for {patience:?}");
+        ensure!(heard.elapsed() < patience, Hung(patience));
         ensure!(started.elapsed() < LONGEST_BOOT, "the guest ran for over {LONGEST_BOOT:?}");
     }
     let status = qemu.wait()?;

@@ -161,8 +161,8 @@ fn idle_time_is_never_traced() -> Result<()> {
 fn a_flood_is_limited_and_counted() -> Result<()> {
     let run = RUN.get()?;
     let traces = run.of("hog").filter(|span| span.parent_span_id.is_empty()).count() as f64;
-    // The rate, and what the longest stalls may borrow.
-    ensure!(traces <= 2.0 * (run.seconds + 8.0) + 1.0, "{traces} traces in {} s", run.seconds);
+    // The rate, what the longest stalls may borrow, and each thread's first wait after its move.
+    ensure!(traces <= 2.0 * (run.seconds + 8.0) + 3.0, "{traces} traces in {} s", run.seconds);
     ensure!(limited(&run.last) > 0.0);
     Ok(())
 }
