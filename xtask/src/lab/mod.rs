@@ -63,7 +63,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let (mirror, qemu) = match prerequisites() {
+    let (mirror, mke2fs) = match prerequisites() {
         Ok(found) => found,
         Err(why) => return skip::unless_ci("the kernel lab", &why),
     };
@@ -71,6 +71,7 @@ pub fn run(options: &Options) -> Result<()> {
     if options.refresh {
         boots.iter().try_for_each(|boot| kernel::forget(boot.series))?;
     }
+    let qemu = Qemu::provide(&mirror, mke2fs)?;
     let lab = Lab::build(options, mirror, qemu)?;
 
     let mut summary = Vec::new();
@@ -94,12 +95,12 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn prerequisites() -> Result<(Mirror, Qemu)> {
+fn prerequisites() -> Result<(Mirror, PathBuf)> {
     ensure!(
         env::consts::ARCH == "x86_64",
         "its guests run this machine's binaries, and they are x86-64"
     );
-    Ok((Mirror::detect()?, Qemu::find()?))
+    Ok((Mirror::detect()?, crate::process::require("mke2fs", "e2fsprogs")?))
 }
 
 struct Lab<'a> {

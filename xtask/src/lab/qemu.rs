@@ -13,6 +13,8 @@ use anyhow::{Context, Result, ensure};
 use super::console;
 use super::initramfs::Initramfs;
 use super::matrix::{Boot, Topology};
+use crate::cache;
+use crate::debian::Mirror;
 use crate::process::{self, CommandExt as _, Owned};
 
 const MEMORY_MIB: u32 = 1024;
@@ -34,7 +36,7 @@ const KERNEL_ARGS: &[&str] = &[
 ];
 
 pub struct Qemu {
-    qemu: PathBuf,
+    root: PathBuf,
     mke2fs: PathBuf,
 }
 
@@ -57,11 +59,28 @@ pub struct Guest<'a> {
 }
 
 impl Qemu {
-    pub fn find() -> Result<Self> {
-        Ok(Self {
-            qemu: process::require("qemu-system-x86_64", "qemu-system-x86")?,
-            mke2fs: process::require("mke2fs", "e2fsprogs")?,
-        })
+    /// Unpacks QEMU 10 with its own libraries. Debian 12's, with a thread per CPU, now and then
+    /// runs a breakpoint that the guest has already patched out, which kills the guest.
+    pub fn provide(mirror: &Mirror, mke2fs: PathBuf) -> Result<Self> {
+        let root = cache::provide(cache::root()?.join("qemu-trixie"), |into| {
+            let suite = mirror.suite("trixie")?;
+            suite.unpack(&suite.closure(&["qemu-system-x86"])?, into)
+        })?;
+        Ok(Self { root, mke2fs })
+    }
+
+    fn launcher(&self) -> Command {
+        let libraries = self.root.join("usr/lib/x86_64-linux-gnu");
+        let mut command = process::tied(&libraries.join("ld-linux-x86-64.so.2"));
+        command
+            .arg("--library-path")
+            .arg(&libraries)
+            .arg(self.root.join("usr/bin/qemu-system-x86_64"));
+        command.env("QEMU_MODULE_DIR", libraries.join("qemu"));
+        for firmware in ["usr/share/seabios", "usr/share/qemu"] {
+            command.arg("-L").arg(self.root.join(firmware));
+        }
+        command
     }
 
     /// Streams the job's output to ours, and returns its exit status.
@@ -96,7 +115,7 @@ impl Qemu {
             "file=scratch,format=raw,if=none,id=scratch,cache=unsafe,\
              throttling.iops-read={SCRATCH_IOPS},throttling.iops-write={SCRATCH_IOPS}"
         );
-        let mut command = process::tied(&self.qemu);
+        let mut command = self.launcher();
         command
             .args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
             // Newer models advertise fast string copies, which QEMU emulates byte by byte.
