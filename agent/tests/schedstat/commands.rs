@@ -215,6 +215,20 @@ fn record_puts_the_sysctl_back_and_spares_the_old_file_when_it_fails() {
 }
 
 #[test]
+fn record_appends_to_a_redirected_stdout_and_writes_through_a_link() {
+    let machine = pasted(17);
+    machine.write("log", "precious\n");
+    let log = File::options().append(true).open(machine.path("log")).unwrap();
+    let args = ["schedstat", "record", "-o", "/dev/stdout", "--", "true"];
+    assert!(machine.stallscope(&args).stdout(log).output().unwrap().status.success());
+    assert!(machine.read("log").starts_with("precious\n{"));
+
+    std::os::unix::fs::symlink("target", machine.path("link")).unwrap();
+    machine.run(&["record", "-o", "link", "--", "true"], 0);
+    assert!(machine.path("link").is_symlink() && machine.read("target").starts_with('{'));
+}
+
+#[test]
 fn a_signal_ends_a_recording_early_and_in_order() {
     let machine = pasted(17);
     machine.write(SYSCTL, "0\n");

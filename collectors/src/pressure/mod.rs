@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Collector, Problem, Services, Session, State,
     capability::Needs,
-    model::{Batch, Kind, Metric, Subject, Unit},
+    model::{Batch, Kind, Metric, Moment, Subject, Unit},
 };
 
 static PRESSURE: Metric = Metric {
@@ -100,6 +100,10 @@ impl Session for Pressure {
                     procfs::parse_pressure_record(line).map_err(|error| problem(&error))?;
                 totals.push(([resource, kind], record.total));
             }
+        }
+        if self.microseconds.is_empty() {
+            // The first batch has the totals since boot.
+            batch.start = Moment::default();
         }
         for (labels, total) in totals {
             let before = self.microseconds.insert(labels, total).unwrap_or(0);

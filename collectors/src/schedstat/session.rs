@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Host, Problem, Session, State,
-    model::{Batch, Label, Point, Unit},
+    model::{Batch, Label, Moment, Point, Unit},
 };
 
 /// A CPU as it was last seen. At first its counters are 0, so the first batch has the kernel's totals.
@@ -32,6 +32,8 @@ pub struct Poller {
     will_switch_on: bool,
     refusal: Option<Problem>,
     is_counting: bool,
+    /// The next batch has the totals since boot.
+    is_first: bool,
     version_problem: Option<Problem>,
 }
 
@@ -49,6 +51,7 @@ impl Poller {
             will_switch_on: is_wanted && refusal.is_none(),
             refusal,
             is_counting: false,
+            is_first: true,
             version_problem: None,
         };
         poller.survey(&snapshot);
@@ -89,6 +92,9 @@ impl Session for Poller {
     fn collect(&mut self, batch: &mut Batch) -> Result<(), Problem> {
         let snapshot = self.source.read()?;
         self.survey(&snapshot);
+        if std::mem::take(&mut self.is_first) {
+            batch.start = Moment::default();
+        }
         let format = snapshot.format();
         let mut sums: BTreeMap<String, [u64; SLOTS]> = BTreeMap::new();
         for cpu in snapshot.cpus {

@@ -129,3 +129,23 @@ proptest! {
         prop_assert!(CpuSet::from_list(&list).unwrap().iter().eq(cpus));
     }
 }
+
+#[test]
+fn the_first_batch_starts_at_boot_as_its_totals_do() {
+    use crate::{
+        Host,
+        model::{Batch, Moment},
+    };
+
+    let root = tempfile::tempdir().unwrap();
+    std::fs::write(root.path().join("schedstat"), file(17, "1", &[0; 45])).unwrap();
+    let host = Host { procfs: root.path().into(), sysfs: root.path().into() };
+    let mut poller = session::Poller::start(&Config::default(), &host).unwrap();
+    let now = Moment::now();
+    let starts = [(); 2].map(|()| {
+        let mut batch = Batch::new(now, now);
+        poller.collect(&mut batch).unwrap();
+        batch.start
+    });
+    assert_eq!(starts, [Moment::default(), now]);
+}

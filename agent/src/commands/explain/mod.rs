@@ -4,14 +4,14 @@ mod measure;
 mod recall;
 
 use std::{
-    fs::File,
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     process::{self, ExitCode},
 };
 
 use anyhow::Context;
 use stallscope_collectors::workload::CpuControls;
 
+use super::output::Output;
 use crate::{
     cli::{self, UsageError},
     config::Config,
@@ -27,15 +27,9 @@ pub async fn run(arguments: cli::Explain, config: Config) -> anyhow::Result<Exit
         )
         .into());
     }
-    // Opened first, so that a bad path costs no measurement; emptied last, so that a failure loses nothing.
-    let open = |path| {
-        File::options()
-            .append(true)
-            .create(true)
-            .open(path)
-            .with_context(|| format!("can't write {path:?}"))
-    };
-    let file = arguments.output.as_ref().map(open).transpose()?;
+    let unwritable = || format!("can't write {:?}", arguments.output.clone().unwrap_or_default());
+    let file =
+        arguments.output.as_deref().map(Output::prepare).transpose().with_context(unwritable)?;
 
     let (output, status) = if let Some(since) = arguments.since {
         let off = || {
@@ -59,12 +53,7 @@ pub async fn run(arguments: cli::Explain, config: Config) -> anyhow::Result<Exit
         )
     };
     match file {
-        Some(mut file) => {
-            if file.metadata()?.is_file() {
-                file.set_len(0)?;
-            }
-            file.write_all(&output).context("writing the output")?;
-        }
+        Some(file) => file.write(&output).with_context(unwritable)?,
         None => text::print(output)?,
     }
     Ok(status)

@@ -1,10 +1,7 @@
 //! `stallscope schedstat record`.
 
 use std::{
-    fs::{self, File, Permissions},
-    io::{self, Write},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
+    fs,
     process::ExitCode,
     time::{Duration, Instant},
 };
@@ -14,7 +11,6 @@ use stallscope_collectors::{
     duration,
     schedstat::{Snapshot, Source, Topology},
 };
-use tempfile::NamedTempFile;
 
 use super::{
     Record,
@@ -23,7 +19,7 @@ use super::{
     report::{Report, require_online},
 };
 use crate::{
-    commands::{Signals, child::run_command},
+    commands::{Signals, child::run_command, output::Output},
     config::Config,
     text,
 };
@@ -91,49 +87,4 @@ pub async fn run(arguments: &Record, config: &Config) -> anyhow::Result<ExitCode
 fn read(source: &mut Source) -> anyhow::Result<(Snapshot, Reading)> {
     let snapshot = source.read().context("schedstat")?;
     Ok((snapshot, Reading { sched_schedstats: source.is_counting(), text: source.text().into() }))
-}
-
-/// Checked before recording, so that a bad path costs no measurement.
-enum Output {
-    /// A file, which is replaced only by a whole recording.
-    File { path: PathBuf, permissions: Option<Permissions> },
-    /// A pipe or a device.
-    Stream(File),
-}
-
-impl Output {
-    fn prepare(path: &Path) -> io::Result<Self> {
-        let (path, permissions) = match File::options().write(true).open(path) {
-            Ok(file) if !file.metadata()?.is_file() => return Ok(Self::Stream(file)),
-            Ok(file) => (path.canonicalize()?, Some(file.metadata()?.permissions())),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => (path.into(), None),
-            Err(error) => return Err(error),
-        };
-        draft_beside(&path)?;
-        Ok(Self::File { path, permissions })
-    }
-
-    fn write(self, bytes: &[u8]) -> io::Result<()> {
-        match self {
-            Self::Stream(mut stream) => stream.write_all(bytes),
-            Self::File { path, permissions } => {
-                let mut draft = draft_beside(&path)?;
-                draft.write_all(bytes)?;
-                if let Some(permissions) = permissions {
-                    draft.as_file().set_permissions(permissions)?;
-                }
-                draft.as_file().sync_all()?;
-                draft.persist(path)?;
-                Ok(())
-            }
-        }
-    }
-}
-
-fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    let draft =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
-    // The draft's own name would only confuse.
-    draft.map_err(|error| error.kind().into())
 }

@@ -95,6 +95,7 @@ fn secrets_are_neither_written_nor_quoted_in_errors() {
     let mistakes = [
         load("headers = ['Authorization: Bearer s3cret']", &[]),
         load("headers = ['a=s3cret", &[]),
+        load("headers = ['s3cret==']", &[]),
         load("headers = { a = 's3cret' }", &[]),
         load("endpoint = 'ftp://me:s3cret@c'", &[]),
         load("endpoint = 'http://me:1/s3cret@c'", &[]),
@@ -105,4 +106,10 @@ fn secrets_are_neither_written_nor_quoted_in_errors() {
     for message in mistakes.map(Result::unwrap_err) {
         assert!(!message.contains("s3cret"), "{message}");
     }
+}
+
+#[test]
+fn a_padded_token_in_the_query_is_a_secret() {
+    let endpoint = super::values::Endpoint::try_from("http://c/?key=s3cret==".to_owned()).unwrap();
+    assert!(endpoint.secrets().any(|secret| secret == "s3cret=="));
 }

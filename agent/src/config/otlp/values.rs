@@ -43,7 +43,10 @@ impl Endpoint {
     }
 
     pub(super) fn secrets(&self) -> impl Iterator<Item = String> {
-        let arguments = self.query.split(['?', '&']).filter_map(|pair| pair.rsplit('=').next());
+        let arguments = self
+            .query
+            .split(['?', '&'])
+            .map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
         let parts = self.login.splitn(2, ':').chain(arguments);
         parts.flat_map(|part| [part.into(), percent_decode_str(part).decode_utf8_lossy().into()])
     }
@@ -115,6 +118,10 @@ impl TryFrom<String> for Header {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let (name, value) = text.split_once('=').ok_or(Self::MISTAKE)?;
+        // A padded token on its own would pass for a name, and be shown.
+        if value.trim().trim_matches('=').is_empty() {
+            return Err(Self::MISTAKE);
+        }
         if value.trim() == HIDDEN {
             return Err("check-config hid a header's value; put the real one back");
         }

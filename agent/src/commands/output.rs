@@ -1,0 +1,80 @@
+//! The file that a command writes its result to.
+
+use std::{
+    fs::{File, Permissions},
+    io::{self, Write},
+    os::{
+        fd::AsFd,
+        unix::fs::{MetadataExt, PermissionsExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use tempfile::NamedTempFile;
+
+/// Checked before measuring, so that a bad path costs no measurement.
+pub enum Output {
+    /// A file, which is replaced only by a whole result.
+    File { path: PathBuf, permissions: Option<Permissions> },
+    /// A pipe, a device, or where our own output goes.
+    Stream(File),
+}
+
+impl Output {
+    pub fn prepare(path: &Path) -> io::Result<Self> {
+        if let Some(stream) = own_stream(path) {
+            return Ok(Self::Stream(stream));
+        }
+        let (path, permissions) = match File::options().write(true).open(path) {
+            Ok(file) if !file.metadata()?.is_file() => return Ok(Self::Stream(file)),
+            Ok(file) => (path.canonicalize()?, Some(file.metadata()?.permissions())),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                // A link to a file that is yet to be made stays a link.
+                let target = path
+                    .read_link()
+                    .map_or(path.into(), |target| path.with_file_name("").join(target));
+                (target, None)
+            }
+            Err(error) => return Err(error),
+        };
+        draft_beside(&path)?;
+        Ok(Self::File { path, permissions })
+    }
+
+    pub fn write(self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Stream(mut stream) => stream.write_all(bytes),
+            Self::File { path, permissions } => {
+                let mut draft = draft_beside(&path)?;
+                draft.write_all(bytes)?;
+                if let Some(permissions) = permissions {
+                    draft.as_file().set_permissions(permissions)?;
+                }
+                draft.as_file().sync_all()?;
+                draft.persist(path)?;
+                Ok(())
+            }
+        }
+    }
+}
+
+fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let draft =
+        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+    // The draft's own name would only confuse.
+    draft.map_err(|error| error.kind().into())
+}
+
+/// Our stdout or stderr, if that is this file. Replacing it would lose what else was written there.
+fn own_stream(path: &Path) -> Option<File> {
+    let identity = |file: std::fs::Metadata| (file.dev(), file.ino());
+    let wanted = identity(path.metadata().ok()?);
+    let streams =
+        [io::stdout().as_fd().try_clone_to_owned(), io::stderr().as_fd().try_clone_to_owned()];
+    streams
+        .into_iter()
+        .flatten()
+        .map(File::from)
+        .find(|stream| stream.metadata().is_ok_and(|own| identity(own) == wanted))
+}
