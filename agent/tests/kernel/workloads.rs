@@ -187,7 +187,8 @@ fn the_cpu_controller_names_threads_in_the_v2_root() -> Result<()> {
 fn the_whole_node_is_watched_by_default() -> Result<()> {
     let tree = Tree::new()?;
     let _workload = Workload::asleep(&tree, 2)?;
-    let window = Stallscope::node_wide_daemon().start()?.measure()?;
+    let agent = Stallscope::node_wide_daemon().start()?;
+    let window = agent.measure()?;
     window.conserves(&tree.path(), 2)?;
 
     // The root holds the kernel's threads, which come and go, but not the CPUs' idle tasks.
@@ -195,7 +196,10 @@ fn the_whole_node_is_watched_by_default() -> Result<()> {
     let threads = window.last.threads("/").context("the root cgroup has no series")?;
     let expected = Bounds::between(growth.elapsed().low * threads, growth.elapsed().high * threads);
     expected.check_within(0.1, "the root cgroup", growth.seconds("/", ANY))?;
-    let running = growth.value(THREAD_SECONDS, &[("state", "running")]);
-    ensure!(running < growth.elapsed().high, "an idle node ran for {running:.3} s");
-    Ok(())
+    // The agent's own start keeps a CPU busy for a while.
+    clock::wait_until("a second in which the node is mostly idle", || {
+        let window = agent.measure()?;
+        let growth = window.last.since(&window.first);
+        Ok(growth.value(THREAD_SECONDS, &[("state", "running")]) < growth.elapsed().low)
+    })
 }
