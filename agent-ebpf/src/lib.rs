@@ -11,7 +11,9 @@ pub mod kernel;
 pub mod layout;
 pub mod limiter;
 pub mod offcpu;
+pub mod owner;
 pub mod state;
+pub mod syscalls;
 pub mod timeline;
 
 /// Hides a value from the optimiser, which would otherwise turn branch-free code back into
