@@ -13,6 +13,7 @@ pub mod pressure;
 mod registry;
 pub mod schedstat;
 pub mod symbols;
+pub mod syscalls;
 pub mod workload;
 
 pub use collector::{Collector, Problem, Services, Session, State};

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 #[cfg(test)]
 pub(crate) mod builder;
+pub mod shape;
 
 const MAGIC: u16 = 0xeb9f;
 /// Bounds every walk, so that malformed data with a cycle can't hang one.

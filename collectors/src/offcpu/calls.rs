@@ -2,6 +2,8 @@
 
 use stallscope_ebpf::{classify::Call, offcpu::CALLS};
 
+use crate::syscalls::catalog::{self, Abi};
+
 /// By name, which is the same on every architecture that has the call.
 fn kind(name: &str) -> Call {
     match name.trim_end_matches("_time64") {
@@ -12,15 +14,13 @@ fn kind(name: &str) -> Call {
         | "fgetxattr" | "fsetxattr" | "flistxattr" | "readahead" | "fadvise64" => Call::Descriptor,
         "open" | "openat" | "openat2" | "creat" => Call::Open,
         // By the time that `close` waits, its descriptor is gone.
-        "close" | "stat" | "stat64" | "lstat" | "lstat64" | "newfstatat" | "fstatat"
-        | "fstatat64" | "statx" | "statfs" | "statfs64" | "access" | "faccessat" | "faccessat2"
-        | "readlink" | "readlinkat" | "chdir" | "mkdir" | "mkdirat" | "rmdir" | "unlink"
-        | "unlinkat" | "rename" | "renameat" | "renameat2" | "link" | "linkat" | "symlink"
-        | "symlinkat" | "mknod" | "mknodat" | "chmod" | "fchmodat" | "fchmodat2" | "chown"
-        | "lchown" | "fchownat" | "truncate" | "utimensat" | "getxattr" | "lgetxattr"
-        | "setxattr" | "lsetxattr" | "listxattr" | "llistxattr" | "execve" | "execveat" => {
-            Call::Path
-        }
+        "close" | "stat" | "stat64" | "lstat" | "lstat64" | "newfstatat" | "fstatat64"
+        | "statx" | "statfs" | "statfs64" | "access" | "faccessat" | "faccessat2" | "readlink"
+        | "readlinkat" | "chdir" | "mkdir" | "mkdirat" | "rmdir" | "unlink" | "unlinkat"
+        | "rename" | "renameat" | "renameat2" | "link" | "linkat" | "symlink" | "symlinkat"
+        | "mknod" | "mknodat" | "chmod" | "fchmodat" | "fchmodat2" | "chown" | "lchown"
+        | "fchownat" | "truncate" | "utimensat" | "getxattr" | "lgetxattr" | "setxattr"
+        | "lsetxattr" | "listxattr" | "llistxattr" | "execve" | "execveat" => Call::Path,
         "fsync" | "fdatasync" | "syncfs" | "sync" | "msync" | "sync_file_range"
         | "sync_file_range2" => Call::Sync,
         "futex" | "futex_waitv" | "futex_wait" | "futex_wake" | "futex_requeue" => Call::Futex,
@@ -40,18 +40,9 @@ fn kind(name: &str) -> Call {
     }
 }
 
-#[cfg(target_arch = "aarch64")]
-use syscalls::{aarch64 as native, arm as compat};
-#[cfg(target_arch = "x86_64")]
-use syscalls::{x86 as compat, x86_64 as native};
-
 /// `None` for a number that no call has.
 pub fn name(number: usize, is_compat: bool) -> Option<&'static str> {
-    if is_compat {
-        compat::Sysno::new(number).map(|call| call.name())
-    } else {
-        native::Sysno::new(number).map(|call| call.name())
-    }
+    catalog::name(Abi::of(is_compat), number.try_into().ok()?)
 }
 
 /// The native table, then the 32-bit one.

@@ -49,8 +49,13 @@ impl Builder {
     }
 
     pub fn constant(&mut self, name: &str, value: u32) {
-        let name = self.text(name);
-        self.add("", kind::ENUM, 1, 4, &[name, value]);
+        self.enumeration("", &[(name, value)]);
+    }
+
+    pub fn enumeration(&mut self, name: &str, constants: &[(&str, u32)]) {
+        let body: Vec<u32> =
+            constants.iter().flat_map(|&(name, value)| [self.text(name), value]).collect();
+        self.add(name, kind::ENUM, constants.len(), 4, &body);
     }
 
     /// Each member is a name, a type, a bit offset and a bit width.

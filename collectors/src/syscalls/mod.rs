@@ -1,0 +1,4 @@
+//! System calls, with decoded arguments.
+
+pub mod catalog;
+pub mod decode;
