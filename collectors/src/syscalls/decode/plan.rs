@@ -192,8 +192,7 @@ impl Planner<'_> {
             }
 
             Kind::Path => self.copy(array(ENTRY, own, ONE, 0, ITEM_BYTES)),
-            // The zero at its end takes a byte.
-            Kind::Secret => self.copy(array(ENTRY, own, ONE, 0, data + usize::from(data != 0))),
+            Kind::Secret => self.copy(array(ENTRY, own, ONE, 0, data)),
             Kind::Chars => self.copy(array(ENTRY, own, next, 1, SHORT_BYTES)),
             Kind::CharsOut | Kind::PathOut => self.copy(array(SUCCESS, own, RESULT, 1, ITEM_BYTES)),
             Kind::Data => self.copy(array(ENTRY, own, next, 1, data)),

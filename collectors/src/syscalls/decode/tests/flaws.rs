@@ -69,6 +69,7 @@ fn data_is_cut_at_the_limit_and_at_the_caller_s_room() {
     let data = p.put("abcdef");
     p.check(&[1, data, 6], 6, r#"write(1, "abc"..., 6) = 6"#);
     p.check(&[1, data, 2, 0x20], 6, r#"recvfrom(1, "ab", 2, MSG_TRUNC, NULL, NULL) = 6"#);
+    p.check(&[0, 0, 0, 0, data], 0, r#"mount(NULL, NULL, NULL, 0, "abc"...) = 0"#);
     p.check(&[data, data, data, 0], 6, r#"getxattr("abcdef", "abcdef", 0x1000, 0) = 6"#);
 }
 

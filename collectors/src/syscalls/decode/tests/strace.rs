@@ -1,5 +1,4 @@
-//! The expected lines are those of strace 6.1 with `-yy` on x86-64, but for addresses, ids and the
-//! targets of the descriptors that a test doesn't open.
+//! The expected lines are adapted from the output of strace 6.1 with `-yy` on x86-64.
 
 use stallscope_ebpf::syscalls::{Item, Socket, Unlinked};
 
