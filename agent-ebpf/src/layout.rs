@@ -73,11 +73,23 @@ fields! {
         TaskStackPointer: Integer(8) => "thread.sp" | "thread.cpu_context.sp",
         TaskFiles: Pointer => "files",
         TaskLookup: Pointer => "nameidata",
+        TaskParent: Pointer => "real_parent",
+        TaskRoots: Pointer => "fs",
+        TaskExitCode: Integer(4) => "exit_code",
     }
     "pt_regs" {
         RegsCall: Integer(4) => "orig_ax" | "syscallno",
-        RegsArgument: Integer(4) => "di" | "orig_x0",
-        RegsCompatArgument: Integer(4) => "bx" | "orig_x0",
+        RegsArgument: Integer(8) => "di" | "orig_x0",
+        RegsArgument1: Integer(8) => "si" | "regs[1]",
+        RegsArgument2: Integer(8) => "dx" | "regs[2]",
+        RegsArgument3: Integer(8) => "r10" | "regs[3]",
+        RegsArgument4: Integer(8) => "r8" | "regs[4]",
+        RegsArgument5: Integer(8) => "r9" | "regs[5]",
+        RegsCompatArgument: Integer(8) => "bx" | "orig_x0",
+        RegsCompatArgument1: Integer(8) => "cx" | "regs[1]",
+        RegsCompatArgument3: Integer(8) => "si" | "regs[3]",
+        RegsCompatArgument4: Integer(8) => "di" | "regs[4]",
+        RegsCompatArgument5: Integer(8) => "bp" | "regs[5]",
     }
     "pid" {
         PidLevel: Integer(4) => "level",
@@ -129,6 +141,19 @@ fields! {
     "file" {
         FileInode: Pointer => "f_inode",
         FileFlags: Integer(4) => "f_flags",
+        FilePath: Inline => "f_path",
+        FilePrivate: Pointer => "private_data",
+    }
+    "fs_struct" {
+        RootsRoot: Inline => "root",
+    }
+    "vfsmount" {
+        MountRoot: Pointer => "mnt_root",
+    }
+    "mount" {
+        MountPublic: Inline => "mnt",
+        MountParent: Pointer => "mnt_parent",
+        MountPoint: Pointer => "mnt_mountpoint",
     }
     "nameidata" {
         LookupDentry: Pointer => "path.dentry",
@@ -136,8 +161,16 @@ fields! {
     "dentry" {
         DentryInode: Pointer => "d_inode",
         DentrySuper: Pointer => "d_sb",
+        DentryParent: Pointer => "d_parent",
+        DentryName: Pointer => "d_name.name",
+        DentryHashed: Pointer => "d_hash.pprev",
+        DentryOperations: Pointer => "d_op",
+    }
+    "dentry_operations" {
+        OperationsName: Pointer => "d_dname",
     }
     "inode" {
+        InodeNumber: Integer(8) => "i_ino",
         InodeMode: Integer(2) => "i_mode",
         InodeDevice: Integer(4) => "i_rdev",
         InodeSuper: Pointer => "i_sb",
@@ -146,6 +179,29 @@ fields! {
         SuperMagic: Integer(4) => "s_magic",
         SuperDevice: Integer(4) => "s_dev",
         SuperFrozen: Integer(2) => "s_writers.frozen",
+    }
+    "socket" {
+        SocketState: Pointer => "sk",
+    }
+    "sock" {
+        SockFamily: Integer(2) => "__sk_common.skc_family",
+        SockProtocol: Integer(2) => "sk_protocol",
+        SockLocalPort: Integer(2) => "__sk_common.skc_num",
+        SockRemotePort: Integer(2) => "__sk_common.skc_dport",
+        SockLocal: Integer(4) => "__sk_common.skc_rcv_saddr",
+        SockRemote: Integer(4) => "__sk_common.skc_daddr",
+        SockLocal6: Inline => "__sk_common.skc_v6_rcv_saddr",
+        SockRemote6: Inline => "__sk_common.skc_v6_daddr",
+    }
+    "unix_sock" {
+        UnixAddress: Pointer => "addr",
+    }
+    "unix_address" {
+        UnixLength: Integer(4) => "len",
+        UnixName: Inline => "name",
+    }
+    "trace_event_raw_sys_enter" {
+        EventCall: Integer(8) => "id",
     }
 }
 
@@ -184,6 +240,8 @@ pub struct Layout {
     pub switch_order: u32,
     /// Whether `bpf_task_pt_regs` exists.
     pub has_regs_helper: u32,
+    /// Whether `bpf_get_current_task_btf` exists.
+    pub has_task_helper: u32,
     /// Where the user registers sit in a kernel stack, for kernels without that helper.
     pub regs_offset: u32,
     /// The bit of [`Field::TaskCompat`] that marks a 32-bit system call.

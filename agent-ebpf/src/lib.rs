@@ -14,7 +14,12 @@ pub mod offcpu;
 pub mod owner;
 pub mod state;
 pub mod syscalls;
+pub mod table;
+pub mod tally;
 pub mod timeline;
+
+/// What the loader replaces with a number of its choice in each copy of a program.
+pub const INSTANCE_MARK: i32 = 0x5ca1_ab1e;
 
 /// Hides a value from the optimiser, which would otherwise turn branch-free code back into
 /// branches, or drop a bound that the verifier needs to see.

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-pub use crate::owner::Owner;
+pub use crate::owner::{Owner, Who};
 use crate::{buckets, state::ThreadState};
 
 /// System call numbers from here on are all of no known kind.
@@ -25,19 +25,12 @@ pub struct Settings {
     pub trace_threshold: u64,
     /// A bit for each blocked [`ThreadState`] that counts towards it. Runnable time always does.
     pub traced_states: u64,
-    /// The average time between two traced waits, in the order of [`Limit`](crate::limiter::Limit).
-    pub trace_gaps: [u64; 2],
-    /// Follow the threads of this process.
-    pub follow_process: u32,
-    /// Follow the processes that this thread starts, and their descendants.
-    pub follow_children_of: u32,
-    /// Whether stacks and stall histograms are only for the cgroups in the `SCOPE` map.
-    pub scoped: u32,
     /// A [`UserStacks`].
     pub user_stacks: u32,
     pub wakers: u32,
     /// Whether long waits of the waiting class are reported like stuck threads.
     pub open_waits: u32,
+    pub padding: u32,
     /// The [`Call`](crate::classify::Call) of each native and each 32-bit system call.
     pub calls: [[u8; CALLS]; 2],
 }
@@ -172,16 +165,6 @@ pub struct Move {
     pub pid: u32,
     pub time: u64,
     pub owner: Owner,
-}
-
-/// A thread as people know it. Its ids are those of the agent's PID namespace.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Who {
-    pub tid: u32,
-    pub pid: u32,
-    pub owner: Owner,
-    pub name: [u8; 16],
 }
 
 /// A thread whose stall is still going on.

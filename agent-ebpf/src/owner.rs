@@ -30,3 +30,53 @@ impl Owner {
         }
     }
 }
+
+/// A thread as people know it. Its ids are those of the agent's PID namespace.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Who {
+    pub tid: u32,
+    pub pid: u32,
+    pub owner: Owner,
+    pub name: [u8; 16],
+}
+
+impl Who {
+    pub fn name(&self) -> &[u8] {
+        self.name.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+}
+
+/// Which threads the user asked about. Nothing private is taken from any other.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Audience {
+    /// Follow the threads of this process.
+    pub follow_process: u32,
+    /// Follow the processes that this thread starts, and their descendants.
+    pub follow_children_of: u32,
+    /// Whether only the cgroups in the `SCOPE` map are in scope.
+    pub scoped: u32,
+    pub agent_pid: u32,
+}
+
+/// What a program that runs in a thread's own context remembers of it, since finding it out takes
+/// many helper calls.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Caller {
+    pub owner: Owner,
+    /// The rest holds while the `EPOCH` map's value is this.
+    pub epoch: u32,
+    pub standing: u32,
+    /// In the agent's PID namespace.
+    pub tid: u32,
+    pub pid: u32,
+}
+
+impl Caller {
+    pub const OUT_OF_SCOPE: u32 = 0;
+    pub const IN_SCOPE: u32 = 1;
+    /// It is to become the followed command, but still runs the agent's code.
+    pub const LAUNCHING: u32 = 2;
+}

@@ -4,11 +4,16 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::owner::{Caller, Owner};
+
+mod settings;
+pub use settings::{Loss, Mode, Settings, is_restart};
+
 /// The size of each ABI's table. Its last row stands for every number from there on.
 pub const CALLS: usize = 512;
 /// The most bytes in one item, which is `PATH_MAX`.
 pub const ITEM_BYTES: usize = 4096;
-/// No item starts after this many bytes of a record.
+/// Whatever would end after this many bytes of a record is cut.
 pub const RECORD_BYTES: usize = 16 << 10;
 /// The most elements of a list that are copied.
 pub const LIST_ITEMS: usize = 32;
@@ -77,12 +82,11 @@ pub struct Step {
     pub padding: [u8; 5],
 }
 
-/// What to copy for one call. Each part has its own places, so the verifier walks the loops of a
-/// list and of a path only for those.
+/// What to copy for one call. A step's place says what kind of thing it copies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Plan {
-    pub steps: [Step; Self::STEPS],
+    pub steps: [Step; Plan::STEPS],
 }
 
 impl Plan {
@@ -95,15 +99,33 @@ impl Plan {
     pub const STEPS: usize = 10;
 }
 
+/// A thread, and the call that it is in.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Thread {
+    pub caller: Caller,
+    /// 0 outside a selected call.
+    pub start: u64,
+    pub arguments: [u64; 6],
+    pub number: i32,
+    pub is_compat: u8,
+    pub was_sent: u8,
+    /// A bit for each step that met a page which wasn't resident.
+    pub unreadable: u16,
+}
+
+impl AsMut<Caller> for Thread {
+    #[inline(always)]
+    fn as_mut(&mut self) -> &mut Caller {
+        &mut self.caller
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Head {
-    /// When the call began, or 0 if that wasn't seen.
-    pub start: u64,
     /// As the call began, in the agent's PID namespace.
     pub tid: u32,
-    pub pid: u32,
-    pub number: i32,
     pub flags: u32,
 }
 
@@ -113,8 +135,19 @@ impl Head {
     pub const COMPAT: u32 = 4;
     /// The call's entry was sent, and its result fails the filter.
     pub const WITHDRAWN: u32 = 8;
-    /// No call: the thread has ended, and [`Exit::result`] is its wait status.
+    /// No call, but a [`Gone`].
     pub const GONE: u32 = 16;
+}
+
+/// The end of a thread.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Gone {
+    pub head: Head,
+    pub time: u64,
+    pub pid: u32,
+    /// As `wait` gives it.
+    pub status: i32,
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -128,9 +161,13 @@ pub struct Exit {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Entry {
+    /// When the call began, or 0 if that wasn't seen.
+    pub start: u64,
+    pub pid: u32,
+    pub number: i32,
     /// Zero-extended for a 32-bit call.
     pub arguments: [u64; 6],
-    pub owner: crate::owner::Owner,
+    pub owner: Owner,
     pub name: [u8; 16],
 }
 

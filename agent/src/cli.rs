@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand, builder::PossibleValuesParser};
 use stallscope_collectors::{Registry, Services, duration, workload::CgroupPath};
 
 use crate::{
-    commands::schedstat,
+    commands::{schedstat, trace},
     config::{Address, LogFormat, LogLevel, OptionalAddress},
     history::History,
     views::{Format, States},
@@ -49,6 +49,8 @@ pub enum Command {
     Explain(Explain),
     /// Show what each collector can do on this kernel; if nothing, why, and the remedy
     Doctor(Doctor),
+    /// Show the system calls of a command, a process or a cgroup, with decoded arguments
+    Trace(trace::Arguments),
     /// Record, report and compare the scheduler's statistics
     #[command(subcommand)]
     Schedstat(schedstat::Command),
@@ -94,14 +96,22 @@ pub struct Explain {
     /// How long to measure [default: 10s, or until the command ends]
     #[arg(long, value_parser = positive_duration)]
     pub duration: Option<Duration>,
-    /// Explain this process
-    #[arg(long, group = "target", value_name = "N", value_parser = clap::value_parser!(u32).range(1..1 << 31))]
+    #[command(flatten)]
+    pub target: Target,
+}
+
+/// Whom a command looks at.
+#[derive(Args)]
+#[group(id = "target", multiple = false)]
+pub struct Target {
+    /// Look at this process
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..1 << 31))]
     pub pid: Option<u32>,
-    /// Explain this cgroup and its descendants
-    #[arg(long, group = "target", value_name = "PATH")]
+    /// Look at this cgroup and its descendants
+    #[arg(long, value_name = "PATH")]
     pub cgroup: Option<CgroupPath>,
-    /// Run this command, and explain it and its descendants
-    #[arg(last = true, group = "target")]
+    /// Run this command, and look at it and its descendants
+    #[arg(last = true)]
     pub command: Vec<OsString>,
 }
 

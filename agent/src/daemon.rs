@@ -8,7 +8,7 @@ use std::{
 
 use stallscope_collectors::{
     Services, State,
-    model::{Batch, Event, Exemplar, Moment},
+    model::{Batch, Event, Exemplar, Moment, Underway},
     offcpu,
     workload::Scope,
 };
@@ -47,6 +47,10 @@ impl Sink for Memory {
         if let lost @ 1.. = lock(&self.correlator).add(events) {
             lock(&self.store).dropped("traces", "queue_full", lost as u64);
         }
+    }
+
+    fn underway(&self, collector: &'static str, calls: Vec<Underway>) {
+        lock(&self.correlator).expect(collector, calls);
     }
 
     fn note(&self, collector: &'static str, state: &State) {

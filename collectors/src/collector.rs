@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::{
     Host,
     capability::{Capabilities, Needs},
-    model::{Batch, Event, Metric},
+    model::{Batch, Event, Metric, Underway},
     symbols::Symbols,
     workload::{Cgroups, Scope},
 };
@@ -58,6 +58,11 @@ pub trait Session {
     /// The timed events that have ended since the last call, which comes after each `drain`.
     fn take_events(&mut self) -> Vec<Event> {
         Vec::new()
+    }
+
+    /// If there is news: all that was underway before the last `drain`. Called after `take_events`.
+    fn take_underway(&mut self) -> Option<Vec<Underway>> {
+        None
     }
 }
 

@@ -14,6 +14,7 @@ mod registry;
 pub mod schedstat;
 pub mod symbols;
 pub mod syscalls;
+mod timing;
 pub mod workload;
 
 pub use collector::{Collector, Problem, Services, Session, State};

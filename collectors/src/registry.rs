@@ -30,4 +30,5 @@ registry! {
     offcpu,
     schedstat,
     pressure,
+    syscalls,
 }

@@ -27,8 +27,8 @@ enum Task {
     Lab(lab::Options),
     /// Measure the agent's cost beside its peers'
     Bench(bench::Options),
-    #[command(name = bench::pingpong::SUBCOMMAND, hide = true)]
-    PingPong,
+    #[command(name = bench::load::SUBCOMMAND, hide = true)]
+    Load { work: bench::load::Work },
 }
 
 fn run() -> Result<()> {
@@ -40,7 +40,7 @@ fn run() -> Result<()> {
         Task::Tools => tools::run(),
         Task::Lab(options) => lab::run(&options),
         Task::Bench(options) => bench::run(&options),
-        Task::PingPong => bench::pingpong::serve(),
+        Task::Load { work } => bench::load::serve(work),
     }
 }
 

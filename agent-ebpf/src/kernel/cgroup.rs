@@ -1,12 +1,12 @@
 //! `struct cgroup`.
 
-use super::{Address, Object, layout};
+use super::{Address, Object, Struct, layout};
 use crate::{cgroups::CgroupId, layout::Field};
 
 /// A cgroup of the v2 hierarchy, or of the v1 hierarchy that has the CPU controller.
 #[derive(Clone, Copy)]
-pub struct Cgroup {
-    object: Object,
+pub struct Cgroup<S = Object> {
+    object: S,
     /// [`CgroupId::V1`] or 0.
     hierarchy: u64,
 }
@@ -27,21 +27,28 @@ impl Cgroup {
             .then_some(Self { object, hierarchy: CgroupId::V1 })
     }
 
+    #[inline(always)]
+    pub fn name(self) -> Address {
+        self.object.address().follow(Field::CgroupNode).follow(Field::NodeName)
+    }
+}
+
+impl<S: Struct> Cgroup<S> {
     /// A task's v2 cgroup or, if that is the root, its cgroup under the CPU controller.
     #[inline(always)]
-    pub(super) fn of(task: Object) -> Option<Self> {
-        let set = task.follow(Field::TaskCgroups)?;
-        let unified = Self { object: set.follow(Field::SetUnified)?, hierarchy: 0 };
+    pub(super) fn of(task: S) -> Option<Self> {
+        let set = task.pointee(Field::TaskCgroups)?;
+        let unified = Self { object: set.pointee(Field::SetUnified)?, hierarchy: 0 };
         if !unified.is_root() {
             return Some(unified);
         }
-        let object = set.follow(Field::SetCpu)?.follow(Field::CssCgroup)?;
+        let object = set.pointee(Field::SetCpu)?.pointee(Field::CssCgroup)?;
         Some(Self { object, hierarchy: CgroupId::V1 })
     }
 
     #[inline(always)]
     pub fn is_root(self) -> bool {
-        self.object.read::<u32>(Field::CgroupLevel) == 0
+        self.object.field::<u32>(Field::CgroupLevel) == 0
     }
 
     #[inline(always)]
@@ -49,20 +56,15 @@ impl Cgroup {
         if self.is_root() {
             return CgroupId::ROOT;
         }
-        match self.object.follow(Field::CgroupNode) {
-            Some(node) => CgroupId(node.read::<u64>(Field::NodeId) | self.hierarchy),
+        match self.object.pointee(Field::CgroupNode) {
+            Some(node) => CgroupId(node.field::<u64>(Field::NodeId) | self.hierarchy),
             None => CgroupId::NONE,
         }
     }
 
     #[inline(always)]
     pub fn parent(self) -> Option<Self> {
-        let object = self.object.follow(Field::CgroupParent)?.follow(Field::CssCgroup)?;
+        let object = self.object.pointee(Field::CgroupParent)?.pointee(Field::CssCgroup)?;
         Some(Self { object, ..self })
-    }
-
-    #[inline(always)]
-    pub fn name(self) -> Address {
-        self.object.address().follow(Field::CgroupNode).follow(Field::NodeName)
     }
 }

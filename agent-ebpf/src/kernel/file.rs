@@ -1,6 +1,6 @@
 //! `struct file` and `struct inode`.
 
-use super::Address;
+use super::{Address, Struct};
 use crate::{
     classify::{File, is_remote},
     layout::Field,
@@ -11,11 +11,23 @@ const O_DSYNC: u32 = 0o10_000;
 /// An inode, and the open file through which it was reached, if any.
 #[derive(Clone, Copy)]
 pub struct OpenFile {
-    pub(super) file: Address,
-    pub(super) inode: Address,
+    pub file: Address,
+    pub inode: Address,
 }
 
 impl OpenFile {
+    #[inline(always)]
+    pub fn of(task: impl Struct, descriptor: u32) -> Option<Self> {
+        let table = task.pointee(Field::TaskFiles)?.pointee(Field::FilesTable)?;
+        if descriptor >= table.field(Field::TableSize) {
+            return None;
+        }
+        // Older verifiers can't follow a pointer to a pointer.
+        let files = Address(table.field(Field::TableFiles));
+        let file = Address(files.plus(descriptor as usize * 8).load());
+        (file.0 != 0).then(|| Self { file, inode: file.follow(Field::FileInode) })
+    }
+
     #[inline(always)]
     fn file_system(&self) -> Address {
         self.inode.follow(Field::InodeSuper)

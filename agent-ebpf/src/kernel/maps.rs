@@ -4,11 +4,16 @@
 use core::{arch::asm, ptr};
 
 use aya_ebpf::{
-    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
+    bindings::{
+        BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE,
+    },
     helpers::generated::bpf_ringbuf_output,
     maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf},
 };
 use bytemuck::Pod;
+
+use super::read_once;
+use crate::table::{Key, Slot};
 
 /// Entries stay allocated while a program runs. Where two CPUs can share one, the map's
 /// declaration says how they take turns.
@@ -47,6 +52,58 @@ pub fn add(counter: &mut u64, amount: u64) {
     unsafe {
         asm!("lock *(u64 *)({} + 0) += {}", in(reg) ptr::from_mut(counter), in(reg) amount, options(nostack))
     };
+}
+
+#[inline(always)]
+pub fn add_one(counter: &mut u32) {
+    // SAFETY: a reference is valid to write.
+    unsafe {
+        asm!("lock *(u32 *)({} + 0) += {}", in(reg) ptr::from_mut(counter), in(reg) 1_u64, options(nostack))
+    };
+}
+
+/// A map that is quick for most keys; see [`crate::table`].
+pub struct Table<K: 'static, V: 'static, const PLACES: u32> {
+    pub front: &'static Array<Slot<K, V>>,
+    pub spill: &'static HashMap<K, Slot<K, V>>,
+    /// All zeros, and too large for the stack.
+    pub blank: &'static Slot<K, V>,
+}
+
+impl<K: Key, V: Pod, const PLACES: u32> Table<K, V, PLACES> {
+    #[inline(always)]
+    pub fn entry(&self, key: K) -> Option<&'static mut V> {
+        let slot = self.front.entry(key.place(PLACES))?;
+        Some(&mut if slot.key == key { slot } else { self.spill.entry(key)? }.value)
+    }
+
+    /// Makes room for a key that has none. The value is zeros, or as `remove` left it.
+    #[inline(always)]
+    pub fn insert(&self, key: K) -> Option<&'static mut V> {
+        let slot = self.front.entry(key.place(PLACES))?;
+        // 5.10 has no compare-and-swap. Of two that try at once, at most one reads 1.
+        if read_once(&slot.claims) == 0 {
+            add(&mut slot.claims, 1);
+            if read_once(&slot.claims) == 1 {
+                slot.key = key;
+                return Some(&mut slot.value);
+            }
+            add(&mut slot.claims, u64::MAX);
+        }
+        let _ = self.spill.insert(key, self.blank, BPF_NOEXIST.into());
+        Some(&mut self.spill.entry(key)?.value)
+    }
+
+    #[inline(always)]
+    pub fn remove(&self, key: K) -> Option<()> {
+        let slot = self.front.entry(key.place(PLACES))?;
+        if slot.key != key {
+            return self.spill.remove(key).ok();
+        }
+        slot.key = K::zeroed();
+        add(&mut slot.claims, u64::MAX);
+        Some(())
+    }
 }
 
 /// A ring whose reader polls it now and then. A wakeup per record would cost more than the record.

@@ -1,20 +1,31 @@
 //! Safe access to the kernel, for the programs. The verifier is what makes it safe: a program that
 //! could misuse any of this doesn't load.
 
+pub mod audience;
 mod cgroup;
 mod file;
+mod limits;
 mod maps;
+mod path;
 mod raw;
+mod tallies;
 mod task;
+mod user;
 
 pub use cgroup::Cgroup;
 pub use file::{OpenFile, remote_device_of};
-pub use maps::{Lookup, Ring, add};
+pub use limits::pass_limits;
+pub use maps::{Lookup, Ring, Table, add, add_one};
+pub use path::{Climb, Path};
 pub use raw::{
-    Address, Context, Object, Sequence, barrier, copy, cpu_number, current_task_address, fence,
-    has, layout, now, random, read_once, take_user_stack,
+    Address, Context, Object, Sequence, Struct, barrier, copy, cpu_number, current_task_address,
+    fence, has, instance, layout, now, random, read_once, take_user_stack,
 };
-pub use task::{Queue, SystemCall, Task, visible_id};
+pub use tallies::{count_error, count_latency};
+pub use task::{
+    Queue, SystemCall, Task, call_arguments, identify, is_in_compat_call, registers_of, visible_id,
+};
+pub use user::UserAddress;
 
 /// Declares the programs of an object: `section => function`, where the function takes a
 /// [`Context`]. Also adds what every object needs once.
@@ -28,7 +39,8 @@ macro_rules! programs {
                 #[unsafe(link_section = $section)]
                 extern "C" fn $name(context: *const u64) -> i32 {
                     let _: Option<()> = super::$name($crate::kernel::Context::new(context));
-                    0
+                    // At a perf tracepoint, 0 would hide the event from other tools.
+                    const { matches!($section.as_bytes(), [b't', b'r', b'a', b'c', b'e', ..]) as i32 }
                 }
             )*
 
@@ -44,6 +56,22 @@ macro_rules! programs {
             loop {}
         }
     };
+}
+
+/// Declares functions that the verifier checks once, for any arguments, and not at every call.
+#[macro_export]
+macro_rules! checked_once {
+    ($($(#[$doc:meta])* $scope:vis fn $name:ident($($argument:ident),*) $body:block)*) => {$(
+        $(#[$doc])*
+        #[allow(unsafe_code, reason = "only an exported function is checked on its own")]
+        #[unsafe(no_mangle)]
+        #[inline(never)]
+        $scope extern "C" fn $name($($argument: u32),*) -> u32 {
+            #[inline(always)]
+            fn body($($argument: u32),*) -> Option<()> $body
+            body($($argument),*).is_some().into()
+        }
+    )*};
 }
 
 /// Declares maps, and read-only globals that the loader sets.

@@ -4,7 +4,7 @@
 use core::{arch::asm, mem::MaybeUninit, ptr};
 
 use aya_ebpf::{bindings::BPF_F_USER_STACK, helpers::generated as helpers};
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
 use crate::layout::{ABSENT, Field, Layout};
 
@@ -26,7 +26,7 @@ pub fn layout(pick: impl FnOnce(&Layout) -> &u32) -> u32 {
 }
 
 #[inline(always)]
-fn offset(field: Field) -> usize {
+pub(super) fn offset(field: Field) -> usize {
     layout(|layout| &layout.offsets[field as usize]) as usize
 }
 
@@ -48,6 +48,46 @@ pub fn barrier(mut value: u64) -> u64 {
 pub fn fence() {
     // SAFETY: the assembly does nothing, and the verifier removes it.
     unsafe { asm!("goto +0", options(nostack)) };
+}
+
+/// The number that the loader gave this copy of the program.
+#[inline(always)]
+pub fn instance() -> u32 {
+    let value: u64;
+    // SAFETY: the assembly only sets a register.
+    unsafe { asm!("{} = {}", out(reg) value, const crate::INSTANCE_MARK, options(nomem, nostack)) };
+    value as u32
+}
+
+/// A kernel struct, whether or not the verifier knows its type.
+pub trait Struct: Copy {
+    fn field<T: Pod>(self, field: Field) -> T;
+
+    fn pointee(self, field: Field) -> Option<Self>;
+}
+
+impl Struct for Object {
+    #[inline(always)]
+    fn field<T: Pod>(self, field: Field) -> T {
+        self.read(field)
+    }
+
+    #[inline(always)]
+    fn pointee(self, field: Field) -> Option<Self> {
+        self.follow(field)
+    }
+}
+
+impl Struct for Address {
+    #[inline(always)]
+    fn field<T: Pod>(self, field: Field) -> T {
+        self.read(field)
+    }
+
+    #[inline(always)]
+    fn pointee(self, field: Field) -> Option<Self> {
+        Some(self.follow(field)).filter(|address| address.0 != 0)
+    }
 }
 
 /// A kernel struct whose type the verifier knows, so that its fields are plain loads.
@@ -95,6 +135,14 @@ impl Object {
         Address(self.0 as u64)
     }
 
+    /// The current task, where the kernel offers it with its type.
+    #[inline(always)]
+    pub(super) fn current_task() -> Option<Self> {
+        // SAFETY: the helper has no preconditions.
+        (layout(|layout| &layout.has_task_helper) != 0)
+            .then(|| Self(unsafe { helpers::bpf_get_current_task_btf() }.cast()))
+    }
+
     /// The user registers of a task.
     #[inline(always)]
     pub(super) fn task_registers(self) -> Option<Self> {
@@ -117,7 +165,7 @@ fn depth(bytes_or_error: i64) -> usize {
 }
 
 /// Any kernel address. Each read is a helper call, and gives zeros on a fault.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Address(pub u64);
 
@@ -154,6 +202,17 @@ impl Address {
     #[inline(always)]
     pub fn follow(self, field: Field) -> Self {
         Self(self.read(field))
+    }
+
+    /// Copies up to `length` bytes, and returns how many.
+    #[inline(always)]
+    pub fn load_bytes<const N: usize>(self, bytes: &mut [u8; N], length: usize) -> usize {
+        let length = barrier(length as u64).min(N as u64);
+        // SAFETY: the size is at most the buffer's.
+        unsafe {
+            helpers::bpf_probe_read_kernel(bytes.as_mut_ptr().cast(), length as u32, self.0 as _)
+        };
+        length as usize
     }
 
     /// Copies a C string, and returns its length.

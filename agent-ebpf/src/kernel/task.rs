@@ -1,7 +1,12 @@
 //! `struct task_struct`, and its run queue.
 
-use super::{Address, Cgroup, Object, OpenFile, has, layout};
-use crate::{cgroups::CgroupId, classify::PF_KTHREAD, layout::Field};
+use super::{Address, Cgroup, Object, OpenFile, Struct, current_task_address, fence, has, layout};
+use crate::{
+    cgroups::CgroupId,
+    classify::PF_KTHREAD,
+    layout::Field,
+    owner::{Owner, Who},
+};
 
 /// PID namespaces nested deeper than this are not searched for the agent's own.
 const NAMESPACE_LEVELS: usize = 8;
@@ -28,12 +33,58 @@ impl SystemCall {
     /// The slower way, for a task of which only the address is known.
     #[inline(always)]
     pub fn of(task: Address) -> Self {
-        let regs =
-            task.follow(Field::TaskStack).plus(layout(|layout| &layout.regs_offset) as usize);
+        let regs = registers_of(task);
         let (native, compat) =
             (regs.read(Field::RegsArgument), regs.read(Field::RegsCompatArgument));
         Self::new(regs.read(Field::RegsCall), task.read(Field::TaskCompat), native, compat)
     }
+}
+
+/// The user registers that a task saved on entering the kernel.
+#[inline(always)]
+pub fn registers_of(task: Address) -> Address {
+    task.follow(Field::TaskStack).plus(layout(|layout| &layout.regs_offset) as usize)
+}
+
+/// The arguments of the system call that `regs` were saved for.
+#[inline(always)]
+pub fn call_arguments(regs: impl Struct, is_compat: bool, arguments: &mut [u64; 6]) {
+    use Field::*;
+    // A fence keeps the two sets of loads apart: the verifier wants one offset for each.
+    if is_compat {
+        arguments[0] = regs.field::<u32>(RegsCompatArgument).into();
+        arguments[1] = regs.field::<u32>(RegsCompatArgument1).into();
+        arguments[2] = regs.field::<u32>(RegsArgument2).into();
+        arguments[3] = regs.field::<u32>(RegsCompatArgument3).into();
+        arguments[4] = regs.field::<u32>(RegsCompatArgument4).into();
+        arguments[5] = regs.field::<u32>(RegsCompatArgument5).into();
+        fence();
+    } else {
+        arguments[0] = regs.field(RegsArgument);
+        arguments[1] = regs.field(RegsArgument1);
+        arguments[2] = regs.field(RegsArgument2);
+        arguments[3] = regs.field(RegsArgument3);
+        arguments[4] = regs.field(RegsArgument4);
+        arguments[5] = regs.field(RegsArgument5);
+    }
+}
+
+/// Whether the current thread is in a 32-bit system call.
+#[inline(always)]
+pub fn is_in_compat_call() -> bool {
+    let status: u32 = match Object::current_task() {
+        Some(task) => task.read(Field::TaskCompat),
+        None => current_task_address().read(Field::TaskCompat),
+    };
+    status & layout(|layout| &layout.compat_mask) != 0
+}
+
+#[inline(always)]
+pub fn identify(who: &mut Who, task: Address, owner: Owner) {
+    who.tid = visible_id(task);
+    who.pid = visible_id(task.follow(Field::TaskLeader));
+    who.owner = owner;
+    who.name = task.read(Field::TaskName);
 }
 
 impl Task {
@@ -116,14 +167,7 @@ impl Task {
 
     #[inline(always)]
     pub fn open_file(self, descriptor: u32) -> Option<OpenFile> {
-        let table = self.0.follow(Field::TaskFiles)?.follow(Field::FilesTable)?;
-        if descriptor >= table.read(Field::TableSize) {
-            return None;
-        }
-        // Older verifiers can't follow a pointer to a pointer.
-        let files = Address(table.read(Field::TableFiles));
-        let file = Address(files.plus(descriptor as usize * 8).load());
-        (file.0 != 0).then(|| OpenFile { file, inode: file.follow(Field::FileInode) })
+        OpenFile::of(self.0, descriptor)
     }
 
     /// Where the task's path lookup has got to.

@@ -6,6 +6,8 @@ mod explain;
 mod output;
 mod run;
 pub mod schedstat;
+mod target;
+pub mod trace;
 
 use std::{env, fs, io, path::Path, process::ExitCode};
 
@@ -34,6 +36,7 @@ pub fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Run(arguments) => block_on(run::run(arguments, configure(file)?)),
         Command::Explain(arguments) => block_on(explain::run(arguments, configure(file)?)),
+        Command::Trace(arguments) => block_on(trace::run(arguments, configure(file)?)),
         Command::Doctor(arguments) => doctor::run(&arguments, &configure(file)?),
         Command::Schedstat(command) => block_on(schedstat::run(command, configure(file)?)),
         Command::CheckConfig { file } => check_config(&configure(Some(&file))?),
@@ -42,7 +45,7 @@ pub fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
 }
 
 fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
-    // One thread, the main one: `explain` follows the processes that this thread starts.
+    // One thread, the main one: one-shot commands follow the processes that this thread starts.
     let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = tokio.block_on(command);
     // Nothing that still blocks may hold up the exit.

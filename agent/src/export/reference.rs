@@ -4,7 +4,7 @@ use std::{env, fs, path::Path};
 
 use stallscope_collectors::{
     Registry,
-    model::{DROPPED, Kind, Metric, Subject},
+    model::{DROPPED, Kind, Metric, Subject, TRACES_LIMITED},
 };
 
 use super::own;
@@ -42,7 +42,10 @@ fn the_reference_lists_every_declared_metric() {
         expected +=
             &section(&format!("The `{}` collector", collector.name()), &collector.metrics());
     }
-    expected += &section("The agent", &[&own::COLLECTOR_STATE, &DROPPED, &own::BUILD_INFO]);
+    expected += &section(
+        "The agent",
+        &[&own::COLLECTOR_STATE, &DROPPED, &TRACES_LIMITED, &own::BUILD_INFO],
+    );
     if env::var_os("UPDATE_DOCS").is_some() {
         fs::write(&path, &expected).unwrap();
     }

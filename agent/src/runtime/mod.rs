@@ -10,7 +10,7 @@ use std::{
 
 use stallscope_collectors::{
     Collector, Services, State,
-    model::{Batch, Event},
+    model::{Batch, Event, Underway},
 };
 use tokio::time::Instant;
 use worker::Worker;
@@ -27,6 +27,8 @@ pub trait Sink: Send + Sync {
     fn write(&self, collector: &'static str, batch: Batch);
 
     fn events(&self, _events: Vec<Event>) {}
+
+    fn underway(&self, _collector: &'static str, _calls: Vec<Underway>) {}
 
     /// A collector's state has changed.
     fn note(&self, _collector: &'static str, _state: &State) {}

@@ -164,6 +164,9 @@ impl Shared {
                 rest(&mut *session, Moment::now().since(now));
             }
             self.sink.events(session.take_events());
+            if let Some(calls) = session.take_underway() {
+                self.sink.underway(self.name, calls);
+            }
             self.sleep(&*session);
         }
         session.drain();

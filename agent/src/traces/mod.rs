@@ -6,12 +6,14 @@ use std::{
 };
 
 use rustc_hash::FxHashMap;
-use stallscope_collectors::model::{Event, Moment};
+use stallscope_collectors::model::{Event, Moment, Underway};
 
 /// How long a thread's events wait for one that encloses them.
 const HOLD: Duration = Duration::from_secs(1);
 /// How long they wait for the names of their stacks.
 const SYMBOL_HOLD: Duration = Duration::from_secs(5);
+/// How long they wait for a call that is known to be underway around them.
+const CALL_HOLD: Duration = Duration::from_secs(60);
 const MAX_HELD: usize = 10_000;
 
 #[derive(Clone, Debug)]
@@ -54,6 +56,8 @@ impl Clocks {
 pub struct Correlator {
     threads: FxHashMap<u32, Vec<Event>>,
     held: usize,
+    /// By collector, the start of what each thread is in.
+    underway: FxHashMap<&'static str, FxHashMap<u32, Moment>>,
     /// Randomly keyed, so that agents on different nodes don't make the same ids.
     ids: RandomState,
     issued: u64,
@@ -72,16 +76,29 @@ impl Correlator {
         0
     }
 
+    /// Replaces what a collector has underway.
+    pub fn expect(&mut self, collector: &'static str, calls: Vec<Underway>) {
+        self.underway.insert(collector, calls.iter().map(|call| (call.tid, call.start)).collect());
+    }
+
+    fn is_ripe(&self, event: &Event, now: Moment) -> bool {
+        let mut starts = self.underway.values().filter_map(|calls| calls.get(&event.thread.tid));
+        let hold = if starts.any(|&start| start <= event.start) {
+            CALL_HOLD
+        } else if event.stack.as_ref().is_some_and(|stack| stack.frames().is_none()) {
+            SYMBOL_HOLD
+        } else {
+            HOLD
+        };
+        now.since(event.end) >= hold
+    }
+
     /// The traces that nothing more is expected for; with `all`, the rest too.
     pub fn take(&mut self, clocks: Clocks, all: bool) -> Vec<Trace> {
-        let is_ripe = |event: &Event| {
-            let is_named = event.stack.as_ref().is_none_or(|stack| stack.frames().is_some());
-            clocks.monotonic.since(event.end) >= if is_named { HOLD } else { SYMBOL_HOLD }
-        };
         let mut traces = Vec::new();
         for (tid, events) in std::mem::take(&mut self.threads) {
             for nest in nests(events) {
-                if all || nest.iter().all(is_ripe) {
+                if all || nest.iter().all(|event| self.is_ripe(event, clocks.monotonic)) {
                     self.held -= nest.len();
                     traces.push(self.trace(nest, clocks));
                 } else {
@@ -101,7 +118,13 @@ impl Correlator {
     fn trace(&mut self, nest: Vec<Event>, clocks: Clocks) -> Trace {
         let mut trace = Trace { id: [0; 16], spans: Vec::new() };
         trace.id.copy_from_slice([self.id(), self.id()].as_flattened());
-        for event in nest {
+        let mut orphaned_stack = None;
+        for mut event in nest {
+            if event.is_stand_in && !trace.spans.is_empty() {
+                orphaned_stack = event.stack;
+                continue;
+            }
+            event.stack = event.stack.or(orphaned_stack.take());
             let parent = trace
                 .spans
                 .iter()

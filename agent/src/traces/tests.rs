@@ -66,3 +66,18 @@ fn after_a_clock_step_a_span_keeps_its_length_and_follows_the_new_time() {
     let wall = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis();
     assert_eq!((wall(span.start), wall(span.end)), (9_001_000, 9_001_300));
 }
+
+#[test]
+fn a_stall_waits_for_the_call_around_it_which_replaces_its_stand_in() {
+    let mut correlator = Correlator::default();
+    let stack = Some(Default::default());
+    let stand_in = Event { is_stand_in: true, stack, ..event(1, "stand-in", 10, 200) };
+    correlator.add(vec![event(1, "before", 1, 2), stand_in, event(1, "io", 10, 200)]);
+    correlator.expect("syscalls", vec![Underway { tid: 1, start: at(5) }]);
+    assert_eq!(shapes(&correlator.take(clocks(20_000, 0), false)), [">before"]);
+    correlator.add(vec![event(1, "fsync", 5, 20_000)]);
+    correlator.expect("syscalls", Vec::new());
+    let traces = correlator.take(clocks(21_000, 0), false);
+    assert_eq!(shapes(&traces), [">fsync fsync>io"]);
+    assert!(traces[0].spans[1].event.stack.is_some());
+}

@@ -27,6 +27,7 @@ mod schedstat;
 mod stacks;
 mod states;
 mod storage;
+mod syscalls;
 mod workloads;
 
 use std::process::ExitCode;
@@ -58,6 +59,7 @@ fn main() -> ExitCode {
         stacks::tests(),
         states::tests(),
         storage::tests(),
+        syscalls::tests(),
         workloads::tests(),
     ];
     harness::run(topics.into_iter().flatten())

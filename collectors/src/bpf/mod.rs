@@ -1,145 +1,129 @@
 //! Loads BPF objects, and turns the kernel's refusals into advice.
 
 mod io;
+mod object;
+mod probe;
+mod sys;
 
-use std::{error::Error, io::ErrorKind};
-
-use aya::{
-    Btf, Ebpf, EbpfLoader, Endianness,
-    maps::{Map, MapError},
-    programs::{BtfTracePoint, FEntry, Iter, KProbe, Program, ProgramError},
+use std::{
+    error::Error,
+    io::ErrorKind,
+    os::fd::{AsFd, OwnedFd},
 };
+
+use aya::maps::{Map, MapError};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
-pub use self::io::{Losses, Plain, Ring, Walk, parse, take_all};
-use crate::{Problem, State, capability::Capabilities};
+use self::object::{Object, Refusal};
+pub use self::{
+    io::{Losses, Plain, Ring, Walk, parse, read_all, take_all},
+    object::Target,
+    probe::Probe,
+};
+use crate::{
+    Problem, State,
+    capability::{Capabilities, Types},
+};
 
 /// How much of the end of a verifier log goes into a message.
 const LOG_LINES: usize = 12;
 
-/// An object whose maps exist, and whose programs are being attached.
-pub struct Loading {
-    object: Ebpf,
-    /// Tens of megabytes, so it is not kept past loading.
-    btf: Btf,
+/// An object whose programs are being attached.
+pub struct Loading<'a> {
+    object: Object,
+    types: &'a Types,
+    attached: Attached,
 }
 
 /// Attached programs. Dropping this detaches them.
+#[derive(Default)]
 pub struct Attached {
-    _object: Ebpf,
+    links: Vec<OwnedFd>,
+    programs: Vec<OwnedFd>,
 }
 
-impl Loading {
-    /// Creates the maps, with the capability layer's findings as the `LAYOUT` global.
+impl<'a> Loading<'a> {
+    /// The capability layer's findings become the `LAYOUT` global.
     pub fn new(
         bytes: &[u8],
-        capabilities: &Capabilities,
+        capabilities: &'a Capabilities,
         globals: &[(&str, &[u8])],
         sizes: &[(&str, u32)],
     ) -> Result<Self, State> {
+        let types = capabilities.types().map_err(State::Unsupported)?;
         let layout = capabilities.layout().map_err(State::Unsupported)?;
-        let object = {
-            let mut loader = EbpfLoader::new();
-            // The objects have no relocations for aya to make.
-            loader.btf(None).override_global("LAYOUT", bytemuck::bytes_of(&layout), true);
-            for &(name, value) in globals {
-                loader.override_global(name, value, true);
-            }
-            for &(name, entries) in sizes {
-                loader.map_max_entries(name, entries);
-            }
-            loader.load(bytes).map_err(|error| explain("creating BPF maps", &error))?
-        };
-        let btf = Btf::parse_file(&capabilities.btf_path, Endianness::default())
-            .map_err(|error| explain("reading BTF", &error))?;
-        Ok(Self { object, btf })
+        let globals = [globals, &[("LAYOUT", bytemuck::bytes_of(&layout))]].concat();
+        let object = Object::parse(bytes, &globals, sizes)
+            .map_err(|error| explain("reading a BPF object", &*error))?;
+        Ok(Self { object, types, attached: Attached::default() })
     }
 
     pub fn tracepoint(&mut self, name: &str, tracepoint: &str) -> Result<(), State> {
-        self.with(name, |program: &mut BtfTracePoint, btf| {
-            program.load(tracepoint, btf)?;
-            program.attach().map(drop)
-        })
+        self.attach(name, Target::Tracepoint(self.types.hook(tracepoint)), 0)
     }
 
-    pub fn fentry(&mut self, name: &str, function: &str) -> Result<(), State> {
-        self.with(name, |program: &mut FEntry, btf| {
-            program.load(function, btf)?;
-            program.attach().map(drop)
-        })
+    /// Attaches a copy of a program to a hook that BTF describes.
+    pub fn attach(&mut self, name: &str, target: Target, instance: u32) -> Result<(), State> {
+        let program = self.load(name, target, instance)?;
+        let link = sys::attach(program.as_fd());
+        self.keep(name, program, link)
     }
 
-    /// Attaches to the first of `symbols` that the kernel takes.
-    pub fn kprobe(
-        &mut self,
-        name: &str,
-        symbols: impl Iterator<Item = String>,
-    ) -> Result<(), State> {
-        self.with(name, |program: &mut KProbe, _| {
-            program.load()?;
-            let mut outcome = Err(ProgramError::NotAttached);
-            for symbol in symbols {
-                outcome = program.attach(symbol, 0).map(drop);
-                if outcome.is_ok() {
-                    break;
-                }
-            }
-            outcome
-        })
+    /// Attaches a copy of a program to a probe.
+    pub fn probe(&mut self, name: &str, probe: Probe, instance: u32) -> Result<(), State> {
+        let program = self.load(name, probe.target, instance)?;
+        let link = sys::attach_to_event(program.as_fd(), probe.event.as_fd());
+        self.keep(name, program, link.map(|()| probe.event))
     }
 
     /// A program that runs for every task whenever it is read.
     pub fn task_walk(&mut self, name: &str) -> Result<Walk, State> {
-        self.with(name, |program: &mut Iter, btf| {
-            program.load("task", btf)?;
-            Ok(Walk::new(program.fd()?.try_clone()?))
-        })
+        self.load(name, Target::Iterator(self.types.hook("bpf_iter_task")), 0).map(Walk)
     }
 
-    /// Takes a map. Do so after the last program that uses it is loaded.
     pub fn map<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M, State> {
-        let map =
-            self.object.take_map(name).ok_or_else(|| MapError::InvalidName { name: name.into() });
-        map.and_then(M::try_from)
-            .map_err(|error| explain(&format!("opening the map {name}"), &error))
+        let map = self.object.map(name).and_then(|map| Ok(M::try_from(map)?));
+        map.map_err(|error| explain(&format!("opening the map {name}"), &error))
     }
 
-    pub fn finish(self) -> Attached {
-        drop(self.btf);
-        io::return_freed_memory();
-        Attached { _object: self.object }
+    /// The programs that were attached since the last call.
+    pub fn finish(&mut self) -> Attached {
+        std::mem::take(&mut self.attached)
     }
 
-    fn with<P, T>(
+    fn keep(
         &mut self,
         name: &str,
-        attach: impl FnOnce(&mut P, &Btf) -> Result<T, ProgramError>,
-    ) -> Result<T, State>
-    where
-        for<'a> &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
-    {
-        let program = self
-            .object
-            .program_mut(name)
-            .ok_or_else(|| ProgramError::InvalidName { name: name.into() });
-        let attached =
-            program.and_then(TryInto::try_into).and_then(|program| attach(program, &self.btf));
-        attached.map_err(|error| match &error {
-            ProgramError::LoadError { io_error, verifier_log }
-                if io_error.raw_os_error() != Some(libc::EPERM) =>
-            {
-                let log = verifier_log.to_string();
+        program: OwnedFd,
+        link: std::io::Result<OwnedFd>,
+    ) -> Result<(), State> {
+        let link =
+            link.map_err(|error| explain(&format!("attaching the program {name}"), &error))?;
+        self.attached.links.push(link);
+        self.attached.programs.push(program);
+        Ok(())
+    }
+
+    fn load(&mut self, name: &str, target: Target, instance: u32) -> Result<OwnedFd, State> {
+        self.object.load(name, target, instance).map_err(|refusal| match &refusal {
+            Refusal::Program { error, log } if error.raw_os_error() != Some(libc::EPERM) => {
                 tracing::debug!("the verifier's log for {name}:\n{log}");
-                let lines: Vec<&str> =
-                    log.lines().take_while(|line| !line.starts_with("verification time")).collect();
+                let lines: Vec<&str> = log.lines().collect();
                 let end = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n    ");
                 State::Failed(Problem::unexpected(
                     &format!("the kernel rejected the program {name}:\n    {end}\n  loading"),
-                    io_error,
+                    error,
                 ))
             }
-            _ => explain(&format!("attaching the program {name}"), &error),
+            _ => explain(&format!("loading the program {name}"), &refusal),
         })
+    }
+}
+
+impl Attached {
+    /// How often the kernel has skipped these programs, since they were running on that CPU already.
+    pub fn skipped_runs(&self) -> u64 {
+        self.programs.iter().filter_map(|program| sys::skipped_runs(program.as_fd()).ok()).sum()
     }
 }
 

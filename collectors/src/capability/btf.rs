@@ -135,13 +135,16 @@ impl Btf {
     }
 
     /// The member of a struct at a path such as `se.cfs_rq` or `subsys[cpu_cgrp_id]`, where the
-    /// index is an enum constant. Members of anonymous structs and unions are found too.
+    /// index is a number or an enum constant. Members of anonymous structs and unions are found too.
     pub fn member(&self, parent: &str, path: &str) -> Option<Member> {
         let mut id = self.find(kind::STRUCT, parent)?;
         let (mut bit_offset, mut bit_width) = (0_u32, 0);
         for step in path.split('.') {
             let (name, index) = match step.split_once('[') {
-                Some((name, index)) => (name, Some(self.constant(index.strip_suffix(']')?)?)),
+                Some((name, index)) => {
+                    let index = index.strip_suffix(']')?;
+                    (name, Some(index.parse().ok().or_else(|| self.constant(index))?))
+                }
                 None => (step, None),
             };
             let mut budget = 1 << 16;
@@ -175,12 +178,20 @@ impl Btf {
     }
 
     pub fn has_function(&self, name: &str) -> bool {
-        self.find(kind::FUNCTION, name).is_some()
+        self.function_id(name).is_some()
+    }
+
+    pub fn function_id(&self, name: &str) -> Option<u32> {
+        self.find(kind::FUNCTION, name)
+    }
+
+    pub fn tracepoint_id(&self, name: &str) -> Option<u32> {
+        self.find(kind::TYPEDEF, &format!("btf_trace_{name}"))
     }
 
     /// The arguments that a program on this tracepoint gets.
     pub fn tracepoint(&self, name: &str) -> Option<Vec<Type>> {
-        let pointer = self.peeled(self.find(kind::TYPEDEF, &format!("btf_trace_{name}"))?)?;
+        let pointer = self.peeled(self.tracepoint_id(name)?)?;
         let prototype =
             self.peeled(pointer.size_or_type).filter(|record| record.kind == kind::PROTOTYPE)?;
         // The first parameter is the tracer's own.

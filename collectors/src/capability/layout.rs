@@ -1,5 +1,6 @@
 //! Fills the programs' [`Layout`] from BTF.
 
+use bytemuck::Zeroable;
 use stallscope_ebpf::layout::{ABSENT, Field, Layout, Shape, SwitchOrder};
 
 use super::btf::{Btf, Member, Type};
@@ -44,16 +45,16 @@ impl Structure {
         self.fields[field as usize].offset.is_some()
     }
 
-    pub(super) fn layout(&self, has_regs_helper: bool, pid_namespace: u32) -> Layout {
+    /// All of it that BTF tells.
+    pub(super) fn layout(&self) -> Layout {
         Layout {
             offsets: std::array::from_fn(|field| self.fields[field].offset.unwrap_or(ABSENT)),
             switch_order: self.switch_order.unwrap_or(SwitchOrder::StateLast) as u32,
-            has_regs_helper: has_regs_helper.into(),
             regs_offset: self.regs_offset,
             // TIF_32BIT, and TS_COMPAT.
             compat_mask: if cfg!(target_arch = "aarch64") { 1 << 22 } else { 2 },
             cpu_controller_mask: 1_u32.checked_shl(self.cpu_controller).unwrap_or(0),
-            pid_namespace,
+            ..Layout::zeroed()
         }
     }
 }
@@ -138,7 +139,7 @@ mod tests {
                 (at("prev").unwrap(), at("next").unwrap(), at("prev_state"))
             );
             assert_eq!(describe(order), arguments.join(", "));
-            assert_eq!(structure.layout(false, 0).switch_order, order as u32);
+            assert_eq!(structure.layout().switch_order, order as u32);
         }
     }
 
@@ -149,7 +150,7 @@ mod tests {
 
     #[test]
     fn a_field_is_found_under_its_old_name_but_not_with_another_type() {
-        let layout = kernel_with(&[]).layout(false, 0);
+        let layout = kernel_with(&[]).layout();
         assert_eq!(layout.offsets[Field::TaskState as usize], 16);
         assert_eq!(layout.offsets[Field::TaskTid as usize], ABSENT);
     }

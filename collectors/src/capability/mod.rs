@@ -5,6 +5,7 @@ pub mod btf;
 mod environment;
 mod layout;
 mod privileges;
+mod tracefs;
 mod trials;
 
 use std::{fs, io, path::PathBuf, sync::OnceLock};
@@ -13,17 +14,17 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use stallscope_ebpf::layout::{Field, Layout};
 
 use self::btf::Btf;
-pub(crate) use self::privileges::Namespace;
 pub use self::{
     environment::{CgroupMode, Environment, Pmu},
     layout::{FoundField, Structure, describe as describe_switch_order},
     privileges::{Privilege, Privileges},
     trials::Trials,
 };
+pub(crate) use self::{privileges::Namespace, tracefs::Tracefs};
 use crate::{Host, Problem};
 
 /// The hooks that some collector can use.
-const TRACEPOINTS: [&str; 7] = [
+const TRACEPOINTS: [&str; 12] = [
     "sched_switch",
     "sched_waking",
     "sched_migrate_task",
@@ -31,8 +32,13 @@ const TRACEPOINTS: [&str; 7] = [
     "task_newtask",
     "cgroup_attach_task",
     "cgroup_rmdir",
+    "sched_process_exec",
+    "sched_process_exit",
+    "sched_process_free",
+    "sys_enter",
+    "sys_exit",
 ];
-const FUNCTIONS: [&str; 2] = ["bpf_iter_task", "finish_task_switch"];
+const FUNCTIONS: [&str; 3] = ["bpf_iter_task", "finish_task_switch", "trace_call_bpf_faultable"];
 
 /// What a collector can't run without. The default is nothing.
 #[derive(Clone, Debug, Default)]
@@ -45,6 +51,54 @@ pub struct Needs {
     pub fields: &'static [(&'static str, &'static [Field])],
 }
 
+impl Needs {
+    /// For naming a thread's workload.
+    pub(crate) const CGROUP_FIELDS: (&str, &[Field]) = {
+        use Field::*;
+        (
+            "CONFIG_CGROUPS and CONFIG_CGROUP_SCHED",
+            &[
+                TaskCgroups,
+                SetUnified,
+                SetCpu,
+                CssCgroup,
+                CgroupLevel,
+                CgroupNode,
+                CgroupParent,
+                CgroupHierarchy,
+                HierarchyId,
+                HierarchyControllers,
+                NodeId,
+                NodeName,
+            ],
+        )
+    };
+    /// For naming a thread, and the call that it is in.
+    pub(crate) const TASK_FIELDS: (&str, &[Field]) = {
+        use Field::*;
+        (
+            "CONFIG_SMP, for x86-64 or arm64",
+            &[
+                TaskFlags,
+                TaskCompat,
+                TaskTid,
+                TaskPid,
+                TaskName,
+                TaskIds,
+                TaskLeader,
+                TaskParent,
+                TaskStack,
+                RegsCall,
+                RegsArgument,
+                RegsCompatArgument,
+                PidLevel,
+                PidNumbers,
+                NamespaceInode,
+            ],
+        )
+    };
+}
+
 /// What BTF says.
 #[derive(Clone, Debug)]
 pub struct Types {
@@ -52,11 +106,16 @@ pub struct Types {
     /// The arguments of each tracepoint, or `None` if it is missing.
     pub tracepoints: Vec<(&'static str, Option<Vec<btf::Type>>)>,
     pub functions: Vec<(&'static str, bool)>,
+    /// The id of each of those that exists.
+    hooks: Vec<(&'static str, u32)>,
 }
 
 impl Types {
     fn read(btf: &Btf) -> Self {
+        let tracepoints = TRACEPOINTS.map(|name| Some((name, btf.tracepoint_id(name)?)));
+        let functions = FUNCTIONS.map(|name| Some((name, btf.function_id(name)?)));
         Self {
+            hooks: tracepoints.into_iter().chain(functions).flatten().collect(),
             structure: Structure::read(btf),
             tracepoints: TRACEPOINTS.map(|name| (name, btf.tracepoint(name))).into(),
             functions: FUNCTIONS.map(|name| (name, btf.has_function(name))).into(),
@@ -65,6 +124,12 @@ impl Types {
 
     pub fn has_tracepoint(&self, name: &str) -> bool {
         self.tracepoints.iter().any(|(known, arguments)| *known == name && arguments.is_some())
+    }
+
+    /// The id under which a program is loaded for a tracepoint or function. The kernel refuses the
+    /// 0 that a missing one gets.
+    pub(crate) fn hook(&self, name: &str) -> u32 {
+        self.hooks.iter().find(|(known, _)| *known == name).map_or(0, |&(_, id)| id)
     }
 
     pub fn has_function(&self, name: &str) -> bool {
@@ -76,7 +141,7 @@ impl Types {
 pub struct Capabilities {
     pub environment: Environment,
     pub privileges: Privileges,
-    pub(crate) btf_path: PathBuf,
+    btf_path: PathBuf,
     types: OnceLock<Result<Types, Problem>>,
     trials: OnceLock<Trials>,
 }
@@ -92,21 +157,22 @@ impl Capabilities {
         }
     }
 
+    /// Reads the kernel's BTF afresh. It takes megabytes, so nobody keeps it.
+    pub fn btf(&self) -> Result<Btf, Problem> {
+        let path = self.btf_path.display();
+        let data = fs::read(&self.btf_path).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => Problem::new(
+                format!("{path} does not exist"),
+                "Use a kernel built with CONFIG_DEBUG_INFO_BTF, as the major distributions' are. If the host's sysfs is mounted elsewhere, set host.sysfs.",
+            ),
+            _ => Problem::new(format!("can't read {path}: {error}"), "Run as root, or make it readable."),
+        })?;
+        Btf::parse(data).map_err(|error| Problem::unexpected(&format!("reading {path}"), &error))
+    }
+
     pub fn types(&self) -> Result<&Types, Problem> {
-        let read = || {
-            let path = self.btf_path.display();
-            let data = fs::read(&self.btf_path).map_err(|error| match error.kind() {
-                io::ErrorKind::NotFound => Problem::new(
-                    format!("{path} does not exist"),
-                    "Use a kernel built with CONFIG_DEBUG_INFO_BTF, as the major distributions' are. If the host's sysfs is mounted elsewhere, set host.sysfs.",
-                ),
-                _ => Problem::new(format!("can't read {path}: {error}"), "Run as root, or make it readable."),
-            })?;
-            let btf = Btf::parse(data)
-                .map_err(|error| Problem::unexpected(&format!("reading {path}"), &error))?;
-            Ok(Types::read(&btf))
-        };
-        self.types.get_or_init(read).as_ref().map_err(Clone::clone)
+        let types = self.types.get_or_init(|| Ok(Types::read(&self.btf()?)));
+        types.as_ref().map_err(Clone::clone)
     }
 
     pub fn trials(&self) -> &Trials {
@@ -118,11 +184,13 @@ impl Capabilities {
 
     /// The findings in the form in which programs get them.
     pub(crate) fn layout(&self) -> Result<Layout, Problem> {
-        let has_regs_helper = self.trials().helper(trials::TASK_REGISTERS) == Some(true);
-        Ok(self
-            .types()?
-            .structure
-            .layout(has_regs_helper, self.environment.pid_namespace.unwrap_or(0)))
+        let has = |helper| u32::from(self.trials().helper(helper) == Some(true));
+        Ok(Layout {
+            has_regs_helper: has(trials::TASK_REGISTERS),
+            has_task_helper: has(trials::TYPED_TASK),
+            pid_namespace: self.environment.pid_namespace.unwrap_or(0),
+            ..self.types()?.structure.layout()
+        })
     }
 
     /// The kernel is checked before the privileges, so that a user learns whether root would help.

@@ -19,10 +19,21 @@ pub struct Event {
     pub thread: Thread,
     pub start: Moment,
     pub end: Moment,
-    pub attributes: Vec<(&'static str, Attribute)>,
+    pub attributes: Vec<(Label, Attribute)>,
     pub stack: Option<Arc<Stack>>,
     /// The histograms that counted its length, each with its labels. It can be their exemplar.
     pub counted_in: Vec<(&'static Metric, Vec<Label>)>,
+    /// The kind of error in which it ended, such as `ENOENT`.
+    pub failure: Option<Label>,
+    /// It only groups the events inside it, and is left out if another encloses it.
+    pub is_stand_in: bool,
+}
+
+/// What may yet become an event, and enclose those of its thread that end meanwhile.
+#[derive(Clone, Copy, Debug)]
+pub struct Underway {
+    pub tid: u32,
+    pub start: Moment,
 }
 
 impl Event {
@@ -35,6 +46,8 @@ impl Event {
             attributes: Vec::new(),
             stack: None,
             counted_in: Vec::new(),
+            failure: None,
+            is_stand_in: false,
         }
     }
 }
@@ -43,4 +56,10 @@ impl Event {
 pub enum Attribute {
     Text(Label),
     Integer(i64),
+}
+
+impl Attribute {
+    pub fn text(text: impl Into<Label>) -> Self {
+        Self::Text(text.into())
+    }
 }

@@ -116,3 +116,12 @@ pub static DROPPED: Metric = Metric {
     subject: Subject::Node,
     labels: &["component", "reason"],
 };
+
+pub static TRACES_LIMITED: Metric = Metric {
+    name: "stallscope_traces_limited_total",
+    help: "Stalls and calls over their threshold that the workload's or the node's rate limit kept from being traced. Absent without traces.",
+    kind: Kind::Counter,
+    unit: Unit::Count,
+    subject: Subject::Node,
+    labels: &["collector", "limit"],
+};

@@ -8,9 +8,11 @@ mod profile;
 
 use std::sync::Arc;
 
-pub use event::{Attribute, Event, Thread};
+pub use event::{Attribute, Event, Thread, Underway};
 pub use histogram::{Exemplar, Histogram};
-pub use metric::{Culprit, DROPPED, Fold, Kind, Label, Metric, Point, Subject, Unit, Value};
+pub use metric::{
+    Culprit, DROPPED, Fold, Kind, Label, Metric, Point, Subject, TRACES_LIMITED, Unit, Value,
+};
 pub use moment::Moment;
 pub use profile::{Frame, Frames, Mount, OpenWait, Sample, Stack, Surroundings};
 pub use stallscope_ebpf::state::{Class, ThreadState};

@@ -74,16 +74,7 @@ pub static STALL: Metric = Metric {
     labels: &["state"],
 };
 
-pub static TRACES_LIMITED: Metric = Metric {
-    name: "stallscope_traces_limited_total",
-    help: "Stalls over the threshold that the workload's or the node's rate limit kept from being traced. Absent without traces.",
-    kind: Kind::Counter,
-    unit: Unit::Count,
-    subject: Subject::Node,
-    labels: &["limit"],
-};
-
-pub static ALL: [&Metric; 9] = [
+pub static ALL: [&Metric; 8] = [
     &THREAD_SECONDS,
     &THREADS,
     &RUNQUEUE_WAIT,
@@ -92,5 +83,4 @@ pub static ALL: [&Metric; 9] = [
     &OLDEST_STALL,
     &STUCK_THREADS,
     &STALL,
-    &TRACES_LIMITED,
 ];

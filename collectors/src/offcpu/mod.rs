@@ -7,7 +7,6 @@
 mod calls;
 mod ledger;
 pub mod metrics;
-mod owners;
 mod programs;
 mod records;
 mod session;
@@ -15,7 +14,6 @@ mod shares;
 mod spans;
 mod stacks;
 mod surroundings;
-mod tops;
 
 use std::time::Duration;
 
@@ -104,50 +102,22 @@ impl Collector for Config {
                     "CONFIG_SCHED_INFO, which CONFIG_SCHEDSTATS and CONFIG_TASK_DELAY_ACCT each select",
                     &[TaskRunDelay, TaskLastQueued, TaskLastArrival],
                 ),
-                ("CONFIG_FAIR_GROUP_SCHED", &[TaskQueue, QueueCpu, SetCpu]),
-                (
-                    "CONFIG_CGROUPS",
-                    &[
-                        TaskCgroups,
-                        SetUnified,
-                        CssCgroup,
-                        CgroupLevel,
-                        CgroupNode,
-                        CgroupParent,
-                        CgroupHierarchy,
-                        HierarchyId,
-                        HierarchyControllers,
-                        NodeId,
-                        NodeName,
-                    ],
-                ),
+                ("CONFIG_FAIR_GROUP_SCHED", &[TaskQueue, QueueCpu]),
+                Needs::CGROUP_FIELDS,
+                Needs::TASK_FIELDS,
                 (
                     "CONFIG_SMP, for x86-64 or arm64",
                     &[
                         TaskState,
-                        TaskFlags,
-                        TaskCompat,
-                        TaskTid,
-                        TaskPid,
-                        TaskName,
-                        TaskIds,
-                        TaskLeader,
                         TaskStartTime,
                         TaskExecs,
                         TaskOnQueue,
                         TaskVoluntary,
                         TaskInvoluntary,
                         TaskReclaim,
-                        TaskStack,
                         TaskStackPointer,
                         TaskFiles,
                         TaskLookup,
-                        RegsCall,
-                        RegsArgument,
-                        RegsCompatArgument,
-                        PidLevel,
-                        PidNumbers,
-                        NamespaceInode,
                         CpuClock,
                         CpuNumber,
                         CpuCurrent,

@@ -6,25 +6,23 @@ use std::{
 };
 
 use aya::maps::{HashMap, MapData, PerCpuArray};
-use bytemuck::Zeroable;
-use stallscope_ebpf::{
-    cgroups::CgroupId,
-    offcpu::{Blame, Settings, Stalls, UserStacks},
-};
+use bytemuck::{Zeroable, bytes_of};
+use stallscope_ebpf::offcpu::{Blame, Settings, Stalls, UserStacks};
 
 use super::{Config, calls};
 use crate::{
     Problem, Services, State,
-    bpf::{Attached, Loading, Losses, Plain, Ring, Walk},
+    bpf::{Attached, Loading, Losses, Plain, Probe, Ring, Target, Walk},
     model::{Class, ThreadState},
-    workload::Scope,
+    timing::Limits,
+    workload::Tops,
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/offcpu.o");
 
 /// The first function that a thread runs when it gets its CPU back.
 const RESUMED: &str = "finish_task_switch";
-/// How many threads' early stacks or wakers, or workloads' limits, are remembered.
+/// How many threads' early stacks or wakers are remembered.
 const RECENT_THREADS: u32 = 4096;
 
 pub struct Programs {
@@ -33,15 +31,19 @@ pub struct Programs {
     pub waits: Ring,
     pub blame: HashMap<MapData, Plain<Blame>, Plain<u64>>,
     pub stalls: PerCpuArray<MapData, Plain<Stalls>>,
-    pub scope: HashMap<MapData, Plain<CgroupId>, u8>,
+    pub tops: Tops,
     pub losses: Losses,
-    pub limited: Losses,
+    pub limits: Limits,
     /// Why user stacks are taken at switch-out, if they are.
     pub shortfall: Option<Problem>,
     _attached: Attached,
 }
 
-fn create(config: &Config, services: &Services, user_stacks: UserStacks) -> Result<Loading, State> {
+fn create<'a>(
+    config: &Config,
+    services: &'a Services,
+    user_stacks: UserStacks,
+) -> Result<Loading<'a>, State> {
     let mut settings = Settings {
         stack_threshold: if config.stacks { config.stack_threshold.as_nanos() as u64 } else { 0 },
         stuck_threshold: config.stuck_threshold.as_nanos() as u64,
@@ -59,14 +61,6 @@ fn create(config: &Config, services: &Services, user_stacks: UserStacks) -> Resu
         settings.trace_threshold = config.trace_threshold.as_nanos() as u64;
         settings.traced_states =
             ThreadState::ALL.into_iter().filter(is_traced).map(|state| 1 << state as u8).sum();
-        settings.trace_gaps = [config.workload_traces_per_second, config.node_traces_per_second]
-            .map(|rate| 1_000_000_000 / u64::from(rate.max(1)));
-    }
-    match services.scope {
-        Scope::Node => {}
-        Scope::Cgroups(_) => settings.scoped = 1,
-        Scope::Process { pid, .. } => settings.follow_process = pid,
-        Scope::ChildrenOf { tid, .. } => settings.follow_children_of = tid,
     }
     let cpus = aya::util::nr_cpus().map_err(|(path, error)| {
         State::Failed(Problem::unexpected(&format!("reading {path}"), &error))
@@ -75,16 +69,21 @@ fn create(config: &Config, services: &Services, user_stacks: UserStacks) -> Resu
     let sizes = [
         ("CPUS", cpus as u32),
         ("THREADS", config.max_threads),
-        // aya rounds a ring up to a page.
+        // A ring is rounded up to a page.
         ("WAITS", only_if(config.stacks || services.wants_events, 1 << 20)),
-        ("WORKLOAD_LIMITS", only_if(services.wants_events, RECENT_THREADS)),
+        Limits::size(services.wants_events),
         ("EARLY_STACKS", only_if(user_stacks == UserStacks::Early, RECENT_THREADS)),
         ("WAKEUPS", only_if(config.wakers, RECENT_THREADS)),
     ];
+    let gaps = Limits::gaps(config.workload_traces_per_second, config.node_traces_per_second);
     Loading::new(
         OBJECT,
         &services.capabilities,
-        &[("SETTINGS", bytemuck::bytes_of(&settings))],
+        &[
+            ("SETTINGS", bytes_of(&settings)),
+            ("AUDIENCE", bytes_of(&services.scope.audience())),
+            ("TRACE_GAPS", bytes_of(&gaps)),
+        ],
         &sizes,
     )
 }
@@ -95,7 +94,9 @@ fn hook_resumption(loading: &mut Loading, services: &Services) -> Result<(), Sta
     if types.has_tracepoint("sched_exit_tp") {
         return loading.tracepoint("resume_tp", "sched_exit_tp");
     }
-    if types.has_function(RESUMED) && loading.fentry("resume_fentry", RESUMED).is_ok() {
+    if types.has_function(RESUMED)
+        && loading.attach("resume_fentry", Target::FEntry(types.hook(RESUMED)), 0).is_ok()
+    {
         return Ok(());
     }
     // The compiler gives it a suffix. The symbol table is slow to read, so the usual one goes first.
@@ -104,7 +105,9 @@ fn hook_resumption(loading: &mut Loading, services: &Services) -> Result<(), Sta
         .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
         .filter_map(|line| line.split_whitespace().nth(2).map(str::to_owned))
         .filter(|symbol| symbol.split('.').next() == Some(RESUMED) && !symbol.contains(".cold"));
-    loading.kprobe("resume_kprobe", [format!("{RESUMED}.isra.0")].into_iter().chain(listed))
+    let mut symbols = [format!("{RESUMED}.isra.0")].into_iter().chain(listed);
+    let probe = symbols.find_map(|symbol| Probe::entry(&services.host, &symbol).ok());
+    loading.probe("resume_kprobe", probe.ok_or_else(|| State::Unsupported(no_hook(services)))?, 0)
 }
 
 fn no_hook(services: &Services) -> Problem {
@@ -149,9 +152,9 @@ impl Programs {
             waits: loading.map("WAITS")?,
             blame: loading.map("BLAME")?,
             stalls: loading.map("STALLS")?,
-            scope: loading.map("SCOPE")?,
+            tops: Tops::open(&mut loading, &services.host)?,
             losses: loading.map("LOSSES")?,
-            limited: loading.map("LIMITED")?,
+            limits: Limits::open(&mut loading)?,
             shortfall,
             _attached: loading.finish(),
         })

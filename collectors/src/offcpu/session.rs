@@ -9,29 +9,24 @@ use std::{
 
 use bytemuck::Zeroable;
 use rustc_hash::FxHashMap;
-use stallscope_ebpf::{
-    limiter::Limit,
-    offcpu::{Loss, Owner, STALL_STATES, Stalls, Stuck, Wait},
-};
+use stallscope_ebpf::offcpu::{Loss, Owner, STALL_STATES, Stalls, Stuck, Wait};
 
 use super::{
     Config, NAME,
     ledger::{Ledger, Tally},
     metrics,
-    owners::Owners,
     programs::Programs,
     records::Record,
     shares::Shares,
     spans::{self, Cast},
     stacks::Stacks,
     surroundings::CpuTimes,
-    tops::Tops,
 };
 use crate::{
     Problem, Services, Session, State,
     bpf::{parse, take_all},
     model::{Batch, Class, Event, Histogram, Moment, OpenWait, ThreadState},
-    workload::Workload,
+    workload::{Owners, Workload},
 };
 
 /// More than the kernel buffers for an iterator on any page size, so that each read empties it.
@@ -52,7 +47,6 @@ pub struct OffCpu {
     events: Option<Vec<Event>>,
     /// As last read, in the order of [`STALL_STATES`].
     stalls: [Stalls; STALL_STATES.len()],
-    tops: Tops,
     buffer: Vec<u8>,
     max_threads: u32,
     is_full: bool,
@@ -65,7 +59,7 @@ fn seconds(nanoseconds: u64) -> f64 {
 impl OffCpu {
     pub fn start(config: &Config, services: &Services) -> Result<Self, State> {
         let mut session = Self {
-            owners: Owners::new(services.cgroups()?, services.scope.clone()),
+            owners: Owners::new(services)?,
             programs: Programs::load(config, services)?,
             ledger: Ledger::default(),
             swept: Moment::now(),
@@ -76,7 +70,6 @@ impl OffCpu {
             events: services.wants_events.then(Vec::new),
             cpu_times: CpuTimes::new(&services.host),
             stalls: Zeroable::zeroed(),
-            tops: Tops::new(&services.host),
             buffer: vec![0; READ_SIZE],
             max_threads: config.max_threads,
             is_full: false,
@@ -90,7 +83,7 @@ impl OffCpu {
     }
 
     fn update_scope(&mut self) {
-        self.tops.update(&self.owners, &mut self.programs.scope);
+        self.programs.tops.update(&self.owners);
     }
 
     /// Enters `swept` records and those in the ring, in the order of their times.
@@ -227,12 +220,8 @@ impl OffCpu {
             }
             batch.dropped(NAME, loss.name(), count);
         }
-        for limit in Limit::ALL.into_iter().filter(|_| self.events.is_some()) {
-            batch.node(
-                &metrics::TRACES_LIMITED,
-                [limit.name().into()],
-                self.programs.limited.take(limit as usize) as f64,
-            );
+        if self.events.is_some() {
+            self.programs.limits.write(batch, NAME);
         }
         batch.dropped("cgroups", "notices_full", self.owners.cgroups.take_lost());
     }

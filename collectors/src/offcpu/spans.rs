@@ -15,8 +15,8 @@ pub struct Cast {
     pub stack: Option<Arc<Stack>>,
 }
 
-fn text(text: impl Into<Label>) -> Attribute {
-    Attribute::Text(text.into())
+fn text(key: &'static str, text: impl Into<Label>) -> (Label, Attribute) {
+    (key.into(), Attribute::text(text))
 }
 
 fn activity(wait: &Wait) -> Label {
@@ -28,7 +28,7 @@ fn activity(wait: &Wait) -> Label {
     }
 }
 
-fn culprit_attributes(cast: &Cast) -> Vec<(&'static str, Attribute)> {
+fn culprit_attributes(cast: &Cast) -> Vec<(Label, Attribute)> {
     let (kind, name) = match &cast.culprit {
         Culprit::Workload(other) if other.name == cast.thread.workload.name => {
             ("self", Some(other))
@@ -38,16 +38,16 @@ fn culprit_attributes(cast: &Cast) -> Vec<(&'static str, Attribute)> {
         Culprit::Idle => ("idle", None),
         Culprit::Unknown => ("other", None),
     };
-    let name = name.map(|workload| ("stallscope.culprit.name", text(workload.name.to_string())));
-    name.into_iter().chain([("stallscope.culprit.kind", text(kind))]).collect()
+    let name = name.map(|workload| text("stallscope.culprit.name", workload.name.to_string()));
+    name.into_iter().chain([text("stallscope.culprit.kind", kind)]).collect()
 }
 
-fn waker_attributes(waker: &Thread) -> Vec<(&'static str, Attribute)> {
+fn waker_attributes(waker: &Thread) -> Vec<(Label, Attribute)> {
     vec![
-        ("stallscope.waker.name", text(waker.name.clone())),
-        ("stallscope.waker.tid", Attribute::Integer(waker.tid.into())),
-        ("stallscope.waker.pid", Attribute::Integer(waker.pid.into())),
-        ("stallscope.waker.cgroup", text(waker.workload.name.to_string())),
+        text("stallscope.waker.name", waker.name.clone()),
+        ("stallscope.waker.tid".into(), Attribute::Integer(waker.tid.into())),
+        ("stallscope.waker.pid".into(), Attribute::Integer(waker.pid.into())),
+        text("stallscope.waker.cgroup", waker.workload.name.to_string()),
     ]
 }
 
@@ -73,8 +73,8 @@ pub fn events(wait: &Wait, cast: Cast) -> Vec<Event> {
             Moment::from_nanos(next),
         );
         event.attributes = vec![
-            ("stallscope.state", text(state.name())),
-            ("stallscope.class", text(state.class().name())),
+            text("stallscope.state", state.name()),
+            text("stallscope.class", state.class().name()),
         ];
         if state.class() == Class::Stalled {
             event.counted_in.push((&metrics::STALL, vec![state.name().into()]));
@@ -98,6 +98,7 @@ pub fn events(wait: &Wait, cast: Cast) -> Vec<Event> {
         .map(|part| part.attributes.clone())
         .unwrap_or_default();
     whole.stack = cast.stack;
+    whole.is_stand_in = true;
     events.insert(0, whole);
     events
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use rustc_hash::FxHashMap;
 use stallscope_ebpf::offcpu::{KERNEL_FRAMES, Owner, USER_FRAMES, Wait, Who};
 
-use super::owners::Owners;
+use crate::workload::Owners;
 use crate::{
     model::{Batch, Moment, Sample, Stack, ThreadState},
     symbols::{Process, Symbols},

@@ -3,7 +3,9 @@
 mod cgroups;
 mod cpu;
 mod mounts;
+mod owners;
 mod scope;
+mod tops;
 mod tree;
 
 use std::{
@@ -11,10 +13,10 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use cgroups::Cgroups;
 pub use cpu::{CpuControls, Quota};
 pub use mounts::Mounts;
 pub use scope::{CgroupPath, Scope};
+pub(crate) use {cgroups::Cgroups, owners::Owners, tops::Tops};
 
 use crate::model::Moment;
 

@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+use stallscope_ebpf::owner::Audience;
 
 /// A path from the cgroup root, such as `/system.slice`. It stands for its descendants too.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -78,6 +79,17 @@ impl Scope {
             Self::Node
         } else {
             Self::Cgroups(paths)
+        }
+    }
+
+    /// The scope as programs get it.
+    pub(crate) fn audience(&self) -> Audience {
+        let node = Audience { agent_pid: std::process::id(), ..Audience::default() };
+        match *self {
+            Self::Node => node,
+            Self::Cgroups(_) => Audience { scoped: 1, ..node },
+            Self::Process { pid, .. } => Audience { follow_process: pid, ..node },
+            Self::ChildrenOf { tid, .. } => Audience { follow_children_of: tid, ..node },
         }
     }
 

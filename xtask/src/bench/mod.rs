@@ -2,11 +2,14 @@
 
 mod bpf_stats;
 mod cgroup;
-pub mod pingpong;
+pub mod load;
+mod rounds;
 mod schedstat;
 mod summary;
 mod switch;
+mod syscalls;
 mod tool;
+mod trace;
 
 use std::env;
 use std::path::PathBuf;
@@ -24,6 +27,10 @@ enum Benchmark {
     Switch,
     /// CPU time per poll of a generated /proc/schedstat, from 64 to 2048 CPUs
     Schedstat,
+    /// BPF time per system call, beside `syscount -L`
+    Syscalls,
+    /// What `stallscope trace` adds to a call, beside `perf trace` and strace
+    Trace,
 }
 
 #[derive(clap::Args)]
@@ -73,6 +80,8 @@ pub fn run(options: &Options) -> Result<()> {
         match benchmark {
             Benchmark::Switch => switch::run(&agent, options)?,
             Benchmark::Schedstat => schedstat::run(&agent, options)?,
+            Benchmark::Syscalls => syscalls::run(&agent, options)?,
+            Benchmark::Trace => trace::run(&agent, options)?,
         }
     }
     Ok(())

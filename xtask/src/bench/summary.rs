@@ -28,6 +28,12 @@ impl fmt::Display for Summary {
     }
 }
 
+/// A column of a table: the median and range of `values`.
+pub fn cell(values: impl Iterator<Item = f64>, digits: usize) -> String {
+    let text = Summary::of(values).map(|summary| format!("{summary:.digits$}"));
+    format!("{:<20}", text.unwrap_or_default())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

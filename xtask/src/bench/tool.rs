@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::NamedTempFile;
 
 use super::bpf_stats::Held;
+use super::cgroup::Cgroup;
 use crate::process::{self, Owned};
 
 const START_DEADLINE: Duration = Duration::from_secs(30);
@@ -22,7 +23,7 @@ pub struct Tool {
     pub kind: Kind,
     pub program: PathBuf,
     pub args: Vec<String>,
-    pub env: &'static [(&'static str, &'static str)],
+    pub env: Vec<(String, String)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,12 +41,35 @@ pub struct Running {
 }
 
 impl Tool {
+    /// The daemon, watching only `cgroup`, with some config keys set.
+    pub fn agent(
+        name: &'static str,
+        binary: &Path,
+        cgroup: &Cgroup,
+        settings: &[(&str, &str)],
+    ) -> Self {
+        let args =
+            ["run", "--listen", "127.0.0.1:0", "--debug-listen", "off", "--cgroup", &cgroup.path];
+        let variable = |&(key, value): &(&str, &str)| {
+            (format!("STALLSCOPE_{}", key.replace('.', "__").to_uppercase()), value.to_owned())
+        };
+        let (args, env) = (args.map(str::to_owned).into(), settings.iter().map(variable).collect());
+        Self { name, kind: Kind::Agent, program: binary.to_owned(), args, env }
+    }
+
+    /// A program of libbpf-tools.
+    pub fn peer(name: &'static str, args: &[&str]) -> Result<Self> {
+        let (program, args) =
+            (process::require(name, "libbpf-tools")?, args.iter().map(|&arg| arg.into()));
+        Ok(Self { name, kind: Kind::Peer, program, args: args.collect(), env: Vec::new() })
+    }
+
     pub fn start(&self) -> Result<Running> {
         let stderr = NamedTempFile::new()?;
         let process = Owned::spawn(
             process::tied(&self.program)
                 .args(&self.args)
-                .envs(self.env.iter().copied())
+                .envs(self.env.clone())
                 .stdin(Stdio::null())
                 .stdout(Stdio::null())
                 .stderr(stderr.reopen()?),

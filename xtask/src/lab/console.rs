@@ -38,6 +38,10 @@ pub fn exit_status(console: &str) -> Result<i32> {
 /// The kernel puts one in for a moment when it patches a tracepoint, and with a thread per CPU,
 /// QEMU now and then goes on running its translation of it.
 pub fn shows_stale_breakpoint(console: &str) -> bool {
+    // Some kernels retry it for good, while the CPU that patches waits for that one.
+    if console.split_once("soft lockup").is_some_and(|(_, trace)| trace.contains("text_poke")) {
+        return true;
+    }
     let dump = console.split_once("int3: 0000").and_then(|(_, oops)| oops.split_once("Code: "));
     // The dump marks the byte after the breakpoint.
     dump.and_then(|(_, code)| code.split_once(" <"))

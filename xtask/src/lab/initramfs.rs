@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use cpio::newc::{self, Builder, ModeFileType};
@@ -14,10 +14,10 @@ use crate::process::CommandExt as _;
 
 /// Contents by absolute path in the guest. Anyone may read and run them.
 #[derive(Clone, Default)]
-pub struct Initramfs(BTreeMap<PathBuf, Rc<[u8]>>);
+pub struct Initramfs(BTreeMap<PathBuf, Arc<[u8]>>);
 
 impl Initramfs {
-    pub fn add(&mut self, path: &str, contents: impl Into<Rc<[u8]>>) {
+    pub fn add(&mut self, path: &str, contents: impl Into<Arc<[u8]>>) {
         self.0.insert(path.into(), contents.into());
     }
 

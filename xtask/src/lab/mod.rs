@@ -1,6 +1,7 @@
 //! `cargo xtask lab`: runs the kernel tests on Debian's kernels, in QEMU.
 
 mod console;
+mod cores;
 mod initramfs;
 mod kernel;
 mod matrix;
@@ -8,7 +9,7 @@ mod qemu;
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal as _};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -31,6 +32,9 @@ const AGENT: &str = "/bin/stallscope";
 const TESTS: &str = "/bin/kernel-tests";
 const SERIES_VARIABLE: &str = "STALLSCOPE_LAB";
 const TOPOLOGY_VARIABLE: &str = "STALLSCOPE_LAB_TOPOLOGY";
+
+const HOST_PROGRAMS: [&str; 4] =
+    ["/usr/bin/strace", "/usr/bin/ls", "/usr/bin/git", "/usr/bin/curl"];
 
 const BUSYBOX: Tool = Tool {
     name: "busybox",
@@ -74,22 +78,21 @@ pub fn run(options: &Options) -> Result<()> {
     let qemu = Qemu::provide(&mirror, mke2fs)?;
     let lab = Lab::build(options, mirror, qemu)?;
 
-    let mut summary = Vec::new();
-    let mut failures = 0;
-    for boot in &boots {
+    let outcomes = cores::share_out(&boots, |boot| {
         let started = Instant::now();
-        let outcome = match lab.command(boot)? {
-            None => "nothing to run".to_owned(),
-            Some((program, args)) => match lab.boot(boot, program, args) {
-                Ok(()) => format!("ok in {:.1?}", started.elapsed()),
-                Err(error) => {
-                    failures += 1;
-                    format!("FAILED: {error:#}")
-                }
-            },
-        };
-        summary.push(format!("{:<32}{outcome}", boot.name()));
-    }
+        let Some((program, args)) = lab.command(boot)? else { return Ok("nothing to run".into()) };
+        lab.boot(boot, program, args)?;
+        anyhow::Ok(format!("ok in {:.1?}", started.elapsed()))
+    })?;
+    let failures = outcomes.iter().filter(|outcome| outcome.is_err()).count();
+    let line = |(boot, outcome): (&Boot, Result<String>)| {
+        format!(
+            "{:<32}{}",
+            boot.name(),
+            outcome.unwrap_or_else(|error| format!("FAILED: {error:#}"))
+        )
+    };
+    let summary: Vec<_> = boots.iter().zip(outcomes).map(line).collect();
     eprintln!("\n{}", summary.join("\n"));
     ensure!(failures == 0, "{failures} of the lab's boots failed");
     Ok(())
@@ -125,6 +128,10 @@ impl<'a> Lab<'a> {
         root.copy_program(AGENT, built.get("stallscope")?)?;
         root.copy_program(TESTS, built.get("kernel")?)?;
         root.copy("/bin/busybox", &BUSYBOX.provide(&mirror)?.join("busybox"))?;
+        // Tests say which of these they lack.
+        for program in HOST_PROGRAMS.into_iter().filter(|program| Path::new(program).exists()) {
+            root.copy_program(program, Path::new(program))?;
+        }
         root.add("/etc/hosts", *b"127.0.0.1 localhost\n");
 
         let tests = built.get("kernel")?.to_owned();

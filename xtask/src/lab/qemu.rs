@@ -28,7 +28,7 @@ const KERNEL_ARGS: &[&str] = &[
     // Warnings and worse.
     "console=ttyS0 loglevel=5",
     // Any crash ends QEMU at once.
-    "oops=panic panic=-1 reboot=t",
+    "oops=panic softlockup_panic=1 panic=-1 reboot=t",
     // A busy host makes the kernel distrust its fast clock.
     "tsc=reliable no_timer_check",
     // These only cost time under emulation.
@@ -59,8 +59,7 @@ pub struct Guest<'a> {
 }
 
 impl Qemu {
-    /// Unpacks QEMU 10 with its own libraries. Debian 12's, with a thread per CPU, now and then
-    /// runs a breakpoint that the guest has already patched out, which kills the guest.
+    /// Unpacks QEMU 10 with its own libraries, so that every host runs the same one.
     pub fn provide(mirror: &Mirror, mke2fs: PathBuf) -> Result<Self> {
         let root = cache::provide(cache::root()?.join("qemu-trixie"), |into| {
             let suite = mirror.suite("trixie")?;
@@ -90,7 +89,7 @@ impl Qemu {
         self.format(&dir.path().join("scratch"))?;
 
         let mut console = Vec::new();
-        let watched = watch(self.command(guest).current_dir(&dir), guest.patience, &mut console);
+        let watched = watch(self.command(guest).current_dir(&dir), guest, &mut console);
         fs::write(guest.console_log, &console)?;
         let console = String::from_utf8_lossy(&console);
         watched.and_then(|()| console::exit_status(&console)).inspect_err(|_| {
@@ -159,7 +158,39 @@ enum Output {
     Console(Vec<u8>),
 }
 
-fn watch(qemu: &mut Command, patience: Duration, console: &mut Vec<u8>) -> Result<()> {
+/// Prints a job's output line by line under its boot's name, since boots run side by side.
+struct Lines {
+    name: String,
+    started: Instant,
+    rest: Vec<u8>,
+}
+
+impl Lines {
+    fn print(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.rest.extend(bytes);
+        while let Some(end) = self.rest.iter().position(|&byte| byte == b'\n') {
+            let line: Vec<u8> = self.rest.drain(..=end).collect();
+            let margin = format!("{} {:3}s: ", self.name, self.started.elapsed().as_secs());
+            io::stdout().write_all(&[margin.as_bytes(), &line].concat())?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Lines {
+    /// The unfinished line names the test that hung.
+    fn drop(&mut self) {
+        if !self.rest.is_empty() {
+            let _ = self.print(b"\n");
+        }
+    }
+}
+
+fn watch(qemu: &mut Command, guest: &Guest, console: &mut Vec<u8>) -> Result<()> {
+    let (patience, mut lines) = (
+        guest.patience,
+        Lines { name: guest.boot.name(), started: Instant::now(), rest: Vec::new() },
+    );
     let mut qemu =
         Owned::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     let (sender, outputs) = mpsc::channel();
@@ -171,8 +202,7 @@ fn watch(qemu: &mut Command, patience: Duration, console: &mut Vec<u8>) -> Resul
     loop {
         match outputs.recv_timeout(Duration::from_secs(1)) {
             Ok(Output::Job(bytes)) => {
-                io::stdout().write_all(&bytes)?;
-                io::stdout().flush()?;
+                lines.print(&bytes)?;
                 heard = Instant::now();
             }
             Ok(Output::Console(bytes)) => console.extend(bytes),

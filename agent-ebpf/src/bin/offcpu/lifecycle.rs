@@ -1,14 +1,18 @@
 //! Threads that start, change cgroup or change CPU.
 
 use stallscope_ebpf::{
-    kernel::{Cgroup, Context, Lookup, Task, copy, current_task_address, fence, now, visible_id},
+    kernel::{
+        Cgroup, Context, Lookup, Task,
+        audience::{audience, is_launch},
+        copy, current_task_address, fence, now,
+    },
     layout::Field,
     offcpu::{Loss, Move, Owner, Report, Thread, tag},
     state::ThreadState,
 };
 
 use crate::{
-    maps::{BLANK_THREAD, REPORTS, THREADS, lose, setting, thread_of},
+    maps::{BLANK_THREAD, REPORTS, THREADS, lose, thread_of},
     wait,
 };
 
@@ -29,7 +33,7 @@ pub fn open_account(task: Task, cpu_clock: u64, followed: bool) -> Option<&'stat
         lose(Loss::ThreadsFull);
         return None;
     };
-    let process = setting(|s| &s.follow_process);
+    let process = audience(|a| &a.follow_process);
     let followed = followed || process != 0 && task.visible_pid() == process;
     thread.since = now();
     thread.first_tid = task.tid();
@@ -57,11 +61,9 @@ pub fn describe(report: &mut Report, task: Task, thread: &Thread, owner: Owner) 
 #[inline(always)]
 pub fn on_new_task(context: Context) -> Option<()> {
     let task = Task(context.object::<0>()?);
-    let launcher = setting(|s| &s.follow_children_of);
-    let followed = launcher != 0 && {
-        let parent = current_task_address();
-        THREADS.entry(parent.0).is_some_and(|parent| parent.owner == Owner::FOLLOWED)
-            || task.tid() == task.pid() && visible_id(parent) == launcher
+    let followed = audience(|a| &a.follow_children_of) != 0 && {
+        let parent = THREADS.entry(current_task_address().0);
+        parent.is_some_and(|parent| parent.owner == Owner::FOLLOWED) || is_launch(task)
     };
     open_account(task, 0, followed).map(drop)
 }

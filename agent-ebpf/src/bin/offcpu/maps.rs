@@ -6,9 +6,12 @@ use aya_ebpf::{
 };
 use bytemuck::{Pod, Zeroable};
 use stallscope_ebpf::{
-    cgroups::CgroupId,
     declare,
-    kernel::{Address, Cgroup, Lookup, Ring, Task, add, fence, now, read_once},
+    kernel::{
+        Address, Lookup, Ring, Task, add,
+        audience::{self, is_following},
+        fence, now, read_once,
+    },
     offcpu::{
         Blame, KERNEL_FRAMES, Loss, Owner, Report, STALL_STATES, Settings, Stalls, Stuck, Thread,
         USER_FRAMES, Wait, Who,
@@ -70,17 +73,10 @@ declare! {
     map STALLS: PerCpuArray<Stalls> = PerCpuArray::with_max_entries(STALL_STATES.len() as u32, 0);
     /// Added to atomically.
     map LOSSES: Array<u64> = Array::with_max_entries(Loss::ALL.len() as u32, 0);
-    /// The tops of the subtrees in scope.
-    map SCOPE: HashMap<CgroupId, u8> = HashMap::with_max_entries(256, 0);
     map WAITS: Ring = Ring::new(1);
     /// By task address, as are `WAKEUPS`.
     map EARLY_STACKS: LruHashMap<u64, EarlyStack> = LruHashMap::with_max_entries(1, 0);
     map WAKEUPS: LruHashMap<u64, Wakeup> = LruHashMap::with_max_entries(1, 0);
-    /// Rate limiters by owner, and the node's. CPUs that race only let an extra wait through.
-    map WORKLOAD_LIMITS: LruHashMap<Owner, u64> = LruHashMap::with_max_entries(1, 0);
-    map NODE_LIMIT: Array<u64> = Array::with_max_entries(1, 0);
-    /// Waits that each `Limit` kept from being traced. Added to atomically.
-    map LIMITED: Array<u64> = Array::with_max_entries(2, 0);
     /// Too large for the stack. There is one sweep at a time.
     map SWEPT_REPORT: Array<Report> = Array::with_max_entries(1, 0);
     map SWEPT_STUCK: Array<Stuck> = Array::with_max_entries(1, 0);
@@ -103,11 +99,6 @@ pub fn lose(what: Loss) {
     }
 }
 
-#[inline(always)]
-pub fn is_following() -> bool {
-    setting(|s| &s.follow_process) | setting(|s| &s.follow_children_of) != 0
-}
-
 /// Whom the thread's time is charged to now.
 #[inline(always)]
 pub fn owner_of(task: Task, thread: &Thread) -> Owner {
@@ -124,18 +115,7 @@ pub fn is_in_scope(task: Task, owner: Owner) -> bool {
     if is_following() {
         return owner == Owner::FOLLOWED;
     }
-    if setting(|s| &s.scoped) == 0 {
-        return true;
-    }
-    let mut next = task.cgroup();
-    for _ in 0..Cgroup::MAX_DEPTH {
-        let Some(cgroup) = next else { break };
-        if SCOPE.entry(cgroup.id()).is_some() {
-            return true;
-        }
-        next = cgroup.parent();
-    }
-    false
+    audience::is_in_scope(task.cgroup())
 }
 
 /// In this many nanoseconds, the two clocks drift apart by well under a microsecond.

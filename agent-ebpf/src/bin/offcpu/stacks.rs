@@ -5,8 +5,8 @@ use bytemuck::Zeroable;
 use stallscope_ebpf::{
     classify::Call,
     kernel::{
-        Address, Context, Lookup, SystemCall, Task, copy, cpu_number, current_task_address,
-        read_once, take_user_stack, visible_id,
+        Context, Lookup, SystemCall, Task, copy, cpu_number, current_task_address, identify,
+        read_once, take_user_stack,
     },
     layout::Field,
     offcpu::{
@@ -37,14 +37,6 @@ fn stacks_are_on() -> bool {
 #[inline(always)]
 fn takes(when: UserStacks) -> bool {
     setting(|s| &s.user_stacks) == when as u32
-}
-
-#[inline(always)]
-pub fn identify(who: &mut Who, task: Address, owner: Owner) {
-    who.tid = visible_id(task);
-    who.pid = visible_id(task.follow(Field::TaskLeader));
-    who.owner = owner;
-    who.name = task.read(Field::TaskName);
 }
 
 /// Keeps a wait with a chance in proportion to its length, and surely from the threshold on.

@@ -3,8 +3,8 @@
 use stallscope_ebpf::{
     classify,
     kernel::{
-        Address, Context, Lookup, Object, Queue, Sequence, Task, cpu_number, fence, now, read_once,
-        remote_device_of,
+        Address, Context, Lookup, Object, Queue, Sequence, Task, cpu_number, fence, identify, now,
+        read_once, remote_device_of,
     },
     layout::Field,
     offcpu::{Interval, Owner, Report, Thread, tag},
@@ -16,7 +16,7 @@ use crate::{
     lifecycle::{describe, open_account},
     maps::{CPUS, SWEPT_REPORT, SWEPT_STUCK, is_in_scope, owner_of, setting, thread_of},
     sleeper::{self, Blocked},
-    stacks, wait,
+    wait,
 };
 
 const READ_ATTEMPTS: usize = 3;
@@ -133,7 +133,7 @@ fn report_if_stuck(output: Sequence, report: &Report, task: Task) -> Option<()> 
     stuck.state = state as u32;
     stuck.age = age;
     stuck.predates_agent = u32::from(report.thread.sequence == 0);
-    stacks::identify(&mut stuck.who, task.0.address(), report.owner);
+    identify(&mut stuck.who, task.0.address(), report.owner);
     stuck.depth = task.kernel_stack(&mut stuck.frames) as u64;
     stuck.device = if (ThreadState::Memory as u32..=ThreadState::Kernel as u32)
         .contains(&read_once(&stuck.state))

@@ -2,14 +2,13 @@
 
 use stallscope_ebpf::{
     classify,
-    kernel::{Lookup, Task, add},
-    limiter::{Limiter, admit},
+    kernel::{Task, pass_limits},
     offcpu::{Interval, Owner, Thread, Wait},
 };
 
 use crate::{
     blame::{self, Window},
-    maps::{LIMITED, NODE_LIMIT, WORKLOAD_LIMITS, is_in_scope, setting},
+    maps::{is_in_scope, setting},
     switch::Switch,
 };
 
@@ -37,19 +36,8 @@ fn pass(switch: &Switch, wait: &mut Wait, task: Task, thread: &Thread) -> Option
     if !is_in_scope(task, thread.owner) {
         return None;
     }
-    if WORKLOAD_LIMITS.entry(thread.owner).is_none() {
-        let _ = WORKLOAD_LIMITS.insert(thread.owner, 0, 0);
-    }
-    let workload = Limiter {
-        spent_until: WORKLOAD_LIMITS.entry(thread.owner)?,
-        gap: setting(|s| &s.trace_gaps[0]),
-    };
-    let node = Limiter { spent_until: NODE_LIMIT.entry(0)?, gap: setting(|s| &s.trace_gaps[1]) };
     let severity = wait.traced.checked_div(setting(|s| &s.trace_threshold))?;
-    if let Err(limit) = admit(workload, node, severity, switch.now) {
-        add(LIMITED.entry(limit as u32)?, 1);
-        return None;
-    }
+    pass_limits(thread.owner, severity, switch.now)?;
     let call = task.system_call();
     (wait.call, wait.is_compat) = (call.number, call.is_compat.into());
     wait.is_worker = classify::is_worker(task.flags()).into();

@@ -43,7 +43,8 @@ pub async fn run(arguments: cli::Explain, config: Config) -> anyhow::Result<Exit
     } else {
         let controls = CpuControls::new(&config.host);
         // A command starts in our own cgroup.
-        let process = arguments.pid.or((!arguments.command.is_empty()).then(process::id));
+        let process =
+            arguments.target.pid.or((!arguments.target.command.is_empty()).then(process::id));
         let cgroup = process.and_then(|pid| controls.cgroup_of(pid));
         let (period, status) = measure::measure(&arguments, &config).await?;
         (

@@ -28,7 +28,7 @@ pub fn recall(
     let query = serde_urlencoded::to_string([
         ("since", Some(duration::format(since))),
         ("format", format.to_possible_value().map(|value| value.get_name().into())),
-        ("cgroup", arguments.cgroup.as_ref().map(ToString::to_string)),
+        ("cgroup", arguments.target.cgroup.as_ref().map(ToString::to_string)),
         ("state", arguments.state.as_ref().map(|states| states.text.clone())),
     ])?;
     let address = match agent.0 {

@@ -79,9 +79,10 @@ fn data(trace: [u8; 16], span: &Span) -> SpanData {
         KeyValue::new("thread.name", event.thread.name.clone()),
     ];
     attributes.extend(event.attributes.iter().map(|(key, value)| match value {
-        Attribute::Text(text) => KeyValue::new(*key, text.clone()),
-        Attribute::Integer(number) => KeyValue::new(*key, *number),
+        Attribute::Text(text) => KeyValue::new(key.clone(), text.clone()),
+        Attribute::Integer(number) => KeyValue::new(key.clone(), *number),
     }));
+    attributes.extend(event.failure.clone().map(|kind| KeyValue::new("error.type", kind)));
     let frames = event.stack.as_ref().and_then(|stack| stack.frames());
     let stack = frames.filter(|stack| !stack.frames.is_empty()).map(stack_trace);
     attributes.extend(stack.map(|text| KeyValue::new("code.stacktrace", text)));
@@ -103,7 +104,7 @@ fn data(trace: [u8; 16], span: &Span) -> SpanData {
         dropped_attributes_count: 0,
         events: SpanEvents::default(),
         links: SpanLinks::default(),
-        status: Status::Unset,
+        status: event.failure.clone().map_or(Status::Unset, Status::error),
         instrumentation_scope: InstrumentationScope::builder("stallscope")
             .with_version(env!("CARGO_PKG_VERSION"))
             .build(),

@@ -19,7 +19,7 @@ use crate::support::clock::{Bounds, wait_for};
 use crate::support::fault;
 use crate::support::workload::Workload;
 
-const HTTP: &str = "http/protobuf";
+pub const HTTP: &str = "http/protobuf";
 const GRPC: &str = "grpc";
 const STALL: f64 = 0.3;
 
@@ -83,12 +83,17 @@ impl Stall {
 }
 
 /// An attribute as text, which is empty if there is none.
-fn attribute(all: &[KeyValue], key: &str) -> String {
+pub fn attribute(all: &[KeyValue], key: &str) -> String {
     match all.iter().find(|pair| pair.key == key).and_then(|pair| pair.value.clone()?.value) {
         Some(Value::StringValue(text)) => text,
         Some(Value::IntValue(number)) => number.to_string(),
         _ => String::new(),
     }
+}
+
+/// In seconds.
+pub fn length(span: &Span) -> f64 {
+    (span.end_time_unix_nano - span.start_time_unix_nano) as f64 / 1e9
 }
 
 fn hex(id: &[u8]) -> String {

@@ -111,6 +111,11 @@ impl Receiver {
         self.state.lock().unwrap().mood = mood;
     }
 
+    /// Every span so far, with the attributes of its resource.
+    pub fn spans(&self) -> Result<Vec<(Vec<KeyValue>, Span)>> {
+        Ok(self.calls().iter().map(Call::spans).collect::<Result<Vec<_>>>()?.concat())
+    }
+
     pub fn calls(&self) -> Vec<Call> {
         self.state.lock().unwrap().calls.clone()
     }

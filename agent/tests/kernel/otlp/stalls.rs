@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use opentelemetry_proto::tonic::trace::v1::Span;
 
 use super::receiver::{Mood, Receiver};
-use super::{HTTP, STALL, attribute};
+use super::{HTTP, STALL, attribute, length};
 use crate::harness::{Recording, Test, case};
 use crate::support::agent::Stallscope;
 use crate::support::cgroup::Tree;
@@ -33,15 +33,8 @@ struct Run {
 }
 
 fn received(receiver: &Receiver) -> Result<Vec<(String, Span)>> {
-    let mut spans = Vec::new();
-    for call in receiver.calls() {
-        spans.extend(
-            call.spans()?
-                .into_iter()
-                .map(|(resource, span)| (attribute(&resource, "process.linux.cgroup"), span)),
-        );
-    }
-    Ok(spans)
+    let name = |(resource, span): (Vec<_>, _)| (attribute(&resource, "process.linux.cgroup"), span);
+    Ok(receiver.spans()?.into_iter().map(name).collect())
 }
 
 /// Three spinners share a CPU, so each waits over the threshold many times a second.
@@ -107,10 +100,6 @@ impl Run {
                 .context("it has no parent")?,
         ))
     }
-}
-
-fn length(span: &Span) -> f64 {
-    (span.end_time_unix_nano - span.start_time_unix_nano) as f64 / 1e9
 }
 
 fn a_stall_has_its_true_length_and_a_part_for_its_state() -> Result<()> {

@@ -16,7 +16,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use nix::unistd::gettid;
 
 use super::clock::{Bounds, now, sleep, wait_until};
-use super::{files, sys, waits};
+use super::{calls, files, sys, waits};
 
 pub const SUBCOMMAND: &str = "workload";
 
@@ -68,6 +68,7 @@ fn obey(order: &str) -> Result<String> {
         ["short-waits", threads, seconds] => {
             return Ok(waits::short(threads.parse()?, seconds.parse()?).map(bounds).join(" "));
         }
+        ["calls", ref words @ ..] => calls::make(words)?,
         ["open", path, mode] => files::open(path, mode)?,
         ["file", action, seconds] => files::repeat(action, seconds.parse()?)?,
         // The answer is the new image's greeting.

@@ -61,7 +61,8 @@ pub fn forever(way: &str) -> Result<Infallible> {
         }),
         "server" => {
             (1..IDLE_THREADS).try_for_each(start_idle_thread)?;
-            forever("poll")
+            // Seldom, since on a busy machine each wakeup is a real wait for a CPU.
+            repeat(|| Ok(poll(&mut [], 1500u16).map(drop)?))
         }
         _ => bail!("unknown way to wait {way:?}"),
     }

@@ -80,5 +80,10 @@ pub fn errno_name(errno: u32) -> Option<&'static str> {
     errno::describe(errno).map(|(name, _)| name)
 }
 
+/// Its name, or else its number.
+pub fn errno_label(errno: u32) -> crate::model::Label {
+    errno_name(errno).map_or_else(|| errno.to_string().into(), Into::into)
+}
+
 #[cfg(test)]
 mod tests;

@@ -1,16 +1,18 @@
 //! Keeps the kernel's list of the subtrees in scope true while cgroups come and go.
 
-use aya::maps::{HashMap, MapData};
+use aya::maps::{Array, HashMap, MapData};
 use stallscope_ebpf::cgroups::CgroupId;
 
-use super::owners::Owners;
+use super::{Mounts, Owners, Scope};
 use crate::{
-    Host,
-    bpf::Plain,
-    workload::{Mounts, Scope},
+    Host, State,
+    bpf::{Loading, Plain},
 };
 
 pub struct Tops {
+    map: HashMap<MapData, Plain<CgroupId>, u8>,
+    epoch: Array<MapData, u64>,
+    changes: u64,
     mounts: Mounts,
     version: Option<u64>,
     /// Those that have held a thread.
@@ -19,11 +21,19 @@ pub struct Tops {
 }
 
 impl Tops {
-    pub fn new(host: &Host) -> Self {
-        Self { mounts: Mounts::find(host), version: None, named: Vec::new(), listed: Vec::new() }
+    pub fn open(loading: &mut Loading, host: &Host) -> Result<Self, State> {
+        Ok(Self {
+            map: loading.map("SCOPE")?,
+            epoch: loading.map("EPOCH")?,
+            changes: 0,
+            mounts: Mounts::find(host),
+            version: None,
+            named: Vec::new(),
+            listed: Vec::new(),
+        })
     }
 
-    pub fn update(&mut self, owners: &Owners, map: &mut HashMap<MapData, Plain<CgroupId>, u8>) {
+    pub fn update(&mut self, owners: &Owners) {
         let Scope::Cgroups(paths) = &owners.scope else { return };
         if let Some(named) = owners.cgroups.find_if_changed(paths, &mut self.version) {
             self.named = named;
@@ -31,13 +41,18 @@ impl Tops {
         // The file system also knows one that is still empty, whose first waits would be missed.
         let mut tops: Vec<_> = paths.iter().flat_map(|path| self.mounts.ids(path)).collect();
         tops.extend(&self.named);
+        if tops == self.listed {
+            return;
+        }
         for id in self.listed.iter().filter(|id| !tops.contains(id)) {
-            let _ = map.remove(&Plain(*id));
+            let _ = self.map.remove(&Plain(*id));
         }
         for id in tops.iter().filter(|id| !self.listed.contains(id)) {
             // The map has room for both hierarchies of the largest scope.
-            let _ = map.insert(Plain(*id), 0, 0);
+            let _ = self.map.insert(Plain(*id), 0, 0);
         }
         self.listed = tops;
+        self.changes += 1;
+        let _ = self.epoch.set(1, self.changes, 0);
     }
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use stallscope_ebpf::offcpu::{Owner, Who};
+use stallscope_ebpf::owner::{Owner, Who};
 
+use super::{Cgroups, Scope, Workload, to_text};
 use crate::{
+    Services, State,
     model::{Culprit, Thread},
-    workload::{Cgroups, Scope, Workload, to_text},
 };
 
 pub struct Owners {
@@ -17,17 +18,24 @@ pub struct Owners {
 }
 
 impl Owners {
-    pub fn new(cgroups: Arc<Cgroups>, scope: Scope) -> Self {
+    pub fn new(services: &Services) -> Result<Self, State> {
+        let (cgroups, scope) = (services.cgroups()?, services.scope.clone());
         let followed = match &scope {
             Scope::Process { name, .. } | Scope::ChildrenOf { name, .. } => {
                 Some(Workload::new(name, None, None))
             }
             Scope::Node | Scope::Cgroups(_) => None,
         };
-        Self { cgroups, scope, followed, unnamed: Workload::new(Workload::OVERFLOW, None, None) }
+        Ok(Self {
+            cgroups,
+            scope,
+            followed,
+            unnamed: Workload::new(Workload::OVERFLOW, None, None),
+        })
     }
 
-    fn workload(&self, owner: Owner) -> Option<Arc<Workload>> {
+    /// `None` if its name was lost, or has been forgotten.
+    pub fn workload(&self, owner: Owner) -> Option<Arc<Workload>> {
         if owner == Owner::FOLLOWED {
             self.followed.clone()
         } else {
@@ -47,8 +55,12 @@ impl Owners {
     }
 
     pub fn thread(&self, who: &Who) -> Thread {
-        let name = who.name.split(|&byte| byte == 0).next().unwrap_or_default();
-        Thread { tid: who.tid, pid: who.pid, name: to_text(name), workload: self.named(who.owner) }
+        Thread {
+            tid: who.tid,
+            pid: who.pid,
+            name: to_text(who.name()),
+            workload: self.named(who.owner),
+        }
     }
 
     pub fn culprit(&self, owner: Owner) -> Culprit {

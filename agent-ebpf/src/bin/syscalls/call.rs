@@ -1,0 +1,233 @@
+//! A call's entry and exit.
+
+use bytemuck::{Pod, Zeroable};
+use stallscope_ebpf::{
+    kernel::{
+        Lookup, audience::audience, call_arguments, count_error, count_latency,
+        current_task_address, is_in_compat_call, now, pass_limits, registers_of,
+    },
+    layout::Field,
+    owner::Caller,
+    syscalls::{
+        Entry, Exit, Head, Item, Loss, Mode, Thread, is_restart,
+        nature::{EXEC, FORK, NO_RESULT, SELECTED},
+        row, when,
+    },
+    tally::errno,
+};
+
+use crate::{
+    copies::augment,
+    maps::{DRAFTS, RECORDS, is_mode, lose, nature_of, setting, threads},
+};
+
+const ENTRIES: u32 = 0;
+const EXITS: u32 = 1;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Beginning {
+    head: Head,
+    entry: Entry,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Ending {
+    head: Head,
+    exit: Exit,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Whole {
+    ending: Ending,
+    entry: Entry,
+}
+
+/// Whether either ABI's call of this number is selected, which is known without a helper call.
+#[inline(always)]
+fn may_matter(number: i32) -> bool {
+    nature_of(row(number, false)) | nature_of(row(number, true)) != 0
+}
+
+#[inline(always)]
+fn row_of(thread: &Thread) -> usize {
+    row(thread.number, thread.is_compat != 0)
+}
+
+/// The current thread, with this call noted in it, if both are asked for.
+#[inline(always)]
+fn begin(number: i32) -> Option<&'static mut Thread> {
+    let is_compat = is_in_compat_call();
+    let nature = nature_of(row(number, is_compat));
+    if nature & SELECTED == 0 {
+        return None;
+    }
+    let thread = threads().current(|thread| thread.start = 0)?;
+    let thread = thread.map_err(|_| lose(Loss::ThreadsFull)).ok()?;
+    if thread.caller.standing == Caller::LAUNCHING && nature & EXEC == 0 {
+        return None;
+    }
+    if thread.start != 0 {
+        lose(Loss::MissedExit);
+    }
+    (thread.number, thread.is_compat, thread.was_sent) = (number, is_compat.into(), 0);
+    Some(thread)
+}
+
+#[inline(always)]
+pub fn enter(number: i32, read: impl FnOnce(bool, &mut [u64; 6])) -> Option<()> {
+    if !may_matter(number) {
+        return None;
+    }
+    let thread = begin(number)?;
+    if !is_mode(Mode::Count) {
+        read(thread.is_compat != 0, &mut thread.arguments);
+        // Other calls' arguments can wait until they are known to be wanted.
+        if is_mode(Mode::Stream) || nature_of(row_of(thread)) & EXEC != 0 {
+            return send_entry(thread);
+        }
+    }
+    thread.start = now();
+    Some(())
+}
+
+#[inline(always)]
+pub fn exit(number: i32, result: i64) -> Option<()> {
+    // `rt_sigreturn` ends with no number.
+    if number >= 0 && !may_matter(number) {
+        return None;
+    }
+    let thread = match threads().entry(current_task_address().0) {
+        Some(thread) if thread.start != 0 && is_same_call(thread, number) => thread,
+        Some(thread) if thread.caller.standing == Caller::OUT_OF_SCOPE => return None,
+        None if audience(|a| &a.follow_children_of) != 0 => return None,
+        _ => return exit_without_entry(number, result),
+    };
+    finish(thread, result)
+}
+
+#[inline(always)]
+fn is_same_call(thread: &Thread, number: i32) -> bool {
+    thread.number == number || nature_of(row_of(thread)) & (EXEC | NO_RESULT) != 0
+}
+
+/// The call began before the programs were attached, or seccomp refused it.
+#[inline(never)]
+fn exit_without_entry(number: i32, result: i64) -> Option<()> {
+    let nature = nature_of(row(number, is_in_compat_call()));
+    // A new thread returns from its parent's call, and after an exec the registers are gone.
+    if number < 0 || result == 0 && nature & (FORK | EXEC) != 0 {
+        return None;
+    }
+    let thread = begin(number)?;
+    thread.start = 0;
+    let regs = registers_of(current_task_address());
+    call_arguments(regs, thread.is_compat != 0, &mut thread.arguments);
+    finish(thread, result)
+}
+
+#[inline(always)]
+fn finish(thread: &mut Thread, result: i64) -> Option<()> {
+    let exit = Exit {
+        end: now(),
+        result: if thread.is_compat != 0 { i64::from(result as i32) } else { result },
+    };
+    let (row, owner) = (row_of(thread), thread.caller.owner);
+    let nature = nature_of(row);
+    let errno = if nature & NO_RESULT != 0 { 0 } else { errno(exit.result) };
+    let duration = if thread.start != 0 { exit.end.wrapping_sub(thread.start) } else { 0 };
+    if is_mode(Mode::Count) || is_mode(Mode::Spans) {
+        if thread.start != 0 {
+            count_latency(owner, row as u32, duration);
+        }
+        if errno != 0 && !is_restart(errno) {
+            count_error(owner, row as u32, errno);
+        }
+    }
+    let (min, failed) = (setting(|s| &s.min_duration), setting(|s| &s.failed) != 0);
+    let keeps = |mode: Mode| is_mode(mode) && mode.keeps(duration >= min, failed, nature, errno);
+    let is_kept = (keeps(Mode::Stream) || keeps(Mode::Filter) || keeps(Mode::Spans))
+        // A failed exec is the agent's search for the command.
+        && thread.caller.standing != Caller::LAUNCHING;
+    if is_kept || thread.was_sent != 0 {
+        send_exit(thread, &exit, is_kept);
+    }
+    thread.start = 0;
+    Some(())
+}
+
+#[inline(always)]
+fn head(thread: &Thread, flags: u32) -> Head {
+    Head { tid: thread.caller.tid, flags: flags | (u32::from(thread.is_compat) * Head::COMPAT) }
+}
+
+#[inline(always)]
+fn describe(entry: &mut Entry, thread: &Thread) {
+    (entry.start, entry.pid, entry.number) = (thread.start, thread.caller.pid, thread.number);
+    entry.arguments = thread.arguments;
+    entry.owner = thread.caller.owner;
+    entry.name = current_task_address().read(Field::TaskName);
+}
+
+#[inline(never)]
+fn send_entry(thread: &mut Thread) -> Option<()> {
+    let draft = DRAFTS.entry(ENTRIES)?;
+    draft.begin(thread, row_of(thread), size_of::<Beginning>());
+    (draft.when, draft.item_flags, draft.redo) = (when::ENTRY, 0, 0);
+    augment(ENTRIES);
+    // Late, so that copying doesn't count as part of the call.
+    thread.start = now();
+    thread.unreadable = draft.unreadable;
+    let record: &mut Beginning = draft.front()?;
+    record.head = head(thread, Head::HAS_ENTRY);
+    describe(&mut record.entry, thread);
+    // If this fails, the exit's record gets another chance.
+    thread.was_sent = draft.send().is_some().into();
+    if thread.was_sent == 0 && nature_of(row_of(thread)) & NO_RESULT != 0 {
+        thread.start = 0;
+        lose(Loss::Call);
+    }
+    Some(())
+}
+
+#[inline(never)]
+fn send_exit(thread: &Thread, exit: &Exit, is_kept: bool) -> Option<()> {
+    let severity = || exit.end.wrapping_sub(thread.start).checked_div(setting(|s| &s.min_duration));
+    let is_kept = is_kept
+        && (!is_mode(Mode::Spans)
+            || pass_limits(
+                thread.caller.owner,
+                if thread.start != 0 { severity()? } else { 1 },
+                exit.end,
+            )
+            .is_some());
+    let was_sent = thread.was_sent != 0;
+    if !is_kept {
+        let ending = Ending { head: head(thread, Head::HAS_EXIT | Head::WITHDRAWN), exit: *exit };
+        return if was_sent { RECORDS.send(&ending, size_of::<Ending>()) } else { None };
+    }
+    let draft = DRAFTS.entry(EXITS)?;
+    let row = row_of(thread);
+    draft.begin(thread, row, if was_sent { size_of::<Ending>() } else { size_of::<Whole>() });
+    let record: &mut Whole = draft.front()?;
+    let flags = if was_sent { Head::HAS_EXIT } else { Head::HAS_EXIT | Head::HAS_ENTRY };
+    record.ending = Ending { head: head(thread, flags), exit: *exit };
+    if !was_sent {
+        describe(&mut record.entry, thread);
+    }
+    let outcome = if errno(exit.result) == 0 { when::SUCCESS } else { when::FAILURE };
+    draft.when = if was_sent { outcome } else { outcome | when::ENTRY };
+    draft.redo = if was_sent { thread.unreadable } else { 0 };
+    draft.item_flags = Item::AT_EXIT;
+    draft.set_result(exit.result);
+    // After an exec, the same addresses hold another program's memory.
+    if nature_of(row) & EXEC == 0 || outcome == when::FAILURE {
+        augment(EXITS);
+    }
+    if draft.send().is_none() {
+        lose(if was_sent { Loss::Result } else { Loss::Call });
+    }
+    Some(())
+}

@@ -1,0 +1,158 @@
+//! Which threads are in scope, and whom their calls are charged to.
+
+use aya_ebpf::maps::{Array, HashMap};
+use bytemuck::Pod;
+
+use super::{
+    Address, Cgroup, Lookup, Struct, Table, Task, add, current_task_address, read_once, visible_id,
+};
+use crate::{
+    cgroups::CgroupId,
+    layout::Field,
+    owner::{Audience, Caller, Owner},
+};
+
+crate::declare! {
+    global AUDIENCE: Audience;
+    /// The tops of the subtrees in scope.
+    map SCOPE: HashMap<CgroupId, u8> = HashMap::with_max_entries(256, 0);
+    /// Rises in the first entry when a thread changes cgroup, and in the second when `SCOPE` changes.
+    map EPOCH: Array<u64> = Array::with_max_entries(2, 0);
+}
+
+#[inline(always)]
+pub fn audience(pick: impl FnOnce(&Audience) -> &u32) -> u32 {
+    read_once(pick(&AUDIENCE))
+}
+
+#[inline(always)]
+pub fn is_following() -> bool {
+    audience(|a| &a.follow_process) | audience(|a| &a.follow_children_of) != 0
+}
+
+#[inline(always)]
+pub fn is_in_scope(cgroup: Option<Cgroup<impl Struct>>) -> bool {
+    if audience(|a| &a.scoped) == 0 {
+        return true;
+    }
+    let mut next = cgroup;
+    for _ in 0..Cgroup::MAX_DEPTH {
+        let Some(cgroup) = next else { break };
+        if SCOPE.entry(cgroup.id()).is_some() {
+            return true;
+        }
+        next = cgroup.parent();
+    }
+    false
+}
+
+/// Whether the current thread, which has just made `child`, is the one that starts the command.
+#[inline(always)]
+pub fn is_launch(child: Task) -> bool {
+    child.tid() == child.pid()
+        && visible_id(current_task_address()) == audience(|a| &a.follow_children_of)
+}
+
+/// Never 0, so that a [`Caller`] with that is out of date.
+#[inline(always)]
+fn epoch() -> Option<u32> {
+    Some(((read_once(EPOCH.entry(0)?) + read_once(EPOCH.entry(1)?)) as u32) << 1 | 1)
+}
+
+/// For `cgroup_attach_task`, which doesn't name all the threads that it moves.
+#[inline(always)]
+pub fn outdate_callers() -> Option<()> {
+    add(EPOCH.entry(0)?, 1);
+    Some(())
+}
+
+#[inline(never)]
+fn refresh(caller: &mut Caller, task: Address, epoch: u32) {
+    caller.epoch = epoch;
+    caller.tid = visible_id(task);
+    caller.pid = visible_id(task.follow(Field::TaskLeader));
+    if audience(|a| &a.follow_children_of) != 0 {
+        caller.owner = Owner::FOLLOWED;
+        return;
+    }
+    let parent = visible_id(task.follow(Field::TaskParent).follow(Field::TaskLeader));
+    let agent = audience(|a| &a.agent_pid);
+    // The idle tasks have no id anywhere, but take interrupts.
+    let is_visible = caller.tid != 0 || task.read::<u32>(Field::TaskTid) == 0;
+    caller.standing = Caller::OUT_OF_SCOPE;
+    if !is_visible || caller.pid == agent || parent == agent {
+        return;
+    }
+    if is_following() {
+        caller.owner = Owner::FOLLOWED;
+        caller.standing = (caller.pid == audience(|a| &a.follow_process)).into();
+    } else {
+        let cgroup = Cgroup::of(task);
+        caller.owner = Owner::of(cgroup.map_or(CgroupId::NONE, Cgroup::id));
+        caller.standing = is_in_scope(cgroup).into();
+    }
+}
+
+/// A thread in scope found no room.
+pub struct Full;
+
+/// A table of threads by task address.
+impl<T: Pod + AsMut<Caller>, const PLACES: u32> Table<u64, T, PLACES> {
+    /// The current thread, unless it is out of scope. `clear` readies an entry for a new thread.
+    #[inline(always)]
+    pub fn current(&self, clear: impl FnOnce(&mut T)) -> Option<Result<&'static mut T, Full>> {
+        let (task, epoch) = (current_task_address(), epoch()?);
+        let thread = match self.entry(task.0) {
+            Some(thread) => thread,
+            // The command's threads get their entries at birth.
+            None if audience(|a| &a.follow_children_of) != 0 => return None,
+            None => {
+                let mut caller = Caller::default();
+                refresh(&mut caller, task, epoch);
+                let Some(thread) = self.insert(task.0) else {
+                    return (caller.standing != Caller::OUT_OF_SCOPE).then_some(Err(Full));
+                };
+                clear(thread);
+                *thread.as_mut() = caller;
+                thread
+            }
+        };
+        if thread.as_mut().epoch != epoch {
+            refresh(thread.as_mut(), task, epoch);
+        }
+        (thread.as_mut().standing != Caller::OUT_OF_SCOPE).then_some(Ok(thread))
+    }
+
+    /// For `task_newtask`: follows the command, and its descendants.
+    #[inline(always)]
+    pub fn adopt(&self, child: Task, clear: impl FnOnce(&mut T)) -> Result<(), Full> {
+        let mut key = 0_u64;
+        // The verifier allows no arithmetic on a pointer, but this turns it into a number.
+        super::copy(&mut key, &child.0.address().0);
+        // In case the end of an earlier task at this address was missed.
+        self.remove(key);
+        if audience(|a| &a.follow_children_of) == 0 {
+            return Ok(());
+        }
+        let standing = match self.entry(current_task_address().0) {
+            Some(parent) => parent.as_mut().standing,
+            None if is_launch(child) => Caller::LAUNCHING,
+            None => return Ok(()),
+        };
+        let thread = self.insert(key).ok_or(Full)?;
+        clear(thread);
+        *thread.as_mut() = Caller { standing, ..Caller::default() };
+        Ok(())
+    }
+
+    /// For `sched_process_exec`, after which a thread can have another id.
+    #[inline(always)]
+    pub fn note_exec(&self) -> Option<()> {
+        let caller = self.entry(current_task_address().0)?.as_mut();
+        caller.epoch = 0;
+        if caller.standing == Caller::LAUNCHING {
+            caller.standing = Caller::IN_SCOPE;
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,44 @@
+//! Latency histograms and error counts, by workload and by what was timed.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{buckets, owner::Owner, table::Key};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct Series {
+    pub owner: Owner,
+    /// A system call's row, or a function's number.
+    pub subject: u32,
+    /// 0 for a histogram.
+    pub errno: u32,
+}
+
+impl Key for Series {
+    #[inline(always)]
+    fn bits(&self) -> u64 {
+        self.owner.0 ^ u64::from(self.subject) << 20
+    }
+}
+
+/// Added to atomically. The counts wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Latencies {
+    pub nanoseconds: u64,
+    pub buckets: [u32; buckets::COUNT],
+}
+
+/// What found no room in the maps.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Overflow {
+    pub latencies: Latencies,
+    pub errors: u64,
+}
+
+/// The error that a system call or a kernel function returns by convention, or 0.
+#[inline(always)]
+pub fn errno(result: i64) -> u32 {
+    if (-4095..0).contains(&result) { -result as u32 } else { 0 }
+}

@@ -1,0 +1,169 @@
+//! Loads the system-call programs, with the table of what they copy.
+
+use std::time::Duration;
+
+use aya::maps::{Array, MapData};
+use bytemuck::bytes_of;
+use stallscope_ebpf::{
+    layout::Field,
+    syscalls::{CALLS, Loss, Mode, Plan, Settings, Thread, nature},
+};
+
+use super::{
+    catalog::{self, Abi, Selection},
+    decode::Decoder,
+};
+use crate::{
+    Problem, Services, State,
+    bpf::{Attached, Loading, Losses, Plain, Probe, Ring},
+    capability::Tracefs,
+    timing::{Limits, Table, Tallies},
+    workload::{Owners, Tops},
+};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/syscalls.o");
+
+pub struct Setup<'a> {
+    pub mode: Mode,
+    pub selection: &'a Selection,
+    /// Without one, no memory is copied.
+    pub decoder: Option<&'a Decoder>,
+    pub min_duration: Duration,
+    pub failed: bool,
+    pub max_threads: u32,
+    pub max_series: u32,
+    pub ring_bytes: u32,
+    pub trace_gaps: [u64; 2],
+}
+
+pub struct Programs {
+    pub owners: Owners,
+    pub tops: Tops,
+    pub records: Ring,
+    pub threads: Table<u64, Thread>,
+    pub tallies: Tallies,
+    pub limits: Limits,
+    losses: Losses,
+    attached: Attached,
+    skipped: u64,
+    /// Whether the kernel can preempt the programs, and skips them on that CPU meanwhile.
+    pub can_be_preempted: bool,
+}
+
+/// The call in a row of the tables.
+pub fn call_in(row: usize) -> (Abi, i32) {
+    (Abi::of(row >= CALLS), (row % CALLS) as i32)
+}
+
+pub fn name_in(row: usize) -> Option<&'static str> {
+    let (abi, number) = call_in(row);
+    catalog::name(abi, number)
+}
+
+fn natures(selection: &Selection) -> [u8; 2 * CALLS] {
+    // A row that isn't 0 is looked at. An exec can end as another one, or in another ABI.
+    let has_exec = ["execve", "execveat"].into_iter().any(|name| selection.contains(Some(name)));
+    std::array::from_fn(|row| {
+        let (name, own) = (name_in(row), name_in(row).map_or(0, catalog::nature));
+        match selection.contains(name) {
+            true => own | nature::SELECTED,
+            false if has_exec => own & nature::EXEC,
+            false => 0,
+        }
+    })
+}
+
+/// The kernel runs these with preemption off. They cost more than BTF tracepoints.
+fn events(services: &Services) -> Option<[Probe; 2]> {
+    let structure = &services.capabilities.types().ok()?.structure;
+    // Some kernels have a longer header than the programs expect.
+    structure.fields[Field::EventCall as usize].offset.filter(|&offset| offset == 8)?;
+    let tracefs = Tracefs::open(&services.capabilities.environment).ok()?;
+    let event = |name| Probe::tracepoint(&tracefs, name).ok();
+    Some([event("raw_syscalls/sys_enter")?, event("raw_syscalls/sys_exit")?])
+}
+
+impl Programs {
+    pub fn load(setup: &Setup, services: &Services) -> Result<Self, State> {
+        let settings = Settings {
+            min_duration: setup.min_duration.as_nanos() as u64,
+            mode: setup.mode as u32,
+            failed: setup.failed.into(),
+            natures: natures(setup.selection),
+        };
+        let audience = services.scope.audience();
+        let globals = [
+            ("SETTINGS", bytes_of(&settings)),
+            ("AUDIENCE", bytes_of(&audience)),
+            ("TRACE_GAPS", bytes_of(&setup.trace_gaps)),
+        ];
+        let mut sizes = vec![
+            ("THREADS", setup.max_threads),
+            ("RECORDS", setup.ring_bytes),
+            ("PLANS", if setup.decoder.is_some() { 2 * CALLS as u32 } else { 1 }),
+            Limits::size(setup.mode == Mode::Spans),
+        ];
+        sizes.extend(Tallies::sizes(setup.max_series));
+        let mut loading = Loading::new(OBJECT, &services.capabilities, &globals, &sizes)?;
+
+        let mut plans: Array<MapData, Plain<Plan>> = loading.map("PLANS")?;
+        for row in (0..2 * CALLS).filter(|&row| settings.natures[row] & nature::SELECTED != 0) {
+            let Some(decoder) = setup.decoder else { break };
+            let (abi, number) = call_in(row);
+            plans
+                .set(row as u32, Plain(decoder.plan(abi, number)), 0)
+                .map_err(|error| State::Failed(Problem::unexpected("writing a plan", &error)))?;
+        }
+        let (owners, mut tops) =
+            (Owners::new(services)?, Tops::open(&mut loading, &services.host)?);
+        tops.update(&owners);
+
+        // Ends before beginnings, so that nothing is left open.
+        loading.tracepoint("on_thread_exit", "sched_process_exit")?;
+        loading.tracepoint("on_cgroup_move", "cgroup_attach_task")?;
+        loading.tracepoint("on_exec", "sched_process_exec")?;
+        loading.tracepoint("on_new_task", "task_newtask")?;
+        // The change that brought this function also lets programs on these tracepoints be preempted.
+        let types = services.capabilities.types().map_err(State::Unsupported)?;
+        let preempts = types.has_function("trace_call_bpf_faultable");
+        let events = preempts.then(|| events(services)).flatten();
+        let can_be_preempted = preempts && events.is_none();
+        if let Some([enter, exit]) = events {
+            loading.probe("event_exit", exit, 0)?;
+            loading.probe("event_enter", enter, 0)?;
+        } else {
+            loading.tracepoint("call_exit", "sys_exit")?;
+            loading.tracepoint("call_enter", "sys_enter")?;
+        }
+        Ok(Self {
+            owners,
+            tops,
+            records: loading.map("RECORDS")?,
+            threads: Table::open(&mut loading, "THREADS")?,
+            tallies: Tallies::open(&mut loading)?,
+            limits: Limits::open(&mut loading)?,
+            losses: loading.map("LOSSES")?,
+            attached: loading.finish(),
+            skipped: 0,
+            can_be_preempted,
+        })
+    }
+
+    /// Since the last call.
+    pub fn take_lost(&mut self, loss: Loss) -> u64 {
+        self.losses.take(loss as usize)
+    }
+
+    /// How often the kernel skipped a program since the last call, for any thread of the node.
+    pub fn take_skipped(&mut self) -> u64 {
+        let total = self.attached.skipped_runs();
+        total.saturating_sub(std::mem::replace(&mut self.skipped, total))
+    }
+
+    pub fn preemption_problem() -> Problem {
+        Problem::new(
+            "calls go unseen while the kernel has preempted the program that watches them",
+            "Let the agent use perf events, which aren't preempted: mount tracefs at /sys/kernel/tracing and set kernel.perf_event_paranoid to 2 or less, or grant CAP_SYS_ADMIN.",
+        )
+    }
+}

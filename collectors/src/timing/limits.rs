@@ -1,0 +1,36 @@
+//! Sets up and reads the kernel's rate limits on traces.
+
+use stallscope_ebpf::limiter::Limit;
+
+use crate::{
+    State,
+    bpf::{Loading, Losses},
+    model::{Batch, TRACES_LIMITED},
+};
+
+/// How many workloads' limits are remembered.
+const WORKLOADS: u32 = 4096;
+
+pub struct Limits(Losses);
+
+impl Limits {
+    /// The `TRACE_GAPS` global, for these rates a second.
+    pub fn gaps(workload: u32, node: u32) -> [u64; 2] {
+        [workload, node].map(|rate| 1_000_000_000 / u64::from(rate.max(1)))
+    }
+
+    pub fn size(are_used: bool) -> (&'static str, u32) {
+        ("WORKLOAD_LIMITS", if are_used { WORKLOADS } else { 1 })
+    }
+
+    pub fn open(loading: &mut Loading) -> Result<Self, State> {
+        loading.map("LIMITED").map(Self)
+    }
+
+    pub fn write(&mut self, batch: &mut Batch, collector: &'static str) {
+        for limit in Limit::ALL {
+            let count = self.0.take(limit as usize) as f64;
+            batch.node(&TRACES_LIMITED, [collector.into(), limit.name().into()], count);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Loads that do one thing only.
+//!
+//! Each is a process of its own, so that it can have a cgroup and a process ID to filter on.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::process::{ChildStdin, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use anyhow::{Context, Result, ensure};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::unistd::{AccessFlags, Pid, access};
+
+use crate::process::{self, Owned};
+
+/// The hidden subcommand that runs [`serve`].
+pub const SUBCOMMAND: &str = "load";
+/// The rate of [`Work::PacedCalls`].
+pub const CALLS_PER_SECOND: u32 = 200_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[value(rename_all = "verbatim")]
+pub enum Work {
+    /// Two threads pass a byte through pipes on one CPU.
+    Switches,
+    /// `access("/tmp", F_OK)`, as fast as it goes.
+    Calls,
+    PacedCalls,
+}
+
+/// What one stretch of the load did.
+pub struct Burst {
+    pub elapsed: Duration,
+    /// Switches or calls.
+    pub events: u64,
+}
+
+pub struct Load {
+    process: Owned,
+    requests: ChildStdin,
+    replies: BufReader<ChildStdout>,
+}
+
+impl Load {
+    pub fn start(work: Work) -> Result<Self> {
+        Self::start_as(&mut process::tied(&env::current_exe()?), work)
+    }
+
+    /// `command` must end in this program's path.
+    pub fn start_as(command: &mut Command, work: Work) -> Result<Self> {
+        command.arg(SUBCOMMAND).arg(format!("{work:?}"));
+        let mut process = Owned::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+        Ok(Self {
+            requests: process.stdin.take().context("no stdin")?,
+            replies: BufReader::new(process.stdout.take().context("no stdout")?),
+            process,
+        })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn run(&mut self, steps: u32) -> Result<Burst> {
+        writeln!(self.requests, "{steps}")?;
+        let mut reply = String::new();
+        self.replies.read_line(&mut reply)?;
+        let (nanos, events) = reply.trim_end().split_once(' ').context("the load has ended")?;
+        Ok(Burst { elapsed: Duration::from_nanos(nanos.parse()?), events: events.parse()? })
+    }
+
+    /// Lets it end, and waits for whatever it runs under.
+    pub fn finish(mut self) -> Result<()> {
+        drop(self.requests);
+        let status = self.process.wait()?;
+        ensure!(status.success(), "the load ended with {status}");
+        Ok(())
+    }
+}
+
+impl Burst {
+    pub fn nanos_each(&self) -> f64 {
+        self.elapsed.as_nanos() as f64 / self.events as f64
+    }
+}
+
+/// The load's side: makes as many steps as each line of stdin says.
+pub fn serve(work: Work) -> Result<()> {
+    pin_to_last_cpu()?;
+    let (mut ping_in, mut ping_out) = io::pipe()?;
+    let (mut pong_in, mut pong_out) = io::pipe()?;
+    thread::spawn(move || {
+        let mut byte = [0];
+        while ping_in.read_exact(&mut byte).is_ok() && pong_out.write_all(&byte).is_ok() {}
+    });
+
+    for request in io::stdin().lines() {
+        let steps: u32 = request?.parse()?;
+        let (before, started) = (own_switches()?, Instant::now());
+        for step in 0..steps {
+            if work == Work::Switches {
+                ping_out.write_all(&[0])?;
+                pong_in.read_exact(&mut [0])?;
+                continue;
+            }
+            while work == Work::PacedCalls
+                && started.elapsed() < Duration::from_secs(step.into()) / CALLS_PER_SECOND
+            {
+            }
+            access(c"/tmp", AccessFlags::F_OK)?;
+        }
+        let events = if work == Work::Switches { own_switches()? - before } else { steps.into() };
+        println!("{} {events}", started.elapsed().as_nanos());
+    }
+    Ok(())
+}
+
+fn pin_to_last_cpu() -> Result<()> {
+    let this = Pid::from_raw(0);
+    let allowed = sched_getaffinity(this)?;
+    let last = (0..CpuSet::count()).rfind(|&cpu| allowed.is_set(cpu) == Ok(true));
+    let mut only = CpuSet::new();
+    only.set(last.context("no CPU is allowed")?)?;
+    Ok(sched_setaffinity(this, &only)?)
+}
+
+fn own_switches() -> Result<i64> {
+    let usage = getrusage(UsageWho::RUSAGE_SELF)?;
+    Ok(usage.voluntary_context_switches() + usage.involuntary_context_switches())
+}
