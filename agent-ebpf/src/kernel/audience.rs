@@ -31,17 +31,16 @@ pub fn is_following() -> bool {
 }
 
 #[inline(always)]
-pub fn is_in_scope(cgroup: Option<Cgroup<impl Struct>>) -> bool {
+pub fn is_in_scope(mut cgroup: Cgroup<impl Struct>) -> bool {
     if audience(|a| &a.scoped) == 0 {
         return true;
     }
-    let mut next = cgroup;
     for _ in 0..Cgroup::MAX_DEPTH {
-        let Some(cgroup) = next else { break };
         if SCOPE.entry(cgroup.id()).is_some() {
             return true;
         }
-        next = cgroup.parent();
+        let Some(parent) = cgroup.parent() else { break };
+        cgroup = parent;
     }
     false
 }
@@ -86,9 +85,8 @@ fn refresh(caller: &mut Caller, task: Address, epoch: u32) {
     if is_following() {
         caller.owner = Owner::FOLLOWED;
         caller.standing = (caller.pid == audience(|a| &a.follow_process)).into();
-    } else {
-        let cgroup = Cgroup::of(task);
-        caller.owner = Owner::of(cgroup.map_or(CgroupId::NONE, Cgroup::id));
+    } else if let Some(cgroup) = Cgroup::of(task) {
+        caller.owner = Owner::of(cgroup.id());
         caller.standing = is_in_scope(cgroup).into();
     }
 }

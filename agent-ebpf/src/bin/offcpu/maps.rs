@@ -115,7 +115,7 @@ pub fn is_in_scope(task: Task, owner: Owner) -> bool {
     if is_following() {
         return owner == Owner::FOLLOWED;
     }
-    audience::is_in_scope(task.cgroup())
+    audience::audience(|a| &a.scoped) == 0 || task.cgroup().is_some_and(audience::is_in_scope)
 }
 
 /// In this many nanoseconds, the two clocks drift apart by well under a microsecond.

@@ -101,6 +101,12 @@ impl Stallscope {
             "the offcpu collector is {state}; {}",
             agent.process.log_for_report()
         );
+        let failed = scrape.value("stallscope_collector_state", &[("state", "failed")]);
+        ensure!(
+            failed.unwrap_or(0.0) == 0.0,
+            "a collector failed; {}",
+            agent.process.log_for_report()
+        );
         Ok(agent)
     }
 

@@ -87,7 +87,7 @@ impl Run {
 
     fn slow_write(&self) -> Result<&Span> {
         let longest = self.calls("write").max_by(|a, b| length(a).total_cmp(&length(b)));
-        longest.with_context(|| format!("no write in {:#?}", self.spans))
+        longest.with_context(|| format!("no write among {} spans", self.spans.len()))
     }
 }
 
@@ -115,6 +115,7 @@ fn the_histogram_has_a_call_s_true_length() -> Result<()> {
 
 fn only_selected_calls_of_threads_in_scope_count_and_never_the_agent_s() -> Result<()> {
     let run = RUN.get()?;
+    ensure!(run.last.value(COUNT, &[]).is_some());
     for (series, _) in run.last.select(COUNT, &[]) {
         let workload = series.label("cgroup").strip_prefix(&run.root).unwrap_or_default();
         ensure!(["/first", "/second", "/writer"].contains(&workload), "{series:?}");

@@ -92,7 +92,15 @@ fn replace_between(text: &str, start: &str, end: &str, with: &str) -> String {
 
 /// The name, arguments and result, without what only strace looks up.
 fn parts(line: &str) -> Result<[String; 3]> {
-    let mut line = line.replace("UNIX-STREAM:", "UNIX:");
+    let mut pieces = line.split("UNIX-STREAM:");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    // The peer's inode.
+    let mut line = pieces.fold(first, |line, piece| match piece.split_once(']') {
+        Some((ends, rest)) => {
+            format!("{line}UNIX:{}]{rest}", ends.split("->").next().unwrap_or(ends))
+        }
+        None => line,
+    });
     for (start, end, with) in
         [("AT_FDCWD<", ">", "AT_FDCWD"), ("<char ", ">", ""), (" /* ", " */", "")]
     {
