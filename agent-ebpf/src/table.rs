@@ -4,8 +4,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+/// Its first word is never 0, which marks a free place.
 pub trait Key: Pod + Eq {
-    /// Never 0, which marks a free place.
     fn bits(&self) -> u64;
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! Counts latencies and errors. User space sizes the hash maps, and frees entries.
 
 use aya_ebpf::{
-    bindings::BPF_NOEXIST,
+    bindings::{BPF_F_MMAPABLE, BPF_NOEXIST},
     maps::{Array, HashMap},
 };
 
@@ -18,7 +18,7 @@ const PLACES: u32 = 1024;
 // All are allocated ahead, since a probed function may be the allocator's own.
 crate::declare! {
     global NO_LATENCIES: Slot<Series, Latencies>;
-    map LATENCIES_FRONT: Array<Slot<Series, Latencies>> = Array::with_max_entries(PLACES, 0);
+    map LATENCIES_FRONT: Array<Slot<Series, Latencies>> = Array::with_max_entries(PLACES, BPF_F_MMAPABLE);
     map LATENCIES: HashMap<Series, Slot<Series, Latencies>> = HashMap::with_max_entries(1, 0);
     map ERRORS: HashMap<Series, u64> = HashMap::with_max_entries(1, 0);
     map OVERFLOW: Array<Overflow> = Array::with_max_entries(1, 0);

@@ -44,6 +44,7 @@ impl UserAddress {
         let copied = unsafe {
             helpers::bpf_probe_read_user_str(text.as_mut_ptr().cast(), size as u32, self.0 as _)
         };
-        (copied > 0).then_some((copied - 1) as u64)
+        // It counts the final zero, except that old kernels give 0 for an empty string.
+        (copied >= 0).then_some((copied - 1).max(0) as u64)
     }
 }

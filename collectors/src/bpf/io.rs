@@ -1,5 +1,5 @@
 //! Reads what BPF programs write.
-#![expect(unsafe_code, reason = "vouches for the types of maps")]
+#![expect(unsafe_code, reason = "vouches for the types of maps, and reads mapped ones")]
 
 use std::{
     fs::File,
@@ -8,12 +8,13 @@ use std::{
 };
 
 use aya::maps::{Array, HashMap, IterableMap, Map, MapData, MapError, RingBuf};
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
+use memmap2::{MmapOptions, MmapRaw};
 
 use super::sys;
 
 /// Lets aya's maps hold the shared types, which know nothing of aya.
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Plain<T>(pub T);
 
@@ -39,19 +40,43 @@ impl Walk {
 /// Empties a hash map, without losing what is added meanwhile.
 pub fn take_all<K: Pod, V: Pod>(
     map: &HashMap<MapData, Plain<K>, Plain<V>>,
-    mut each: impl FnMut(K, V),
+    each: impl FnMut(K, V),
 ) -> io::Result<()> {
     // SAFETY: aya has checked the sizes against the map.
-    unsafe { sys::read_map(map.map().fd().as_fd(), true, |&key, &value| each(key, value)) }
+    unsafe { sys::take_all(map.map().fd().as_fd(), each) }
 }
 
-/// Reads all of an array or a hash map.
-pub fn read_all<K: Pod + aya::Pod, V: Pod>(
-    map: &impl IterableMap<K, Plain<V>>,
-    each: impl FnMut(&K, &V),
-) -> io::Result<()> {
-    // SAFETY: aya has checked the sizes against the map.
-    unsafe { sys::read_map(map.map().fd().as_fd(), false, each) }
+/// An array that is mapped into the agent's memory. Reading one by system call is slower, and the
+/// kernel skips programs at kprobes and perf events on that CPU meanwhile.
+pub struct Mapped<T: Pod> {
+    pub array: Array<MapData, Plain<T>>,
+    memory: MmapRaw,
+}
+
+impl<T: Pod> TryFrom<Map> for Mapped<T> {
+    type Error = MapError;
+
+    fn try_from(map: Map) -> Result<Self, MapError> {
+        // The kernel pads other sizes.
+        const { assert!(size_of::<T>().is_multiple_of(8)) };
+        let array = Array::try_from(map)?;
+        let mut options = MmapOptions::new();
+        options.len(array.len() as usize * size_of::<T>());
+        Ok(Self { memory: options.map_raw_read_only(&array.map().fd().as_fd())?, array })
+    }
+}
+
+impl<T: Pod> Mapped<T> {
+    /// The entries whose first word isn't 0. One that a program is writing can come half changed.
+    pub fn used(&self) -> impl Iterator<Item = T> {
+        let first = self.memory.as_ptr().cast::<T>();
+        // SAFETY: each entry lies in the mapping, aligned and at least a word long, and any bytes
+        // are a valid `Pod`.
+        (0..self.array.len() as usize).filter_map(move |index| unsafe {
+            let entry = first.add(index);
+            (entry.cast::<u64>().read_volatile() != 0).then(|| entry.read_volatile())
+        })
+    }
 }
 
 pub struct Ring(RingBuf<MapData>);

@@ -16,7 +16,7 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use self::object::{Object, Refusal};
 pub use self::{
-    io::{Losses, Plain, Ring, Walk, parse, read_all, take_all},
+    io::{Losses, Mapped, Plain, Ring, Walk, parse, take_all},
     object::Target,
     probe::Probe,
 };

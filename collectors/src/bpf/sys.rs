@@ -143,15 +143,14 @@ pub fn skipped_runs(program: BorrowedFd) -> io::Result<u64> {
     }
 }
 
-/// Reads a whole map in a few system calls. With `and_delete`, nothing added meanwhile is lost.
+/// Empties a hash map in a few system calls.
 ///
 /// # Safety
 ///
 /// `K` and `V` must have the sizes of the map's keys and values.
-pub unsafe fn read_map<K: Pod, V: Pod>(
+pub unsafe fn take_all<K: Pod, V: Pod>(
     map: BorrowedFd,
-    and_delete: bool,
-    mut each: impl FnMut(&K, &V),
+    mut each: impl FnMut(K, V),
 ) -> io::Result<()> {
     #[repr(C)]
     struct Batch {
@@ -163,10 +162,6 @@ pub unsafe fn read_map<K: Pod, V: Pod>(
         map: u32,
     }
     const AT_ONCE: usize = 512;
-    let command = match and_delete {
-        true => bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_BATCH,
-        false => bpf_cmd::BPF_MAP_LOOKUP_BATCH,
-    };
     let (mut keys, mut values) = (vec![K::zeroed(); AT_ONCE], vec![V::zeroed(); AT_ONCE]);
     let mut position = 0_u32;
     let position = (&raw mut position) as u64;
@@ -180,8 +175,8 @@ pub unsafe fn read_map<K: Pod, V: Pod>(
             count: AT_ONCE as u32,
             map: number(map),
         };
-        // SAFETY: the buffers hold `count` entries. Hashes and arrays keep their place in 4 bytes.
-        let is_last = match unsafe { bpf(command, &mut batch) } {
+        // SAFETY: the buffers hold `count` entries. A hash map keeps its place in 4 bytes.
+        let is_last = match unsafe { bpf(bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_BATCH, &mut batch) } {
             Ok(_) => false,
             Err(error) if error.kind() == io::ErrorKind::NotFound => true,
             Err(error) => return Err(error),
@@ -189,7 +184,7 @@ pub unsafe fn read_map<K: Pod, V: Pod>(
         keys.iter()
             .zip(&values)
             .take(batch.count as usize)
-            .for_each(|(key, value)| each(key, value));
+            .for_each(|(key, value)| each(*key, *value));
         if is_last {
             return Ok(());
         }

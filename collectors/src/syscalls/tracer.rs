@@ -146,7 +146,9 @@ impl Tracer {
     pub fn finish(mut self, mut each: impl FnMut(Seen)) -> (Lost, Option<Problem>) {
         let mut open = Vec::new();
         if self.request.filters_results() {
-            let _ = self.programs.threads.read(|_, _, thread| open.extend(Call::of(thread)));
+            self.programs.threads.read(|_, _, thread| open.extend(Call::of(thread)));
+            open.sort_by_key(|call| call.who.tid);
+            open.dedup_by_key(|call| call.who.tid);
         }
         // No more than a ringful, since a target that goes on may never let it run empty.
         let most = self.request.ring_bytes as usize / size_of::<Gone>();

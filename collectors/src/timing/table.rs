@@ -1,19 +1,21 @@
 //! Reads a table that programs keep; see [`stallscope_ebpf::table`].
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
-use aya::maps::{Array, HashMap, MapData};
+use aya::maps::{HashMap, MapData};
 use bytemuck::{Pod, Zeroable};
 use stallscope_ebpf::table::{Key, Slot};
 
 use crate::{
     State,
-    bpf::{Loading, Plain, read_all},
+    bpf::{Loading, Mapped, Plain},
     model::{Moment, Underway},
 };
 
+const MOST_READ: usize = 1 << 18;
+
 pub struct Table<K: Pod, V: Pod> {
-    front: Array<MapData, Plain<Slot<K, V>>>,
+    front: Mapped<Slot<K, V>>,
     spill: HashMap<MapData, Plain<K>, Plain<Slot<K, V>>>,
 }
 
@@ -24,18 +26,19 @@ impl<K: Key, V: Pod> Table<K, V> {
 
     /// Gives each entry, and whether it is in the array. Two CPUs that added a key at once can have
     /// put it in both places.
-    pub fn read(&self, mut each: impl FnMut(K, bool, &V)) -> io::Result<()> {
-        read_all(&self.front, |_, slot| {
-            if slot.key != K::zeroed() {
-                each(slot.key, true, &slot.value);
-            }
-        })?;
-        read_all(&self.spill, |key, slot| each(key.0, false, &slot.value))
+    pub fn read(&self, mut each: impl FnMut(K, bool, &V)) {
+        self.front.used().for_each(|slot| each(slot.key, true, &slot.value));
+        // The walk starts over if its last key has gone, so it needs a bound.
+        for (key, slot) in self.spill.iter().take(MOST_READ).flatten() {
+            each(key.0, false, &slot.0.value);
+        }
     }
 
     pub fn remove(&mut self, key: K, is_in_front: bool) {
         let _ = match is_in_front {
-            true => self.front.set(key.place(self.front.len()), Plain(Slot::zeroed()), 0),
+            true => {
+                self.front.array.set(key.place(self.front.array.len()), Plain(Slot::zeroed()), 0)
+            }
             false => self.spill.remove(&Plain(key)),
         };
     }
@@ -56,7 +59,7 @@ impl Scanner {
         if Moment::now().since(self.scanned) >= Self::GAP {
             self.scanned = Moment::now();
             let found = self.news.insert(Vec::new());
-            let _ = threads.read(|_, _, thread| found.extend(call(thread)));
+            threads.read(|_, _, thread| found.extend(call(thread)));
         }
     }
 }

@@ -13,7 +13,7 @@ use stallscope_ebpf::{
 use super::Table;
 use crate::{
     State,
-    bpf::{Loading, Plain, read_all},
+    bpf::{Loading, Plain},
     model::{Histogram, Label, Moment},
     syscalls::catalog::errno_label,
     workload::{Owners, Workload},
@@ -101,15 +101,14 @@ impl Tallies {
                 }
                 (None, (_, is_gone)) => gone.extend(is_gone.then_some((series, is_in_front))),
             }
-        })?;
+        });
         for (series, is_in_front) in gone {
             self.latencies.remove(series, is_in_front);
             self.last_latencies.remove(&(series, is_in_front));
         }
 
-        let mut totals = Vec::new();
-        read_all(&self.errors, |series, &total| totals.push((series.0, total)))?;
-        for (series, total) in totals {
+        let totals: Vec<_> = self.errors.iter().flatten().collect();
+        for (Plain(series), Plain(total)) in totals {
             let count = total.wrapping_sub(self.last_errors.insert(series, total).unwrap_or(0));
             let (workload, is_gone) = workload_of(series.owner);
             if count > 0 {

@@ -1,7 +1,7 @@
 //! The programs' state. User space sizes the maps that have one entry here.
 
 use aya_ebpf::{
-    bindings::BPF_F_NO_PREALLOC,
+    bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC},
     maps::{Array, HashMap, PerCpuArray},
 };
 use stallscope_ebpf::{
@@ -21,7 +21,7 @@ declare! {
     global BLANK_THREAD: Slot<u64, Thread>;
 
     /// Only a thread itself writes its entry, once it runs.
-    map THREADS_FRONT: Array<Slot<u64, Thread>> = Array::with_max_entries(PLACES, 0);
+    map THREADS_FRONT: Array<Slot<u64, Thread>> = Array::with_max_entries(PLACES, BPF_F_MMAPABLE);
     map THREADS: HashMap<u64, Slot<u64, Thread>> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
     /// By row.
     map PLANS: Array<Plan> = Array::with_max_entries(1, 0);

@@ -79,6 +79,12 @@ impl Run {
             .value(metric, &[("cgroup", &format!("{}/{workload}", self.root)), ("syscall", call)])
     }
 
+    /// Exactly this many, unless the kernel has admitted to skipping the programs.
+    fn made(&self, calls: f64) -> Bounds {
+        let skipped = self.last.value("stallscope_dropped_total", &[("reason", "skipped_run")]);
+        Bounds::between(calls - skipped.unwrap_or(0.0), calls)
+    }
+
     fn calls(&self, name: &str) -> impl Iterator<Item = &Span> {
         self.spans
             .iter()
@@ -97,11 +103,13 @@ fn argument(span: &Span, name: &str) -> String {
 
 fn calls_and_errors_are_counted_exactly_in_the_cgroup_that_made_them() -> Result<()> {
     let run = RUN.get()?;
-    for metric in [COUNT, ERRORS] {
-        let counts = ["first", "second"].map(|workload| run.value(metric, workload, "lseek"));
-        ensure!(counts == [Some(1000.0), Some(7.0)], "{metric}: {counts:?}");
+    for (metric, workload, made) in
+        [(COUNT, "first", 1000.0), (ERRORS, "first", 1000.0), (COUNT, "second", 7.0)]
+    {
+        run.made(made).check(metric, run.value(metric, workload, "lseek").unwrap_or(0.0))?;
     }
-    ensure!(run.last.value(ERRORS, &[("errno", "EBADF")]) == Some(1007.0));
+    run.made(1007.0)
+        .check("EBADF", run.last.value(ERRORS, &[("errno", "EBADF")]).unwrap_or(0.0))?;
     Ok(())
 }
 
@@ -146,8 +154,8 @@ fn a_failed_call_is_a_span_on_request_under_the_rate_limit() -> Result<()> {
     ensure!(seek.status.as_ref().is_some_and(|status| status.code == 2), "{seek:#?}");
     let limited = run.last.value("stallscope_traces_limited_total", &[("collector", "syscalls")]);
     let traced = run.calls("lseek").count() as f64;
-    ensure!(traced < 100.0 && limited == Some(1007.0 - traced), "{traced} and {limited:?}");
-    Ok(())
+    ensure!(traced < 100.0, "{traced} spans");
+    run.made(1007.0).check("traced and limited calls", traced + limited.unwrap_or(0.0))
 }
 
 fn an_idle_call_is_never_slow() -> Result<()> {

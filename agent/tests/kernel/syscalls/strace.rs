@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use super::Line;
 use crate::harness::{Recording, Test, case};
 use crate::support::agent::Stallscope;
+use crate::support::machine;
 
 pub fn tests() -> Vec<Test> {
     [
@@ -105,6 +106,10 @@ fn parts(line: &str) -> Result<[String; 3]> {
         [("AT_FDCWD<", ">", "AT_FDCWD"), ("<char ", ">", ""), (" /* ", " */", "")]
     {
         line = replace_between(&line, start, end, with);
+    }
+    // Guests lack the modules by which strace asks for endpoints.
+    if machine::lab_series().is_some() {
+        line = replace_between(&line, "<TCP:[", "]>", "<TCP>");
     }
     let (call, result) = line.rsplit_once(" = ").with_context(|| format!("no result: {line}"))?;
     let (name, arguments) = call.trim_end().split_once('(').context("no arguments")?;
