@@ -1,7 +1,7 @@
 //! Histogram buckets that are exactly Prometheus's native and OpenTelemetry's exponential buckets
 //! at schema 2, in seconds: each bound is 2^(1/4) times the one before.
 
-use crate::{is_below, opaque};
+use crate::is_below;
 
 pub const SCHEMA: i32 = 2;
 /// Bucket 0 holds everything up to 2^-20 s (about 1 µs). The last one also holds whatever is
@@ -10,7 +10,7 @@ pub const COUNT: usize = 112;
 /// Bucket `n` ends at 2^((n + FIRST_EXPONENT) / 4) seconds.
 pub const FIRST_EXPONENT: i32 = -80;
 
-/// The largest whole number of nanoseconds in each bucket, padded for a binary search.
+/// The largest whole number of nanoseconds in each bucket, padded for the search.
 const BOUNDS: [u64; 128] = {
     // 2^(k/4), scaled by 2^62.
     const ROOTS: [u128; 4] = [
@@ -29,13 +29,14 @@ const BOUNDS: [u64; 128] = {
     bounds
 };
 
-/// The bucket of a duration below 2^63 ns. It has no branches, so the verifier walks it once.
+/// The bucket of a duration below 2^63 ns. It has no branches, so the verifier walks it once. Each
+/// round picks one of five parts, by comparisons that a CPU makes side by side.
 #[inline(always)]
 pub fn index(nanoseconds: u64) -> usize {
     let mut bucket = 0;
-    for bit in (0..7).rev() {
-        let last_of_lower_half = opaque(bucket as u64 + (1 << bit) - 1) as usize % 128;
-        bucket |= is_below(BOUNDS[last_of_lower_half], nanoseconds) << bit;
+    for width in [25, 5, 1] {
+        let is_past = |part: usize| is_below(BOUNDS[bucket + part * width - 1], nanoseconds);
+        bucket += (is_past(1) + is_past(2) + is_past(3) + is_past(4)) * width;
     }
     bucket
 }

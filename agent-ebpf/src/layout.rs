@@ -79,6 +79,8 @@ fields! {
     }
     "pt_regs" {
         RegsCall: Integer(4) => "orig_ax" | "syscallno",
+        RegsResult: Integer(8) => "ax" | "regs[0]",
+        RegsStack: Integer(8) => "sp",
         RegsArgument: Integer(8) => "di" | "orig_x0",
         RegsArgument1: Integer(8) => "si" | "regs[1]",
         RegsArgument2: Integer(8) => "dx" | "regs[2]",

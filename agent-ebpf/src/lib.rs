@@ -6,6 +6,7 @@
 pub mod buckets;
 pub mod cgroups;
 pub mod classify;
+pub mod funclat;
 #[cfg(target_arch = "bpf")]
 pub mod kernel;
 pub mod layout;
@@ -29,6 +30,13 @@ pub fn opaque(value: u64) -> u64 {
     return kernel::barrier(value);
     #[cfg(not(target_arch = "bpf"))]
     value
+}
+
+/// Keeps the compiler from moving memory accesses across this point.
+#[inline(always)]
+fn fence() {
+    #[cfg(target_arch = "bpf")]
+    kernel::fence();
 }
 
 /// 1 if `a < b`, else 0, without a branch. Both must be below 2^63.

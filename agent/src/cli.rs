@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand, builder::PossibleValuesParser};
 use stallscope_collectors::{Registry, Services, duration, workload::CgroupPath};
 
 use crate::{
-    commands::{schedstat, trace},
+    commands::{funclat, schedstat, trace},
     config::{Address, LogFormat, LogLevel, OptionalAddress},
     history::History,
     views::{Format, States},
@@ -51,6 +51,8 @@ pub enum Command {
     Doctor(Doctor),
     /// Show the system calls of a command, a process or a cgroup, with decoded arguments
     Trace(trace::Arguments),
+    /// Show how long kernel functions take
+    Funclat(funclat::Arguments),
     /// Record, report and compare the scheduler's statistics
     #[command(subcommand)]
     Schedstat(schedstat::Command),

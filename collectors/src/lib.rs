@@ -6,6 +6,7 @@ mod bpf;
 pub mod capability;
 mod collector;
 pub mod duration;
+pub mod funclat;
 mod host;
 pub mod model;
 pub mod offcpu;

@@ -29,6 +29,8 @@ enum Task {
     Bench(bench::Options),
     #[command(name = bench::load::SUBCOMMAND, hide = true)]
     Load { work: bench::load::Work },
+    #[command(name = bench::funclat::SUBCOMMAND, hide = true)]
+    Baseline,
 }
 
 fn run() -> Result<()> {
@@ -41,6 +43,7 @@ fn run() -> Result<()> {
         Task::Lab(options) => lab::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Load { work } => bench::load::serve(work),
+        Task::Baseline => bench::funclat::baseline(),
     }
 }
 

@@ -91,6 +91,14 @@ fn refresh(caller: &mut Caller, task: Address, epoch: u32) {
     }
 }
 
+#[inline(always)]
+pub fn key_of(task: Task) -> u64 {
+    let mut key = 0;
+    // The verifier allows no arithmetic on a pointer, but a copy is a number.
+    super::copy(&mut key, &task.0.address().0);
+    key
+}
+
 /// A thread in scope found no room.
 pub struct Full;
 
@@ -124,9 +132,7 @@ impl<T: Pod + AsMut<Caller>, const PLACES: u32> Table<u64, T, PLACES> {
     /// For `task_newtask`: follows the command, and its descendants.
     #[inline(always)]
     pub fn adopt(&self, child: Task, clear: impl FnOnce(&mut T)) -> Result<(), Full> {
-        let mut key = 0_u64;
-        // The verifier allows no arithmetic on a pointer, but this turns it into a number.
-        super::copy(&mut key, &child.0.address().0);
+        let key = key_of(child);
         // In case the end of an earlier task at this address was missed.
         self.remove(key);
         if audience(|a| &a.follow_children_of) == 0 {

@@ -97,8 +97,10 @@ impl<K: Key, V: Pod, const PLACES: u32> Table<K, V, PLACES> {
     #[inline(always)]
     pub fn remove(&self, key: K) -> Option<()> {
         let slot = self.front.entry(key.place(PLACES))?;
+        // An interrupt during `insert` can have put it in both.
+        let _ = self.spill.remove(key);
         if slot.key != key {
-            return self.spill.remove(key).ok();
+            return None;
         }
         slot.key = K::zeroed();
         add(&mut slot.claims, u64::MAX);

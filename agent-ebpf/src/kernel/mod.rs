@@ -19,7 +19,7 @@ pub use maps::{Lookup, Ring, Table, add, add_one};
 pub use path::{Climb, Path};
 pub use raw::{
     Address, Context, Object, Sequence, Struct, barrier, copy, cpu_number, current_task_address,
-    fence, has, instance, layout, now, random, read_once, take_user_stack,
+    fence, has, instance, layout, now, random, read_once, take_kernel_stack, take_user_stack,
 };
 pub use tallies::{count_error, count_latency};
 pub use task::{

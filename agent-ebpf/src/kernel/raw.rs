@@ -184,6 +184,14 @@ impl Address {
         }
     }
 
+    /// The verifier allows no arithmetic on a pointer, unless it has been through a map.
+    #[inline(always)]
+    pub fn as_number(self, in_a_map: &mut u64) -> u64 {
+        *in_a_map = self.0;
+        fence();
+        read_once(in_a_map)
+    }
+
     #[inline(always)]
     pub fn plus(self, bytes: usize) -> Self {
         Self(self.0.wrapping_add(bytes as u64))
@@ -261,6 +269,12 @@ impl Context {
         Object::new(self.argument::<N>())
     }
 
+    /// Where the arguments are: for a kprobe, a `struct pt_regs`.
+    #[inline(always)]
+    pub fn address(self) -> Address {
+        Address(self.0 as u64)
+    }
+
     /// An iterator's output.
     #[inline(always)]
     pub fn sequence(self) -> Option<Sequence> {
@@ -288,6 +302,14 @@ pub fn take_user_stack<const N: usize>(context: Context, frames: &mut [u64; N]) 
     let (context, buffer) = (context.0.cast_mut().cast(), frames.as_mut_ptr().cast());
     // SAFETY: the size is the buffer's.
     depth(unsafe { helpers::bpf_get_stack(context, buffer, N as u32 * 8, BPF_F_USER_STACK.into()) })
+}
+
+/// Takes the current thread's kernel stack, and returns its depth.
+#[inline(always)]
+pub fn take_kernel_stack<const N: usize>(context: Context, frames: &mut [u64; N]) -> usize {
+    let (context, buffer) = (context.0.cast_mut().cast(), frames.as_mut_ptr().cast());
+    // SAFETY: the size is the buffer's.
+    depth(unsafe { helpers::bpf_get_stack(context, buffer, N as u32 * 8, 0) })
 }
 
 #[inline(always)]

@@ -3,6 +3,7 @@
 pub mod child;
 mod doctor;
 mod explain;
+pub mod funclat;
 mod output;
 mod run;
 pub mod schedstat;
@@ -37,6 +38,7 @@ pub fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Run(arguments) => block_on(run::run(arguments, configure(file)?)),
         Command::Explain(arguments) => block_on(explain::run(arguments, configure(file)?)),
         Command::Trace(arguments) => block_on(trace::run(arguments, configure(file)?)),
+        Command::Funclat(arguments) => block_on(funclat::run(arguments, configure(file)?)),
         Command::Doctor(arguments) => doctor::run(&arguments, &configure(file)?),
         Command::Schedstat(command) => block_on(schedstat::run(command, configure(file)?)),
         Command::CheckConfig { file } => check_config(&configure(Some(&file))?),

@@ -3,7 +3,7 @@
 use std::{fs, future::pending, process::ExitCode, time::Duration};
 
 use nix::unistd::gettid;
-use stallscope_collectors::{Host, workload::Scope};
+use stallscope_collectors::{Host, duration, workload::Scope};
 use tokio::time::sleep;
 
 use super::{Signals, child::run_command, scope_of};
@@ -11,6 +11,18 @@ use crate::{
     cli::{Target, UsageError},
     config::Config,
 };
+
+const USUAL_DURATION: Duration = Duration::from_secs(10);
+
+/// How long to measure. Without a command, which would end it, the user is told.
+pub fn announce(target: &Target, asked: Option<Duration>) -> Option<Duration> {
+    if !target.command.is_empty() {
+        return asked;
+    }
+    let length = asked.unwrap_or(USUAL_DURATION);
+    eprintln!("Measuring for {}. Press Ctrl-C to finish early.", duration::format(length));
+    Some(length)
+}
 
 /// Runs the target's command, if it has one. Calls `finish` when that ends, after `length`, when
 /// `enough` is ready, or at a signal. Returns its result, and the status to exit with.

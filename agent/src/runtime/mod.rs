@@ -19,7 +19,7 @@ use worker::Worker;
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 /// How long a view waits for the names of its stacks.
 const SYMBOL_TIME: Duration = Duration::from_secs(8);
-/// The kernel detaches whatever is left when the process ends.
+/// How long a collector that hangs can hold up the exit.
 const STOP_TIME: Duration = Duration::from_secs(2);
 
 /// Where collectors' batches go.

@@ -27,6 +27,8 @@ use tokio::{
 
 use super::{ANSWER_TIME, Sink};
 
+/// The kernel takes a while over each kprobe, and some would outlive the process.
+const DETACH_TIME: Duration = Duration::from_secs(60);
 const DRAIN_MILLISECONDS: u16 = 250;
 /// With no scrapes, collectors still write this often, for the history.
 const LONGEST_PERIOD: Duration = Duration::from_secs(15);
@@ -36,6 +38,8 @@ struct Status {
     state: Option<State>,
     /// The last request that has been served.
     served: u64,
+    /// It is taking its probes out of the kernel.
+    is_leaving: bool,
     has_ended: bool,
 }
 
@@ -122,7 +126,10 @@ impl Worker {
     }
 
     pub async fn stopped(&self, deadline: Instant) {
-        let _ = timeout_at(deadline, self.until(|status| status.has_ended)).await;
+        let answers = self.until(|status| status.is_leaving || status.has_ended);
+        if timeout_at(deadline, answers).await.is_ok() {
+            let _ = timeout_at(deadline + DETACH_TIME, self.until(|status| status.has_ended)).await;
+        }
     }
 }
 
@@ -171,6 +178,7 @@ impl Shared {
         }
         session.drain();
         self.sink.events(session.take_events());
+        self.status.send_modify(|status| status.is_leaving = true);
         Ok(())
     }
 
@@ -190,7 +198,8 @@ fn rest(session: &mut dyn Session, worked: Duration) {
     const STEP: Duration = Duration::from_millis(10);
     let until = Moment::now() + (worked * 9).clamp(STEP, 20 * STEP);
     while Moment::now() < until {
-        thread::sleep(STEP);
+        // Not `sleep`, whose calls would show in the misses of a probe on `do_nanosleep`.
+        thread::park_timeout(STEP);
         session.drain();
     }
 }

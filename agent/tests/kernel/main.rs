@@ -12,6 +12,7 @@ mod doctor;
 mod explain;
 mod fallback;
 mod formats;
+mod funclat;
 mod http;
 mod lifecycle;
 mod limits;
@@ -44,6 +45,7 @@ fn main() -> ExitCode {
         explain::tests(),
         fallback::tests(),
         formats::tests(),
+        funclat::tests(),
         http::tests(),
         lifecycle::tests(),
         limits::tests(),

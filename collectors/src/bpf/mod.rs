@@ -18,7 +18,7 @@ use self::object::{Object, Refusal};
 pub use self::{
     io::{Losses, Mapped, Plain, Ring, Walk, parse, take_all},
     object::Target,
-    probe::Probe,
+    probe::{Probe, Site},
 };
 use crate::{
     Problem, State,
@@ -60,6 +60,15 @@ impl<'a> Loading<'a> {
 
     pub fn tracepoint(&mut self, name: &str, tracepoint: &str) -> Result<(), State> {
         self.attach(name, Target::Tracepoint(self.types.hook(tracepoint)), 0)
+    }
+
+    /// Attaches the programs that keep a table of callers true. `on_end` frees a thread's entry.
+    pub fn follow_callers(&mut self, on_end: &str, tracepoint: &str) -> Result<(), State> {
+        // Ends before beginnings, so that nothing is left open.
+        self.tracepoint(on_end, tracepoint)?;
+        self.tracepoint("on_cgroup_move", "cgroup_attach_task")?;
+        self.tracepoint("on_exec", "sched_process_exec")?;
+        self.tracepoint("on_new_task", "task_newtask")
     }
 
     /// Attaches a copy of a program to a hook that BTF describes.

@@ -31,6 +31,7 @@ const LOG_BYTES: usize = (1 << 24) - 1;
 pub enum Target {
     Tracepoint(u32),
     FEntry(u32),
+    FExit(u32),
     Iterator(u32),
     Kprobe,
     /// A tracepoint, as a perf event.
@@ -119,6 +120,7 @@ impl Object {
         let (kind, hook) = match target {
             Target::Tracepoint(id) => tracing(Attach::BPF_TRACE_RAW_TP, id),
             Target::FEntry(id) => tracing(Attach::BPF_TRACE_FENTRY, id),
+            Target::FExit(id) => tracing(Attach::BPF_TRACE_FEXIT, id),
             Target::Iterator(id) => tracing(Attach::BPF_TRACE_ITER, id),
             Target::Kprobe => (Kind::BPF_PROG_TYPE_KPROBE, None),
             Target::Event => (Kind::BPF_PROG_TYPE_TRACEPOINT, None),

@@ -7,6 +7,9 @@ use rustc_hash::FxHashMap;
 pub(crate) mod builder;
 pub mod shape;
 
+mod function;
+pub use function::Prototype;
+
 const MAGIC: u16 = 0xeb9f;
 /// Bounds every walk, so that malformed data with a cycle can't hang one.
 const MAX_STEPS: usize = 32;

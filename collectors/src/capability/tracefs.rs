@@ -3,7 +3,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{self, Read, Write},
     os::fd::{AsRawFd, FromRawFd, OwnedFd},
 };
 
@@ -32,7 +32,13 @@ impl Tracefs {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    fn file(&self, path: &str, flags: OFlag) -> io::Result<File> {
+    /// Never truncates: on `kprobe_events`, that would remove every tool's probes.
+    pub fn append(&self, path: &str, line: &str) -> io::Result<()> {
+        self.file(path, OFlag::O_WRONLY | OFlag::O_APPEND)?
+            .write_all(format!("{line}\n").as_bytes())
+    }
+
+    pub fn file(&self, path: &str, flags: OFlag) -> io::Result<File> {
         Ok(openat(&self.0, path, flags | OFlag::O_CLOEXEC, Mode::empty())?.into())
     }
 }

@@ -75,6 +75,17 @@ impl Histogram {
         self.counts.iter().sum()
     }
 
+    /// The duration that a share of the observations stay under, interpolated within its bucket.
+    pub fn quantile(&self, share: f64) -> Option<f64> {
+        let mut rank = share * self.count() as f64;
+        self.buckets().filter(|&(_, count)| count > 0).find_map(|(bucket, count)| {
+            let within = rank / count as f64;
+            rank -= count as f64;
+            let low = bucket.checked_sub(1).map_or(0.0, Self::bound);
+            (within <= 1.0).then(|| low + within * (Self::bound(bucket) - low))
+        })
+    }
+
     /// Each bucket from the first to the last that was ever used, with its count.
     pub fn buckets(&self) -> impl Iterator<Item = (usize, u64)> {
         (self.first..).zip(self.counts.iter().copied())
@@ -88,6 +99,17 @@ impl Histogram {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_quantile_lies_in_the_bucket_of_its_rank() {
+        let mut histogram = Histogram::default();
+        assert_eq!(histogram.quantile(0.5), None);
+        histogram.add(buckets::index(1_000_000), 98);
+        histogram.add(buckets::index(1_000_000_000), 2);
+        for (share, truth) in [(0.5, 0.001), (0.99, 1.0), (1.0, 1.0)] {
+            assert!((histogram.quantile(share).unwrap() / truth - 1.0).abs() < 0.2, "{share}");
+        }
+    }
 
     #[test]
     fn merging_adds_buckets_on_both_sides_and_keeps_the_later_exemplar() {

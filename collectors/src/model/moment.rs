@@ -16,6 +16,10 @@ impl Moment {
         Self(Duration::from_nanos(nanoseconds))
     }
 
+    pub fn as_nanos(self) -> u64 {
+        self.0.as_nanos() as u64
+    }
+
     /// Zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         self.0.saturating_sub(earlier.0)

@@ -1,10 +1,5 @@
 //! Loads the off-CPU programs that this kernel can take.
 
-use std::{
-    fs::File,
-    io::{BufRead, BufReader},
-};
-
 use aya::maps::{HashMap, MapData, PerCpuArray};
 use bytemuck::{Zeroable, bytes_of};
 use stallscope_ebpf::offcpu::{Blame, Settings, Stalls, UserStacks};
@@ -12,8 +7,9 @@ use stallscope_ebpf::offcpu::{Blame, Settings, Stalls, UserStacks};
 use super::{Config, calls};
 use crate::{
     Problem, Services, State,
-    bpf::{Attached, Loading, Losses, Plain, Probe, Ring, Target, Walk},
+    bpf::{Attached, Loading, Losses, Plain, Probe, Ring, Site, Target, Walk},
     model::{Class, ThreadState},
+    symbols::kallsyms::{self, Symbol},
     timing::Limits,
     workload::Tops,
 };
@@ -100,13 +96,17 @@ fn hook_resumption(loading: &mut Loading, services: &Services) -> Result<(), Sta
         return Ok(());
     }
     // The compiler gives it a suffix. The symbol table is slow to read, so the usual one goes first.
-    let listed = std::iter::once_with(|| File::open(services.host.procfs.join("kallsyms")))
-        .flatten()
-        .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
-        .filter_map(|line| line.split_whitespace().nth(2).map(str::to_owned))
-        .filter(|symbol| symbol.split('.').next() == Some(RESUMED) && !symbol.contains(".cold"));
-    let mut symbols = [format!("{RESUMED}.isra.0")].into_iter().chain(listed);
-    let probe = symbols.find_map(|symbol| Probe::entry(&services.host, &symbol).ok());
+    let listed = std::iter::once_with(|| {
+        let mut names = Vec::new();
+        let _ = kallsyms::read(&services.host.procfs, |Symbol { name, .. }| {
+            if name.split('.').next() == Some(RESUMED) && !name.contains(".cold") {
+                names.push(name.to_owned());
+            }
+        });
+        names
+    });
+    let mut symbols = [format!("{RESUMED}.isra.0")].into_iter().chain(listed.flatten());
+    let probe = symbols.find_map(|symbol| Probe::entry(&services.host, &Site::Name(symbol)).ok());
     loading.probe("resume_kprobe", probe.ok_or_else(|| State::Unsupported(no_hook(services)))?, 0)
 }
 

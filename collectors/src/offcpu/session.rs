@@ -122,7 +122,7 @@ impl OffCpu {
     }
 
     fn sweep(&mut self) -> io::Result<(FxHashMap<Owner, Tally>, Vec<Stuck>)> {
-        let began = Moment::now().since(Moment::default()).as_nanos() as u64;
+        let began = Moment::now().as_nanos();
         let mut walk = self.programs.sweep.open()?;
         let mut stuck = Vec::new();
         loop {

@@ -8,6 +8,7 @@ mod avoid;
 mod cache;
 mod child;
 mod helper;
+pub(crate) mod kallsyms;
 mod lanes;
 mod pending;
 mod wire;

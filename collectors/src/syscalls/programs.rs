@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Problem, Services, State,
-    bpf::{Attached, Loading, Losses, Plain, Probe, Ring},
+    bpf::{Attached, Loading, Losses, Plain, Probe, Ring, Target},
     capability::Tracefs,
     timing::{Limits, Table, Tallies},
     workload::{Owners, Tops},
@@ -79,7 +79,7 @@ fn events(services: &Services) -> Option<[Probe; 2]> {
     // Some kernels have a longer header than the programs expect.
     structure.fields[Field::EventCall as usize].offset.filter(|&offset| offset == 8)?;
     let tracefs = Tracefs::open(&services.capabilities.environment).ok()?;
-    let event = |name| Probe::tracepoint(&tracefs, name).ok();
+    let event = |name| Probe::listed(&tracefs, name, Target::Event).ok();
     Some([event("raw_syscalls/sys_enter")?, event("raw_syscalls/sys_exit")?])
 }
 
@@ -118,11 +118,7 @@ impl Programs {
             (Owners::new(services)?, Tops::open(&mut loading, &services.host)?);
         tops.update(&owners);
 
-        // Ends before beginnings, so that nothing is left open.
-        loading.tracepoint("on_thread_exit", "sched_process_exit")?;
-        loading.tracepoint("on_cgroup_move", "cgroup_attach_task")?;
-        loading.tracepoint("on_exec", "sched_process_exec")?;
-        loading.tracepoint("on_new_task", "task_newtask")?;
+        loading.follow_callers("on_thread_exit", "sched_process_exit")?;
         // The change that brought this function also lets programs on these tracepoints be preempted.
         let types = services.capabilities.types().map_err(State::Unsupported)?;
         let preempts = types.has_function("trace_call_bpf_faultable");

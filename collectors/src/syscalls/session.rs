@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Problem, Services, Session, State,
     model::{Attribute, Batch, Event, Label, Underway},
-    timing::{Gain, Limits, Scanner},
+    timing::{Limits, Scanner},
     workload::Owners,
 };
 
@@ -83,17 +83,10 @@ impl Syscalls {
         batch.dropped(NAME, "missed_exit", programs.take_lost(Loss::MissedExit));
         let spans = programs.take_lost(Loss::Call) + programs.take_lost(Loss::Result);
         batch.dropped(NAME, "records_full", spans);
-        let raise = |cause, key| Problem::new(cause, format!("Raise collectors.syscalls.{key}."));
-        self.shortfall = [
-            (full > 0).then(|| raise("some threads' calls are not measured", "max_threads")),
-            (programs.tallies.overflowed).then(|| {
-                raise("some calls are counted without their workload and name", "max_series")
-            }),
-            (skipped > 0 && programs.can_be_preempted).then(Programs::preemption_problem),
-        ]
-        .into_iter()
-        .flatten()
-        .reduce(Problem::and);
+        let preempted =
+            (skipped > 0 && programs.can_be_preempted).then(Programs::preemption_problem);
+        let problems = programs.tallies.shortfalls(NAME, full).into_iter().chain(preempted);
+        self.shortfall = problems.reduce(Problem::and);
     }
 }
 
@@ -130,13 +123,7 @@ impl Session for Syscalls {
     fn collect(&mut self, batch: &mut Batch) -> Result<(), Problem> {
         let Programs { tallies, owners, limits, .. } = &mut self.programs;
         let name = |row| label(name_in(row as usize));
-        let collected = tallies.collect(owners, name, |workload, call, gain| match gain {
-            Gain::Latencies(gained) => batch.workload(&DURATION, workload, [call], gained),
-            Gain::Errors { errno, count } => {
-                batch.workload(&ERRORS, workload, [call, errno], count as f64)
-            }
-        });
-        collected.map_err(|error| Problem::unexpected("reading the calls' totals", &error))?;
+        tallies.write(batch, [&DURATION, &ERRORS], owners, name)?;
         if let Some(spans) = &mut self.spans {
             limits.write(batch, NAME);
             spans.pairing.take_open(batch.end.minus(LONGEST_EXEC));

@@ -6,4 +6,4 @@ mod tallies;
 
 pub use limits::Limits;
 pub use table::{Scanner, Table};
-pub use tallies::{Gain, Tallies};
+pub use tallies::Tallies;

@@ -1,6 +1,6 @@
 //! Turns the kernel's running totals of latencies and errors into what they have gained.
 
-use std::{io, sync::Arc, time::Duration};
+use std::time::Duration;
 
 use aya::maps::{Array, HashMap, MapData};
 use bytemuck::Zeroable;
@@ -12,11 +12,11 @@ use stallscope_ebpf::{
 
 use super::Table;
 use crate::{
-    State,
+    Problem, State,
     bpf::{Loading, Plain},
-    model::{Histogram, Label, Moment},
+    model::{Batch, Histogram, Label, Metric, Moment},
     syscalls::catalog::errno_label,
-    workload::{Owners, Workload},
+    workload::Owners,
 };
 
 /// How many pairs of a subject and an error a workload can have by name.
@@ -24,11 +24,6 @@ const NAMED_ERRORS: usize = 16;
 /// After a cgroup's removal, a call that began in it may still return.
 const GRACE: Duration = Duration::from_secs(5);
 const OTHER: &str = "other";
-
-pub enum Gain {
-    Latencies(Histogram),
-    Errors { errno: Label, count: u64 },
-}
 
 pub struct Tallies {
     latencies: Table<Series, Latencies>,
@@ -40,7 +35,7 @@ pub struct Tallies {
     /// First come, first named, so that no counter ever moves to another label.
     named_errors: FxHashMap<Owner, Vec<Series>>,
     /// Whether the maps lacked room in the last period.
-    pub overflowed: bool,
+    overflowed: bool,
 }
 
 /// `None` if nothing was counted.
@@ -71,14 +66,15 @@ impl Tallies {
         })
     }
 
-    /// Gives each gain with its workload and the `name` of its subject, and frees the entries of
+    /// Writes what each series gained under the `name` of its subject, and frees the entries of
     /// workloads that are gone.
-    pub fn collect(
+    pub fn write(
         &mut self,
+        batch: &mut Batch,
+        [durations, errors]: [&'static Metric; 2],
         owners: &Owners,
         name: impl Fn(u32) -> Label,
-        mut write: impl FnMut(&Arc<Workload>, Label, Gain),
-    ) -> io::Result<()> {
+    ) -> Result<(), Problem> {
         let now = Moment::now();
         let mut workloads = FxHashMap::default();
         let mut workload_of = |owner| {
@@ -97,7 +93,7 @@ impl Tallies {
                 self.last_latencies.entry((series, is_in_front)).or_insert(Zeroable::zeroed());
             match (advance(last, total), workload_of(series.owner)) {
                 (Some(gained), (workload, _)) => {
-                    write(&workload, name(series.subject), Gain::Latencies(gained))
+                    batch.workload(durations, &workload, [name(series.subject)], gained)
                 }
                 (None, (_, is_gone)) => gone.extend(is_gone.then_some((series, is_in_front))),
             }
@@ -113,7 +109,7 @@ impl Tallies {
             let (workload, is_gone) = workload_of(series.owner);
             if count > 0 {
                 let errno = self.name_error(series);
-                write(&workload, name(series.subject), Gain::Errors { errno, count });
+                batch.workload(errors, &workload, [name(series.subject), errno], count as f64);
             } else if is_gone {
                 let _ = self.errors.remove(&Plain(series));
                 self.last_errors.remove(&series);
@@ -121,16 +117,36 @@ impl Tallies {
             }
         }
 
-        let total = self.overflow.get(&0, 0).map_err(io::Error::other)?.0;
+        let total = self.overflow.get(&0, 0);
+        let total = total.map_err(|error| Problem::unexpected("reading the totals", &error))?.0;
         let latencies = advance(&mut self.last_overflow.latencies, &total.latencies);
         let count = total.errors.wrapping_sub(self.last_overflow.errors);
         self.last_overflow.errors = total.errors;
-        let errors = (count > 0).then_some(Gain::Errors { errno: OTHER.into(), count });
-        self.overflowed = latencies.is_some() || errors.is_some();
-        for gain in latencies.map(Gain::Latencies).into_iter().chain(errors) {
-            write(&owners.named(Owner::UNKNOWN), OTHER.into(), gain);
+        self.overflowed = latencies.is_some() || count > 0;
+        let shared = owners.named(Owner::UNKNOWN);
+        if let Some(gained) = latencies {
+            batch.workload(durations, &shared, [OTHER.into()], gained);
+        }
+        if count > 0 {
+            batch.workload(errors, &shared, [OTHER.into(), OTHER.into()], count as f64);
         }
         Ok(())
+    }
+
+    /// The limits that a collector met in the last period, in which `threads_full` calls found no
+    /// room for their thread.
+    pub fn shortfalls(&self, collector: &str, threads_full: u64) -> Vec<Problem> {
+        let limits = [
+            (threads_full > 0, "some threads' calls are not measured", "max_threads"),
+            (
+                self.overflowed,
+                "some calls are counted without their workload and name",
+                "max_series",
+            ),
+        ];
+        let problem =
+            |(_, cause, key)| Problem::new(cause, format!("Raise collectors.{collector}.{key}."));
+        limits.into_iter().filter(|&(is_met, ..)| is_met).map(problem).collect()
     }
 
     fn name_error(&mut self, series: Series) -> Label {

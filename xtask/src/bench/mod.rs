@@ -2,6 +2,7 @@
 
 mod bpf_stats;
 mod cgroup;
+pub mod funclat;
 pub mod load;
 mod rounds;
 mod schedstat;
@@ -31,6 +32,8 @@ enum Benchmark {
     Syscalls,
     /// What `stallscope trace` adds to a call, beside `perf trace` and strace
     Trace,
+    /// BPF time per call of a kernel function, beside a minimal pair of programs
+    Funclat,
 }
 
 #[derive(clap::Args)]
@@ -82,6 +85,7 @@ pub fn run(options: &Options) -> Result<()> {
             Benchmark::Schedstat => schedstat::run(&agent, options)?,
             Benchmark::Syscalls => syscalls::run(&agent, options)?,
             Benchmark::Trace => trace::run(&agent, options)?,
+            Benchmark::Funclat => funclat::run(&agent, options)?,
         }
     }
     Ok(())

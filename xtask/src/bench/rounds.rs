@@ -172,6 +172,9 @@ fn report(event: &str, rows: &[Row], alone: &[f64], options: &Options) {
         print(format!("\n{:<24}{:<20}{:<20}", tool.name, "runs per event", "BPF ns"));
         for name in samples.iter().take(1).flat_map(|sample| sample.programs.keys()) {
             let rounds = || samples.iter().filter_map(|sample| sample.programs.get(name));
+            if rounds().all(|program| program.nanos < 0.5) {
+                continue;
+            }
             let runs = cell(rounds().map(|program| program.runs), 2);
             let nanos = cell(rounds().map(|program| program.nanos), 0);
             print(format!("  {name:<22}{runs}{nanos}"));

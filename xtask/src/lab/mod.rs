@@ -55,6 +55,9 @@ pub struct Options {
     /// Run a shell command in place of the tests
     #[arg(long, value_name = "COMMAND", conflicts_with = "test_args")]
     shell: Option<String>,
+    /// Copy this program into the guest's /usr/bin, for --shell; may be repeated
+    #[arg(long = "with", value_name = "FILE", requires = "shell")]
+    programs: Vec<PathBuf>,
     /// Count a guest as hung after this long without output
     #[arg(long, value_name = "SECONDS", default_value_t = 180)]
     timeout: u64,
@@ -131,6 +134,10 @@ impl<'a> Lab<'a> {
         // Tests say which of these they lack.
         for program in HOST_PROGRAMS.into_iter().filter(|program| Path::new(program).exists()) {
             root.copy_program(program, Path::new(program))?;
+        }
+        for program in &options.programs {
+            let name = program.file_name().unwrap_or_default().display();
+            root.copy_program(&format!("/usr/bin/{name}"), program)?;
         }
         root.add("/etc/hosts", *b"127.0.0.1 localhost\n");
 

@@ -8,9 +8,9 @@ use bytemuck::{Pod, Zeroable};
 use stallscope_ebpf::{
     declare,
     kernel::{
-        Address, Lookup, Ring, Task, add,
+        Lookup, Ring, Task, add,
         audience::{self, is_following},
-        fence, now, read_once,
+        now, read_once,
     },
     offcpu::{
         Blame, KERNEL_FRAMES, Loss, Owner, Report, STALL_STATES, Settings, Stalls, Stuck, Thread,
@@ -131,14 +131,6 @@ impl Cpu {
             self.clock_offset = now().wrapping_sub(cpu_clock);
         }
         cpu_clock.wrapping_add(self.clock_offset)
-    }
-
-    /// The verifier allows no arithmetic on a pointer, unless it has been through a map.
-    #[inline(always)]
-    pub fn as_number(&mut self, pointer: Address) -> u64 {
-        self.scratch = pointer.0;
-        fence();
-        read_once(&self.scratch)
     }
 
     /// A linear congruential generator: a helper call would cost more than the work it saves.

@@ -203,7 +203,7 @@ fn throttled(switch: &Switch, cpu: &mut Cpu, queue: Queue, thread: &Thread, runn
     let since_waking = match clock {
         0 => None,
         _ => {
-            let key = cpu.as_number(queue.0.address());
+            let key = queue.0.address().as_number(&mut cpu.scratch);
             cpu.throttles.overlap(key, clock, switch.now - runnable, switch.now)
         }
     };

@@ -8,7 +8,7 @@ use std::{
 };
 
 use stallscope_collectors::{
-    Services, duration,
+    Services,
     model::{Batch, Moment},
     offcpu,
     workload::Scope,
@@ -24,7 +24,6 @@ use crate::{
 
 /// A short look needs more samples than the daemon takes.
 const STACK_THRESHOLD: Duration = Duration::from_millis(5);
-const USUAL_DURATION: Duration = Duration::from_secs(10);
 
 /// The history is taken when measuring ends.
 struct Recorder(Mutex<Option<History>>);
@@ -66,11 +65,7 @@ pub async fn measure(
         runtime.refresh().await;
         lock(&recorder.0).take().map(|history| history.since(Moment::default()))
     };
-    let length =
-        arguments.duration.or(arguments.target.command.is_empty().then_some(USUAL_DURATION));
-    if let Some(length) = length.filter(|_| arguments.target.command.is_empty()) {
-        eprintln!("Measuring for {}. Press Ctrl-C to finish early.", duration::format(length));
-    }
+    let length = target::announce(&arguments.target, arguments.duration);
     let (period, status) = target::watch(&arguments.target, length, pending(), finish).await?;
     require_measuring(&runtime)?;
     runtime.settle_symbols().await;

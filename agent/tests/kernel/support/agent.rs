@@ -14,6 +14,7 @@ use super::cgroup::Cgroup;
 use super::client;
 use super::clock::{self, timed, wait_for, wait_for_start};
 use super::process::{Logged, Output};
+use super::puppet;
 use super::scrape::Scrape;
 use super::sys::Confinement;
 
@@ -43,6 +44,11 @@ impl Stallscope {
     pub fn args(mut self, args: &[impl AsRef<OsStr>]) -> Self {
         self.args.extend(args.iter().map(Into::into));
         self
+    }
+
+    /// Ends it with a command: a workload that carries out these orders.
+    pub fn around(self, orders: &[&str]) -> Result<Self> {
+        Ok(self.args(&["--"]).args(&[env::current_exe()?]).args(&[puppet::SUBCOMMAND]).args(orders))
     }
 
     pub fn cgroup(self, cgroup: &Cgroup) -> Self {

@@ -8,6 +8,7 @@ pub mod clock;
 pub mod controls;
 pub mod fault;
 pub mod files;
+pub mod functions;
 pub mod fuse;
 pub mod machine;
 pub mod process;

@@ -16,7 +16,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use nix::unistd::gettid;
 
 use super::clock::{Bounds, now, sleep, wait_until};
-use super::{calls, files, sys, waits};
+use super::{calls, files, functions, sys, waits};
 
 pub const SUBCOMMAND: &str = "workload";
 
@@ -69,6 +69,7 @@ fn obey(order: &str) -> Result<String> {
             return Ok(waits::short(threads.parse()?, seconds.parse()?).map(bounds).join(" "));
         }
         ["calls", ref words @ ..] => calls::make(words)?,
+        ["functions", ref words @ ..] => functions::reach(words)?,
         ["open", path, mode] => files::open(path, mode)?,
         ["file", action, seconds] => files::repeat(action, seconds.parse()?)?,
         // The answer is the new image's greeting.

@@ -12,7 +12,6 @@ use crate::harness::Test;
 use crate::support::agent::Stallscope;
 use crate::support::clock::wait_for_start;
 use crate::support::process::{Logged, Output};
-use crate::support::puppet;
 
 pub fn tests() -> Vec<Test> {
     let topics =
@@ -22,8 +21,7 @@ pub fn tests() -> Vec<Test> {
 
 /// `trace` around a workload that carries out these orders.
 fn trace_of(flags: &[&str], orders: &[&str]) -> Result<Stallscope> {
-    let trace = Stallscope::command(&["trace"]).args(flags).args(&["--"]);
-    Ok(trace.args(&[std::env::current_exe()?]).args(&[puppet::SUBCOMMAND]).args(orders))
+    Stallscope::command(&["trace"]).args(flags).around(orders)
 }
 
 /// Starts `trace` on a process or a cgroup, and waits until it is attached.

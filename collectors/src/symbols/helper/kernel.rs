@@ -2,14 +2,16 @@
 //! memory, and doesn't notice new modules.
 
 use std::{
-    fs::{self, File},
-    io::{self, BufRead, BufReader},
+    fs, io,
     ops::Range,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use crate::symbols::wire::{Names, UNKNOWN};
+use crate::symbols::{
+    kallsyms::{self, Symbol},
+    wire::{Names, UNKNOWN},
+};
 
 /// kallsyms has no sizes. An address this far into a function is in something that it doesn't list.
 const LONGEST_FUNCTION: u64 = 128 << 10;
@@ -37,22 +39,18 @@ struct Function {
 
 impl Kernel {
     pub fn read(procfs: &Path) -> io::Result<Self> {
-        let path = procfs.join("kallsyms");
-        let file = File::open(&path)
-            .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
         let modules = modules(procfs);
         let (mut functions, mut names, mut core) = (Vec::new(), String::new(), 0..0);
-        for line in BufReader::with_capacity(64 << 10, file).split(b'\n') {
-            let line = line?;
-            let Some((address, name)) = parse(&line) else { continue };
+        kallsyms::read(procfs, |Symbol { address, name, .. }| {
             match name {
+                _ if address == 0 => return,
                 "_stext" => core.start = address,
                 "_etext" => core.end = address,
                 _ => {}
             }
             functions.push(Function { address, name: names.len() as u32 });
             names.extend([name, "\n"]);
-        }
+        })?;
         // Of several names for one address, the kernel lists the best first.
         functions.sort_unstable_by_key(|function| (function.address, function.name));
         functions.dedup_by_key(|function| function.address);
@@ -85,16 +83,6 @@ impl Kernel {
         let is_end_marker = matches!(name, "_etext" | "_einittext");
         (address - function.address < LONGEST_FUNCTION && !is_end_marker).then_some(name)
     }
-}
-
-/// The address and name, if the line is of code. Hidden addresses read as zero.
-fn parse(line: &[u8]) -> Option<(u64, &str)> {
-    let mut fields = str::from_utf8(line).ok()?.split_ascii_whitespace();
-    let (address, kind, name) = (fields.next()?, fields.next()?, fields.next()?);
-    let address = u64::from_str_radix(address, 16).ok()?;
-    let is_padding = name.starts_with("__pfx_") || name.starts_with("__cfi_");
-    let is_code = matches!(kind, "t" | "T" | "w" | "W") || matches!(name, "_stext" | "_etext");
-    (address != 0 && is_code && !is_padding && !name.starts_with('$')).then_some((address, name))
 }
 
 /// Each module's name and address, without its changing use count.

@@ -1,0 +1,191 @@
+//! Times kernel functions. Each function gets its own copy of a pair of programs.
+//!
+//! In: fentry and fexit, or a kprobe and a kretprobe; and threads that start, exec, change cgroup
+//! or are freed.
+//! Out: latencies and errors by workload, counts of unmatched calls, and slow calls with their stacks.
+#![no_std]
+#![no_main]
+
+use aya_ebpf::{
+    bindings::BPF_F_MMAPABLE,
+    maps::{Array, HashMap},
+};
+use stallscope_ebpf::{
+    declare,
+    funclat::{Call, Frame, Instance, Loss, MAX_FUNCTIONS, Missing, Settings, Thread},
+    kernel::{
+        Context, Lookup, Ring, Table, Task, add,
+        audience::{key_of, outdate_callers},
+        count_error, count_latency, current_task_address, identify, instance, now, pass_limits,
+        read_once, take_kernel_stack,
+    },
+    layout::Field,
+    owner::{Caller, Owner},
+    programs,
+    table::Slot,
+    tally::errno,
+};
+
+const PLACES: u32 = 4096;
+
+// All are allocated ahead, since a probed function may be the allocator's own. Counters are added to
+// atomically.
+declare! {
+    global SETTINGS: Settings;
+    global BLANK_THREAD: Slot<u64, Thread>;
+
+    /// Only a thread itself, and the interrupts that it takes, write its entry once it runs.
+    map THREADS_FRONT: Array<Slot<u64, Thread>> = Array::with_max_entries(PLACES, BPF_F_MMAPABLE);
+    map THREADS: HashMap<u64, Slot<u64, Thread>> = HashMap::with_max_entries(1, 0);
+    /// By function: since when both of its programs are attached, or 0.
+    map ATTACHED: Array<u64> = Array::with_max_entries(MAX_FUNCTIONS as u32, 0);
+    map UNMATCHED: Array<u64> = Array::with_max_entries(2 * MAX_FUNCTIONS as u32, 0);
+    map LOSSES: Array<u64> = Array::with_max_entries(2, 0);
+    map CALLS: Ring = Ring::new(1);
+}
+
+programs! {
+    "fentry/function" => fentry,
+    "fexit/function" => fexit,
+    "kprobe/function" => kprobe,
+    "kretprobe/function" => kretprobe,
+    "tp_btf/task_newtask" => on_new_task,
+    "tp_btf/sched_process_exec" => on_exec,
+    "tp_btf/cgroup_attach_task" => on_cgroup_move,
+    "tp_btf/sched_process_free" => on_task_free,
+}
+
+#[inline(always)]
+fn threads() -> Table<u64, Thread, PLACES> {
+    Table { front: &THREADS_FRONT, spill: &THREADS, blank: &BLANK_THREAD }
+}
+
+#[inline(always)]
+fn this() -> Instance {
+    let [function, arguments, result_bytes, padding] = instance().to_le_bytes();
+    Instance { function, arguments, result_bytes, padding }
+}
+
+#[inline(always)]
+fn lose(what: Loss) {
+    LOSSES.entry(what as u32).into_iter().for_each(|count| add(count, 1));
+}
+
+/// Counts half a call, unless it began while only one of the programs was attached.
+#[inline(never)]
+fn unmatched(function: u8, start: u64, missing: Missing) -> Option<()> {
+    let attached = *ATTACHED.entry(function.into())?;
+    if attached != 0 && start >= attached {
+        add(UNMATCHED.entry(missing.place(function) as u32)?, 1);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn never_returned(frame: &Frame) {
+    unmatched(frame.function(), frame.start, Missing::Return);
+}
+
+// A trampoline keeps the arguments on the stack, in one place for both programs.
+fn fentry(context: Context) -> Option<()> {
+    enter(|thread| context.address().as_number(&mut thread.scratch))
+}
+
+fn fexit(context: Context) -> Option<()> {
+    macro_rules! word_after {
+        ($($count:literal)*) => {
+            match this().arguments {
+                _ if this().result_bytes == 0 => 0,
+                $($count => context.argument::<$count>(),)*
+                _ => 0,
+            }
+        };
+    }
+    let result = word_after!(0 1 2 3 4 5 6 7 8 9 10 11 12);
+    leave(context, |thread| context.address().as_number(&mut thread.scratch), result)
+}
+
+fn kprobe(context: Context) -> Option<()> {
+    enter(|_| context.address().read(Field::RegsStack))
+}
+
+fn kretprobe(context: Context) -> Option<()> {
+    let regs = context.address();
+    leave(context, |_| regs.read(Field::RegsStack), regs.read(Field::RegsResult))
+}
+
+#[inline(always)]
+fn enter(stack_pointer: impl FnOnce(&mut Thread) -> u64) -> Option<()> {
+    let thread = threads().current(|thread| thread.depth = 0)?;
+    let thread = thread.map_err(|_| lose(Loss::ThreadsFull)).ok()?;
+    let call = Frame::new(this().function, stack_pointer(thread), now());
+    thread.enter(call, never_returned);
+    Some(())
+}
+
+#[inline(always)]
+fn leave(
+    context: Context,
+    stack_pointer: impl FnOnce(&mut Thread) -> u64,
+    result: u64,
+) -> Option<()> {
+    let thread = threads().entry(current_task_address().0)?;
+    if thread.depth == 0 && thread.caller.standing == Caller::OUT_OF_SCOPE {
+        return None;
+    }
+    let (function, end) = (this().function, now());
+    let call = Frame::new(function, stack_pointer(thread), end);
+    let Some(start) = thread.leave(call, never_returned) else {
+        return unmatched(function, end, Missing::Entry);
+    };
+    let Caller { owner, standing, .. } = thread.caller;
+    if standing == Caller::LAUNCHING {
+        return None;
+    }
+    let (duration, result) = (end.wrapping_sub(start), this().result(result));
+    count_latency(owner, function.into(), duration);
+    let errno = errno(result);
+    if errno != 0 {
+        count_error(owner, function.into(), errno);
+    }
+    let threshold = read_once(&SETTINGS.trace_threshold);
+    let is_traced = duration >= threshold || errno != 0 && read_once(&SETTINGS.trace_failed) != 0;
+    if threshold != 0 && is_traced {
+        pass_limits(owner, duration / threshold, end)?;
+        send(context, owner, [start, end], result);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn send(context: Context, owner: Owner, [start, end]: [u64; 2], result: i64) {
+    let sent = CALLS.send_with(|call: &mut Call| {
+        identify(&mut call.who, current_task_address(), owner);
+        (call.start, call.end, call.result) = (start, end, result);
+        call.function = this().function.into();
+        call.depth = take_kernel_stack(context, &mut call.frames) as u32;
+    });
+    if sent.is_none() {
+        lose(Loss::CallsFull);
+    }
+}
+
+fn on_new_task(context: Context) -> Option<()> {
+    let adopted = threads().adopt(Task(context.object::<0>()?), |thread| thread.depth = 0);
+    adopted.map_err(|_| lose(Loss::ThreadsFull)).ok()
+}
+
+fn on_exec(_: Context) -> Option<()> {
+    threads().note_exec()
+}
+
+fn on_cgroup_move(_: Context) -> Option<()> {
+    outdate_callers()
+}
+
+/// Later than its exit, after which a task still calls functions.
+fn on_task_free(context: Context) -> Option<()> {
+    let key = key_of(Task(context.object::<0>()?));
+    threads().entry(key)?.unwind(|_, _| true, never_returned);
+    threads().remove(key)
+}

@@ -1,0 +1,131 @@
+//! `stallscope funclat`: latency histograms of kernel functions.
+
+mod report;
+
+use std::{
+    future::pending,
+    process::ExitCode,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use clap::Args;
+use stallscope_collectors::{
+    Problem, Services, State,
+    funclat::{self, Listed, Mechanism, Pattern, Pool},
+    model::Batch,
+};
+
+use self::report::Report;
+use super::target;
+use crate::{
+    cli::{Target, positive_duration},
+    config::Config,
+    runtime::{Runtime, Sink, lock},
+    text,
+};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Names, globs such as 'vfs_*', MODULE:NAME, or the presets %fs, %net and %reclaim
+    #[arg(value_name = "FUNCTION", required = true, value_delimiter = ',')]
+    functions: Vec<Pattern>,
+    /// Probe nothing; show which of these functions can be probed, and how
+    #[arg(long, conflicts_with_all = ["target", "duration", "maxactive"])]
+    list: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// `auto`, `fexit` or `kretprobe` [default: auto]
+    #[arg(long)]
+    mechanism: Option<Mechanism>,
+    /// How many threads a kretprobe can follow at once; can be repeated [default: 2048]
+    #[arg(long, value_name = "[FUNCTION=]N")]
+    maxactive: Vec<Pool>,
+    /// How long to measure [default: 10s, or until the command ends]
+    #[arg(long, value_parser = positive_duration)]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Default)]
+struct Recorder {
+    report: Mutex<Report>,
+    /// Some pass after a period, but still bear on the whole report.
+    problems: Mutex<Vec<Problem>>,
+}
+
+impl Sink for Recorder {
+    fn write(&self, _: &'static str, batch: Batch) {
+        lock(&self.report).add(batch);
+    }
+
+    fn note(&self, _: &'static str, state: &State) {
+        let mut problems = lock(&self.problems);
+        if let Some(problem) = state.problem().filter(|problem| !problems.contains(problem)) {
+            problems.push(problem.clone());
+        }
+    }
+}
+
+pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCode> {
+    let services = Services::new(config.host.clone(), target::scope(&arguments.target, &config)?);
+    let usual = config.collectors.funclat;
+    let mechanism = arguments.mechanism.unwrap_or(usual.mechanism);
+    if arguments.list {
+        return list(&funclat::list(&arguments.functions, mechanism, &services)?, arguments.json);
+    }
+    let collector = funclat::Config {
+        enabled: true,
+        functions: arguments.functions,
+        mechanism,
+        maxactive_for: [usual.maxactive_for, arguments.maxactive].concat(),
+        ..usual
+    };
+    let recorder = Arc::<Recorder>::default();
+    let runtime = Runtime::start(vec![Arc::new(collector)], services, recorder.clone())?;
+    let measured = async {
+        runtime.started().await;
+        runtime.require_measuring(funclat::NAME).map_err(anyhow::Error::msg)?;
+        let length = target::announce(&arguments.target, arguments.duration);
+        let finish = async || {
+            runtime.refresh().await;
+            std::mem::take(&mut *lock(&recorder.report))
+        };
+        let outcome = target::watch(&arguments.target, length, pending(), finish).await?;
+        runtime.require_measuring(funclat::NAME).map_err(anyhow::Error::msg)?;
+        anyhow::Ok(outcome)
+    };
+    let measured = measured.await;
+    // Whatever happened, since some probes would outlive the process.
+    runtime.stop().await;
+    let (report, status) = measured?;
+    let problems = lock(&recorder.problems);
+    if arguments.json {
+        text::print_json(&report.json(&problems))?;
+    } else {
+        text::print(report.render())?;
+    }
+    problems.iter().for_each(|problem| eprintln!("note: {problem}"));
+    Ok(status)
+}
+
+fn list(functions: &[Listed], json: bool) -> anyhow::Result<ExitCode> {
+    let row = |Listed { function, symbols, mechanism, problem }: &Listed| {
+        let remark = match problem {
+            Some(problem) if symbols.is_empty() => format!("{}. {}", problem.cause, problem.remedy),
+            Some(problem) => problem.cause.clone(),
+            None if symbols == std::slice::from_ref(function) => String::new(),
+            None => symbols.join(", "),
+        };
+        vec![function.clone(), mechanism.map_or("-", Mechanism::name).into(), remark]
+    };
+    if json {
+        text::print_json(&functions)?;
+    } else {
+        text::print(text::table(0, "lll", &functions.iter().map(row).collect::<Vec<_>>()))?;
+    }
+    let has_any = functions.iter().any(|function| function.mechanism.is_some());
+    Ok(if has_any { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
