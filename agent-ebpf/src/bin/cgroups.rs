@@ -12,8 +12,8 @@ use aya_ebpf::{
 use bytemuck::{Pod, Zeroable};
 use stallscope_ebpf::{
     cgroups::{CgroupId, NAME_BYTES, Notice},
-    declare,
-    kernel::{Cgroup, Context, Lookup, Ring, Task, add},
+    checked_once, declare,
+    kernel::{Address, Cgroup, Context, Lookup, Ring, Task, add, audience::key_of},
     programs,
 };
 
@@ -60,21 +60,30 @@ fn name_removed(context: Context) -> Option<()> {
 
 #[inline(always)]
 fn name_with_ancestors(task: Task) -> Option<()> {
-    let mut cgroup = task.cgroup()?;
-    let leaf = cgroup.id();
-    if cgroup.is_root() || NAMED.entry(leaf).is_some() {
+    let cgroup = task.cgroup()?;
+    if cgroup.is_root() || NAMED.entry(cgroup.id()).is_some() {
         return None;
     }
-    let mut record = Named::zeroed();
-    for _ in 0..Cgroup::MAX_DEPTH {
-        let Some(parent) = cgroup.parent() else { break };
-        record.notice = Notice { id: cgroup.id(), parent: parent.id() };
-        let length = cgroup.name().load_text(&mut record.name);
-        send(&record, size_of::<Notice>() + length)?;
-        cgroup = parent;
+    let cgroup = Cgroup::of(Address(key_of(task)))?;
+    if cgroup.climb(name_one) == RING_FULL {
+        return None;
     }
     // Last, so that a chain which didn't fit is sent again.
-    NAMED.insert(leaf, 0, 0).ok()
+    NAMED.insert(cgroup.id(), 0, 0).ok()
+}
+
+const RING_FULL: u64 = 1;
+
+checked_once! {
+    /// Gives the parent, or 0 at the root.
+    fn name_one(cgroup: u64) -> u64 {
+        let cgroup = Cgroup::unpack(cgroup);
+        let Some(parent) = cgroup.parent() else { return 0 };
+        let notice = Notice { id: cgroup.id(), parent: parent.id() };
+        let mut record = Named { notice, name: [0; NAME_BYTES] };
+        let length = cgroup.name().load_text(&mut record.name);
+        send(&record, size_of::<Notice>() + length).map_or(RING_FULL, |()| parent.pack())
+    }
 }
 
 #[inline(always)]

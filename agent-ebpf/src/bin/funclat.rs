@@ -11,7 +11,7 @@ use aya_ebpf::{
     maps::{Array, HashMap},
 };
 use stallscope_ebpf::{
-    declare,
+    checked_once, declare,
     funclat::{Call, Frame, Instance, Loss, MAX_FUNCTIONS, Missing, Settings, Thread},
     kernel::{
         Context, Lookup, Ring, Table, Task, add,
@@ -71,19 +71,20 @@ fn lose(what: Loss) {
     LOSSES.entry(what as u32).into_iter().for_each(|count| add(count, 1));
 }
 
-/// Counts half a call, unless it began while only one of the programs was attached.
-#[inline(never)]
-fn unmatched(function: u8, start: u64, missing: Missing) -> Option<()> {
-    let attached = *ATTACHED.entry(function.into())?;
-    if attached != 0 && start >= attached {
-        add(UNMATCHED.entry(missing.place(function) as u32)?, 1);
+checked_once! {
+    /// Counts half a call in its `place`, unless it began while only one program was attached.
+    fn unmatched(place: u32, start: u64) {
+        let attached = *ATTACHED.entry(place / 2)?;
+        if attached != 0 && start >= attached {
+            add(UNMATCHED.entry(place)?, 1);
+        }
+        Some(())
     }
-    Some(())
 }
 
 #[inline(always)]
 fn never_returned(frame: &Frame) {
-    unmatched(frame.function(), frame.start, Missing::Return);
+    unmatched(Missing::Return.place(frame.function()) as u32, frame.start);
 }
 
 // A trampoline keeps the arguments on the stack, in one place for both programs.
@@ -136,7 +137,8 @@ fn leave(
     let (function, end) = (this().function, now());
     let call = Frame::new(function, stack_pointer(thread), end);
     let Some(start) = thread.leave(call, never_returned) else {
-        return unmatched(function, end, Missing::Entry);
+        unmatched(Missing::Entry.place(function) as u32, end);
+        return None;
     };
     let Caller { owner, standing, .. } = thread.caller;
     if standing == Caller::LAUNCHING {

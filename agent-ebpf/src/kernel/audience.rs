@@ -4,7 +4,7 @@ use aya_ebpf::maps::{Array, HashMap};
 use bytemuck::Pod;
 
 use super::{
-    Address, Cgroup, Lookup, Struct, Table, Task, add, current_task_address, read_once, visible_id,
+    Address, Cgroup, Lookup, Table, Task, add, current_task_address, read_once, visible_id,
 };
 use crate::{
     cgroups::CgroupId,
@@ -30,19 +30,21 @@ pub fn is_following() -> bool {
     audience(|a| &a.follow_process) | audience(|a| &a.follow_children_of) != 0
 }
 
+crate::checked_once! {
+    /// Whether the task at this address is in the scope's cgroups: 1 or 0.
+    pub fn is_in_subtrees(task: u64) -> u64 {
+        Cgroup::of(Address(task)).map_or(0, |cgroup| cgroup.climb(top_or_parent))
+    }
+
+    fn top_or_parent(cgroup: u64) -> u64 {
+        let cgroup = Cgroup::unpack(cgroup);
+        if SCOPE.entry(cgroup.id()).is_some() { 1 } else { cgroup.parent().map_or(0, Cgroup::pack) }
+    }
+}
+
 #[inline(always)]
-pub fn is_in_scope(mut cgroup: Cgroup<impl Struct>) -> bool {
-    if audience(|a| &a.scoped) == 0 {
-        return true;
-    }
-    for _ in 0..Cgroup::MAX_DEPTH {
-        if SCOPE.entry(cgroup.id()).is_some() {
-            return true;
-        }
-        let Some(parent) = cgroup.parent() else { break };
-        cgroup = parent;
-    }
-    false
+pub fn is_scoped() -> bool {
+    audience(|a| &a.scoped) != 0
 }
 
 /// Whether the current thread, which has just made `child`, is the one that starts the command.
@@ -87,7 +89,7 @@ fn refresh(caller: &mut Caller, task: Address, epoch: u32) {
         caller.standing = (caller.pid == audience(|a| &a.follow_process)).into();
     } else if let Some(cgroup) = Cgroup::of(task) {
         caller.owner = Owner::of(cgroup.id());
-        caller.standing = is_in_scope(cgroup).into();
+        caller.standing = (!is_scoped() || is_in_subtrees(task.0) != 0).into();
     }
 }
 

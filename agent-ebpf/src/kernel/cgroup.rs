@@ -26,17 +26,44 @@ impl Cgroup {
         (controllers & layout(|layout| &layout.cpu_controller_mask) != 0)
             .then_some(Self { object, hierarchy: CgroupId::V1 })
     }
+}
+
+impl Cgroup<Address> {
+    /// As one number, for a function that is checked once. Structs are aligned, so bit 0 is free.
+    #[inline(always)]
+    pub fn pack(self) -> u64 {
+        self.object.0 | self.hierarchy >> 63
+    }
+
+    #[inline(always)]
+    pub fn unpack(packed: u64) -> Self {
+        Self { object: Address(packed & !1), hierarchy: packed << 63 }
+    }
 
     #[inline(always)]
     pub fn name(self) -> Address {
-        self.object.address().follow(Field::CgroupNode).follow(Field::NodeName)
+        self.object.follow(Field::CgroupNode).follow(Field::NodeName)
+    }
+
+    /// Applies `step` to each cgroup from this one up, until it gives a number that is no cgroup.
+    #[inline(always)]
+    pub fn climb(self, step: extern "C" fn(u64) -> u64) -> u64 {
+        let mut next = self.pack();
+        for _ in 0..Cgroup::MAX_DEPTH {
+            next = step(next);
+            // Hidden, or the verifier would follow each turn's bounds.
+            if crate::opaque(next) <= 1 {
+                return next;
+            }
+        }
+        0
     }
 }
 
 impl<S: Struct> Cgroup<S> {
     /// A task's v2 cgroup or, if that is the root, its cgroup under the CPU controller.
     #[inline(always)]
-    pub(super) fn of(task: S) -> Option<Self> {
+    pub fn of(task: S) -> Option<Self> {
         let set = task.pointee(Field::TaskCgroups)?;
         let unified = Self { object: set.pointee(Field::SetUnified)?, hierarchy: 0 };
         if !unified.is_root() {

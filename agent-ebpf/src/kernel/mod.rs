@@ -58,20 +58,30 @@ macro_rules! programs {
     };
 }
 
-/// Declares functions that the verifier checks once, for any arguments, and not at every call.
+/// Declares functions that the verifier checks once, for any arguments, and not at every call. They
+/// take numbers. One with no result type is written for `?`, and gives 0 for `None`.
 #[macro_export]
 macro_rules! checked_once {
-    ($($(#[$doc:meta])* $scope:vis fn $name:ident($($argument:ident),*) $body:block)*) => {$(
+    () => {};
+    ($(#[$doc:meta])* $scope:vis fn $name:ident($($argument:ident: $type:ty),*) -> u64 $body:block $($rest:tt)*) => {
         $(#[$doc])*
         #[allow(unsafe_code, reason = "only an exported function is checked on its own")]
         #[unsafe(no_mangle)]
         #[inline(never)]
-        $scope extern "C" fn $name($($argument: u32),*) -> u32 {
-            #[inline(always)]
-            fn body($($argument: u32),*) -> Option<()> $body
-            body($($argument),*).is_some().into()
+        $scope extern "C" fn $name($($argument: $type),*) -> u64 $body
+        $crate::checked_once!($($rest)*);
+    };
+    ($(#[$doc:meta])* $scope:vis fn $name:ident($($argument:ident: $type:ty),*) $body:block $($rest:tt)*) => {
+        $crate::checked_once! {
+            $(#[$doc])*
+            $scope fn $name($($argument: $type),*) -> u64 {
+                #[inline(always)]
+                fn body($($argument: $type),*) -> Option<()> $body
+                body($($argument),*).is_some().into()
+            }
+            $($rest)*
         }
-    )*};
+    };
 }
 
 /// Declares maps, and read-only globals that the loader sets.

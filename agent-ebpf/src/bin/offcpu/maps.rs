@@ -9,7 +9,7 @@ use stallscope_ebpf::{
     declare,
     kernel::{
         Lookup, Ring, Task, add,
-        audience::{self, is_following},
+        audience::{is_following, is_in_subtrees, is_scoped, key_of},
         now, read_once,
     },
     offcpu::{
@@ -115,7 +115,7 @@ pub fn is_in_scope(task: Task, owner: Owner) -> bool {
     if is_following() {
         return owner == Owner::FOLLOWED;
     }
-    audience::audience(|a| &a.scoped) == 0 || task.cgroup().is_some_and(audience::is_in_scope)
+    !is_scoped() || is_in_subtrees(key_of(task)) != 0
 }
 
 /// In this many nanoseconds, the two clocks drift apart by well under a microsecond.

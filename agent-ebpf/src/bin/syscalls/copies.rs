@@ -14,7 +14,7 @@ use crate::{
 
 // These take the number of a draft, and give `None` where there is no more to do.
 checked_once! {
-    pub fn augment(side) {
+    pub fn augment(side: u32) {
         let draft = DRAFTS.entry(side)?;
         for (place, step) in draft.plan()?.steps.iter().enumerate() {
             if draft.is_due(step, place) {
@@ -24,7 +24,7 @@ checked_once! {
         Some(())
     }
 
-    fn run_step(side, place) {
+    fn run_step(side: u32, place: u32) {
         let draft = DRAFTS.entry(side)?;
         let step = draft.step(place).filter(|step| draft.fits_command(step))?;
         let Some(pointer) = draft.value(&step.pointer) else {
@@ -52,12 +52,12 @@ checked_once! {
         draft.close(place, Item::END | draft.flags)
     }
 
-    fn copy_list(side) {
+    fn copy_list(side: u32) {
         // One more turn than there are items, to see whether the list ends there.
         (0..=LIST_ITEMS as u32).all(|index| copy_element(side, index) != 0).then_some(())
     }
 
-    fn copy_element(side, index) {
+    fn copy_element(side: u32, index: u32) {
         let draft = DRAFTS.entry(side).filter(|draft| draft.elements != 0)?;
         let step = draft.step(Plan::LIST as u32)?;
         let (element, width) = (UserAddress(draft.next), u64::from(step.unit));

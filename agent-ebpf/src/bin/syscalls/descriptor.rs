@@ -19,7 +19,7 @@ const NAME_BYTES: usize = 256;
 const SUN_PATH_BYTES: usize = 108;
 
 checked_once! {
-    pub fn copy_descriptor(side, place, descriptor) {
+    pub fn copy_descriptor(side: u32, place: u32, descriptor: u32) {
         let (draft, task) = (DRAFTS.entry(side)?, current_task_address());
         let open = OpenFile::of(task, descriptor)?;
         let path = Path::of(open.file);
@@ -40,12 +40,12 @@ checked_once! {
         draft.close(place, draft.flags | if path.is_deleted() { Item::DELETED } else { 0 })
     }
 
-    fn copy_path(side) {
+    fn copy_path(side: u32) {
         (0..=PATH_STEPS).all(|_| copy_name(side) != 0).then_some(())
     }
 
     /// Clears the draft's flags when it has reached the root.
-    fn copy_name(side) {
+    fn copy_name(side: u32) {
         let draft = DRAFTS.entry(side)?;
         match if draft.path == draft.root { Climb::Top } else { draft.path.climb() } {
             Climb::Top => draft.flags = 0,

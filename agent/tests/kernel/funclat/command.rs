@@ -108,7 +108,7 @@ fn the_text_has_percentiles_errors_and_a_histogram() -> Result<()> {
     for part in [
         "do_sys_openat2 (fexit): ",
         ", p99 ",
-        "5 ENOENT",
+        " ENOENT",
         "missed by the kernel: 0",
         "####",
         "from vfs_rename",

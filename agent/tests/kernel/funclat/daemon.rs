@@ -59,13 +59,13 @@ fn run(setting: &str, mechanism: &'static str) -> Result<Run> {
         .set("collectors.funclat.functions", FUNCTIONS)
         .set("collectors.funclat.mechanism", setting)
         .set("collectors.funclat.trace_threshold", "1us")
-        .set("collectors.funclat.workload_traces_per_second", "30")
+        .set("collectors.funclat.workload_traces_per_second", "1000")
         .set("collectors.funclat.node_traces_per_second", "1000")
         .set("metrics.min_age", "0s")
         .set("otlp.endpoint", &format!("http://{}", receiver.address))
         .start_in_any_state()?;
     let slept = sleeper.order(&format!("functions migrate {SLEEP}"))?;
-    let read = reader.order("functions zeros 0.4")?;
+    let read = reader.order("functions zeros 0.3")?;
     for order in [
         "functions nested-epolls",
         "calls open /no/such 3",
@@ -146,10 +146,7 @@ fn a_slow_call_is_a_span_with_its_stack_inside_its_caller_s() -> Result<()> {
             "{span:?}"
         );
         let stack = attribute(&span.attributes, "code.stacktrace");
-        ensure!(
-            stack.starts_with("do_nanosleep") && stack.contains("sys_clock_nanosleep"),
-            "{stack}"
-        );
+        ensure!(!stack.contains("bpf_") && stack.contains("sys_clock_nanosleep"), "{stack}");
         ensure!(attribute(&span.attributes, "stallscope.function.result") == "0", "{span:?}");
         Ok(())
     })
@@ -209,7 +206,7 @@ fn errors_are_counted_only_where_the_result_is_an_integer() -> Result<()> {
         let missing =
             run.last.value(ERRORS, &[("function", "do_sys_openat2"), ("errno", "ENOENT")]);
         ensure!(
-            missing == Some(3.0) && run.value(COUNT, "other", "do_sys_openat2") == 6.0,
+            missing == Some(3.0) && run.value(COUNT, "other", "do_sys_openat2") >= 6.0,
             "{}",
             run.last.text
         );

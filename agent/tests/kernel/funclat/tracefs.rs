@@ -57,13 +57,12 @@ fn events_go_at_exit_or_at_the_next_start_and_others_stay() -> Result<()> {
 
 fn without_writable_tracefs_the_default_pool_is_used_and_reported() -> Result<()> {
     let command =
-        funclat(&["--mechanism=kretprobe", "do_nanosleep"], &["functions sleepers 3 0.01"])?;
-    let output = command
-        .confined(Confinement::user_with(&[CAP_BPF, CAP_PERFMON, CAP_SYS_ADMIN]))
-        .output()?;
+        funclat(&["--mechanism=kretprobe", "do_nanosleep"], &["functions sleepers 1 0.01"])?;
+    let command = command.confined(Confinement::user_with(&[CAP_BPF, CAP_PERFMON, CAP_SYS_ADMIN]));
+    let output = command.spawn()?.finish_quietly()?;
     output.exits(0)?.complains_of("default pool")?;
     let report = output.json()?;
     let row = row(&report, "do_nanosleep")?;
-    ensure!(row["calls"] == 3 && row["missed"].is_null(), "{row:#}");
+    ensure!(row["calls"] == 1 && row["missed"].is_null(), "{row:#}");
     Ok(())
 }

@@ -71,7 +71,7 @@ impl Kernel {
         let functions = addresses.iter().enumerate().map(|(depth, address)| {
             self.function(address.saturating_sub(u64::from(depth > 0))).unwrap_or(UNKNOWN).into()
         });
-        let mut functions: Vec<String> = functions.collect();
+        let mut functions = without_probes(functions);
         functions.dedup_by(|a, b| a == UNKNOWN && b == UNKNOWN);
         Names { functions, ..Names::default() }
     }
@@ -83,6 +83,23 @@ impl Kernel {
         let is_end_marker = matches!(name, "_etext" | "_einittext");
         (address - function.address < LONGEST_FUNCTION && !is_end_marker).then_some(name)
     }
+}
+
+/// Takes out the frames of BPF programs and trampolines. Old kernels show a probed function on both
+/// sides of its trampoline.
+fn without_probes(frames: impl Iterator<Item = String>) -> Vec<String> {
+    let (mut kept, mut follows_probe) = (Vec::new(), false);
+    for name in frames {
+        let tag = name.strip_prefix("bpf_prog_").and_then(|rest| rest.get(..16));
+        let key = name.strip_prefix("bpf_trampoline_").and_then(|rest| rest.get(..2));
+        let is_probe =
+            tag.or(key).is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        if !(is_probe || follows_probe && kept.last() == Some(&name)) {
+            kept.push(name);
+        }
+        follows_probe = is_probe;
+    }
+    kept
 }
 
 /// Each module's name and address, without its changing use count.
