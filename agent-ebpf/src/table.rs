@@ -8,9 +8,10 @@ use bytemuck::{Pod, Zeroable};
 pub trait Key: Pod + Eq {
     fn bits(&self) -> u64;
 
+    /// `places` is a power of two.
     #[inline(always)]
     fn place(&self, places: u32) -> u32 {
-        (self.bits().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32 % places
+        (self.bits().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32 & places.wrapping_sub(1)
     }
 }
 

@@ -30,6 +30,11 @@ pub trait Collector: Send + Sync {
 
     fn metrics(&self) -> Vec<&'static Metric>;
 
+    /// How long the agent's exit waits for it. The kernel detaches programs when the process ends.
+    fn stop_time(&self) -> Duration {
+        Duration::from_secs(2)
+    }
+
     /// Starts measuring. The error is [`State::Unsupported`] or [`State::Failed`].
     fn start(&self, services: &Services) -> Result<Box<dyn Session>, State>;
 }

@@ -6,15 +6,12 @@
 #![no_std]
 #![no_main]
 
-use aya_ebpf::{
-    bindings::BPF_F_MMAPABLE,
-    maps::{Array, HashMap},
-};
+use aya_ebpf::maps::Array;
 use stallscope_ebpf::{
     checked_once, declare,
     funclat::{Call, Frame, Instance, Loss, MAX_FUNCTIONS, Missing, Settings, Thread},
     kernel::{
-        Context, Lookup, Ring, Table, Task, add,
+        Context, Lookup, Ring, Task, add,
         audience::{key_of, outdate_callers},
         count_error, count_latency, current_task_address, identify, instance, now, pass_limits,
         read_once, take_kernel_stack,
@@ -22,21 +19,18 @@ use stallscope_ebpf::{
     layout::Field,
     owner::{Caller, Owner},
     programs,
-    table::Slot,
     tally::errno,
+    thread_table,
 };
 
-const PLACES: u32 = 4096;
+// Allocated ahead, since a probed function may be the allocator's own. Only a thread itself, and the
+// interrupts that it takes, write its entry once it runs.
+thread_table!(Thread, 0);
 
-// All are allocated ahead, since a probed function may be the allocator's own. Counters are added to
-// atomically.
+// Counters are added to atomically.
 declare! {
     global SETTINGS: Settings;
-    global BLANK_THREAD: Slot<u64, Thread>;
 
-    /// Only a thread itself, and the interrupts that it takes, write its entry once it runs.
-    map THREADS_FRONT: Array<Slot<u64, Thread>> = Array::with_max_entries(PLACES, BPF_F_MMAPABLE);
-    map THREADS: HashMap<u64, Slot<u64, Thread>> = HashMap::with_max_entries(1, 0);
     /// By function: since when both of its programs are attached, or 0.
     map ATTACHED: Array<u64> = Array::with_max_entries(MAX_FUNCTIONS as u32, 0);
     map UNMATCHED: Array<u64> = Array::with_max_entries(2 * MAX_FUNCTIONS as u32, 0);
@@ -53,11 +47,6 @@ programs! {
     "tp_btf/sched_process_exec" => on_exec,
     "tp_btf/cgroup_attach_task" => on_cgroup_move,
     "tp_btf/sched_process_free" => on_task_free,
-}
-
-#[inline(always)]
-fn threads() -> Table<u64, Thread, PLACES> {
-    Table { front: &THREADS_FRONT, spill: &THREADS, blank: &BLANK_THREAD }
 }
 
 #[inline(always)]

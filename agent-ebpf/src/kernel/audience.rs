@@ -105,7 +105,7 @@ pub fn key_of(task: Task) -> u64 {
 pub struct Full;
 
 /// A table of threads by task address.
-impl<T: Pod + AsMut<Caller>, const PLACES: u32> Table<u64, T, PLACES> {
+impl<T: Pod + AsMut<Caller>> Table<u64, T> {
     /// The current thread, unless it is out of scope. `clear` readies an entry for a new thread.
     #[inline(always)]
     pub fn current(&self, clear: impl FnOnce(&mut T)) -> Option<Result<&'static mut T, Full>> {

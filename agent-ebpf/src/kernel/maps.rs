@@ -63,24 +63,25 @@ pub fn add_one(counter: &mut u32) {
 }
 
 /// A map that is quick for most keys; see [`crate::table`].
-pub struct Table<K: 'static, V: 'static, const PLACES: u32> {
+pub struct Table<K: 'static, V: 'static> {
     pub front: &'static Array<Slot<K, V>>,
+    pub places: u32,
     pub spill: &'static HashMap<K, Slot<K, V>>,
     /// All zeros, and too large for the stack.
     pub blank: &'static Slot<K, V>,
 }
 
-impl<K: Key, V: Pod, const PLACES: u32> Table<K, V, PLACES> {
+impl<K: Key, V: Pod> Table<K, V> {
     #[inline(always)]
     pub fn entry(&self, key: K) -> Option<&'static mut V> {
-        let slot = self.front.entry(key.place(PLACES))?;
+        let slot = self.front.entry(key.place(self.places))?;
         Some(&mut if slot.key == key { slot } else { self.spill.entry(key)? }.value)
     }
 
     /// Makes room for a key that has none. The value is zeros, or as `remove` left it.
     #[inline(always)]
     pub fn insert(&self, key: K) -> Option<&'static mut V> {
-        let slot = self.front.entry(key.place(PLACES))?;
+        let slot = self.front.entry(key.place(self.places))?;
         // 5.10 has no compare-and-swap. Of two that try at once, at most one reads 1.
         if read_once(&slot.claims) == 0 {
             add(&mut slot.claims, 1);
@@ -96,7 +97,7 @@ impl<K: Key, V: Pod, const PLACES: u32> Table<K, V, PLACES> {
 
     #[inline(always)]
     pub fn remove(&self, key: K) -> Option<()> {
-        let slot = self.front.entry(key.place(PLACES))?;
+        let slot = self.front.entry(key.place(self.places))?;
         // An interrupt during `insert` can have put it in both.
         let _ = self.spill.remove(key);
         if slot.key != key {
@@ -106,6 +107,32 @@ impl<K: Key, V: Pod, const PLACES: u32> Table<K, V, PLACES> {
         add(&mut slot.claims, u64::MAX);
         Some(())
     }
+}
+
+/// Declares `threads()`, a [`Table`] by task address. User space sizes it.
+#[macro_export]
+macro_rules! thread_table {
+    ($thread:ty, $flags:expr) => {
+        $crate::declare! {
+            global THREAD_PLACES: u32;
+            global BLANK_THREAD: $crate::table::Slot<u64, $thread>;
+            map THREADS_FRONT: aya_ebpf::maps::Array<$crate::table::Slot<u64, $thread>> =
+                aya_ebpf::maps::Array::with_max_entries(1, aya_ebpf::bindings::BPF_F_MMAPABLE);
+            map THREADS: aya_ebpf::maps::HashMap<u64, $crate::table::Slot<u64, $thread>> =
+                aya_ebpf::maps::HashMap::with_max_entries(1, $flags);
+        }
+
+        #[inline(always)]
+        pub fn threads() -> $crate::kernel::Table<u64, $thread> {
+            let places = $crate::kernel::read_once(&THREAD_PLACES);
+            $crate::kernel::Table {
+                front: &THREADS_FRONT,
+                places,
+                spill: &THREADS,
+                blank: &BLANK_THREAD,
+            }
+        }
+    };
 }
 
 /// A ring whose reader polls it now and then. A wakeup per record would cost more than the record.

@@ -27,7 +27,7 @@ crate::declare! {
 #[inline(always)]
 pub fn count_latency(owner: Owner, subject: u32, nanoseconds: u64) -> Option<()> {
     let table =
-        Table::<_, _, PLACES> { front: &LATENCIES_FRONT, spill: &LATENCIES, blank: &NO_LATENCIES };
+        Table { front: &LATENCIES_FRONT, places: PLACES, spill: &LATENCIES, blank: &NO_LATENCIES };
     let series = Series { owner, subject, errno: 0 };
     let latencies = match table.entry(series).or_else(|| table.insert(series)) {
         Some(latencies) => latencies,

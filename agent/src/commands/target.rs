@@ -26,13 +26,13 @@ pub fn announce(target: &Target, asked: Option<Duration>) -> Option<Duration> {
 
 /// Runs the target's command, if it has one. Calls `finish` when that ends, after `length`, when
 /// `enough` is ready, or at a signal. Returns its result, and the status to exit with.
-pub async fn watch<T>(
+pub(super) async fn watch<T>(
     target: &Target,
+    mut signals: Signals,
     length: Option<Duration>,
     enough: impl Future<Output = ()>,
     finish: impl AsyncFnOnce() -> T,
 ) -> anyhow::Result<(T, ExitCode)> {
-    let mut signals = Signals::catch()?;
     let over = async {
         tokio::select! {
             () = async { match length { Some(length) => sleep(length).await, None => pending().await } } => {}

@@ -19,8 +19,6 @@ use worker::Worker;
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 /// How long a view waits for the names of its stacks.
 const SYMBOL_TIME: Duration = Duration::from_secs(8);
-/// How long a collector that hangs can hold up the exit.
-const STOP_TIME: Duration = Duration::from_secs(2);
 
 /// Where collectors' batches go.
 pub trait Sink: Send + Sync {
@@ -95,10 +93,10 @@ impl Runtime {
     }
 
     pub async fn stop(&self) {
-        let deadline = Instant::now() + STOP_TIME;
+        let asked = Instant::now();
         self.workers.iter().for_each(Worker::ask_to_stop);
         for worker in &self.workers {
-            worker.stopped(deadline).await;
+            worker.stopped(asked).await;
         }
     }
 }

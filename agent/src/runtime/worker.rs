@@ -27,8 +27,6 @@ use tokio::{
 
 use super::{ANSWER_TIME, Sink};
 
-/// The kernel takes a while over each kprobe, and some would outlive the process.
-const DETACH_TIME: Duration = Duration::from_secs(60);
 const DRAIN_MILLISECONDS: u16 = 250;
 /// With no scrapes, collectors still write this often, for the history.
 const LONGEST_PERIOD: Duration = Duration::from_secs(15);
@@ -38,8 +36,6 @@ struct Status {
     state: Option<State>,
     /// The last request that has been served.
     served: u64,
-    /// It is taking its probes out of the kernel.
-    is_leaving: bool,
     has_ended: bool,
 }
 
@@ -54,6 +50,7 @@ struct Shared {
 
 pub struct Worker {
     pub name: &'static str,
+    stop_time: Duration,
     shared: Arc<Shared>,
 }
 
@@ -63,7 +60,7 @@ impl Worker {
         services: Arc<Services>,
         sink: Arc<dyn Sink>,
     ) -> io::Result<Self> {
-        let name = collector.name();
+        let (name, stop_time) = (collector.name(), collector.stop_time());
         let shared = Arc::new(Shared {
             name,
             sink,
@@ -84,7 +81,7 @@ impl Worker {
             }
             own.status.send_modify(|status| status.has_ended = true);
         })?;
-        Ok(Self { name, shared })
+        Ok(Self { name, stop_time, shared })
     }
 
     pub fn state(&self) -> Option<State> {
@@ -125,11 +122,8 @@ impl Worker {
         let _ = self.shared.bell.write(1);
     }
 
-    pub async fn stopped(&self, deadline: Instant) {
-        let answers = self.until(|status| status.is_leaving || status.has_ended);
-        if timeout_at(deadline, answers).await.is_ok() {
-            let _ = timeout_at(deadline + DETACH_TIME, self.until(|status| status.has_ended)).await;
-        }
+    pub async fn stopped(&self, asked: Instant) {
+        let _ = timeout_at(asked + self.stop_time, self.until(|status| status.has_ended)).await;
     }
 }
 
@@ -178,7 +172,6 @@ impl Shared {
         }
         session.drain();
         self.sink.events(session.take_events());
-        self.status.send_modify(|status| status.is_leaving = true);
         Ok(())
     }
 

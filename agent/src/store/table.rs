@@ -1,7 +1,9 @@
 //! The series of one workload, or of the node.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::collections::BTreeMap;
 
+use indexmap::{IndexMap, map::Entry};
+use rustc_hash::FxBuildHasher;
 use stallscope_collectors::model::{
     Exemplar, Histogram, Kind, Label, Metric, Moment, Point, Value,
 };
@@ -17,7 +19,8 @@ type Key = (&'static str, Vec<Label>);
 
 #[derive(Default)]
 pub struct Table {
-    cells: BTreeMap<Key, Cell>,
+    /// In the order in which they appeared.
+    cells: IndexMap<Key, Cell, FxBuildHasher>,
     /// Exemplars of series to come: a trace is often acknowledged before its stall is collected.
     early: BTreeMap<Key, Histogram>,
 }

@@ -12,6 +12,7 @@ use std::{
 };
 
 use aya::maps::{Map, MapError};
+use bytemuck::bytes_of;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use self::object::{Object, Refusal};
@@ -21,7 +22,7 @@ pub use self::{
     probe::{Probe, Site},
 };
 use crate::{
-    Problem, State,
+    Problem, Services, State,
     capability::{Capabilities, Types},
 };
 
@@ -52,10 +53,26 @@ impl<'a> Loading<'a> {
     ) -> Result<Self, State> {
         let types = capabilities.types().map_err(State::Unsupported)?;
         let layout = capabilities.layout().map_err(State::Unsupported)?;
-        let globals = [globals, &[("LAYOUT", bytemuck::bytes_of(&layout))]].concat();
+        let globals = [globals, &[("LAYOUT", bytes_of(&layout))]].concat();
         let object = Object::parse(bytes, &globals, sizes)
             .map_err(|error| explain("reading a BPF object", &*error))?;
         Ok(Self { object, types, attached: Attached::default() })
+    }
+
+    /// For an object that keeps a table of the threads in the user's scope. The table has room for
+    /// `max_threads`, and for some more in the array in front of it.
+    pub fn for_threads(
+        bytes: &[u8],
+        services: &'a Services,
+        max_threads: u32,
+        globals: &[(&str, &[u8])],
+        sizes: &[(&str, u32)],
+    ) -> Result<Self, State> {
+        let places = 1_u32 << (max_threads / 16).clamp(1, 1 << 14).ilog2();
+        let audience = services.scope.audience();
+        let own = [("AUDIENCE", bytes_of(&audience)), ("THREAD_PLACES", bytes_of(&places))];
+        let sizes = [sizes, &[("THREADS", max_threads), ("THREADS_FRONT", places)]].concat();
+        Self::new(bytes, &services.capabilities, &[globals, &own].concat(), &sizes)
     }
 
     pub fn tracepoint(&mut self, name: &str, tracepoint: &str) -> Result<(), State> {

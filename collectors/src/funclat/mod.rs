@@ -111,6 +111,11 @@ impl Collector for Config {
         metrics::ALL.into()
     }
 
+    /// The kernel takes a while over each kprobe, and events in tracefs would outlive the process.
+    fn stop_time(&self) -> Duration {
+        Duration::from_secs(60)
+    }
+
     fn start(&self, services: &Services) -> Result<Box<dyn Session>, State> {
         Ok(Box::new(session::Funclat::start(self, services)?))
     }

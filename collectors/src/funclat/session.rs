@@ -77,20 +77,13 @@ impl Funclat {
             },
             trace_failed: config.trace_failed.into(),
         };
-        let audience = services.scope.audience();
         let gaps = Limits::gaps(config.workload_traces_per_second, config.node_traces_per_second);
-        let globals = [
-            ("SETTINGS", bytes_of(&settings)),
-            ("AUDIENCE", bytes_of(&audience)),
-            ("TRACE_GAPS", bytes_of(&gaps)),
-        ];
-        let mut sizes = vec![
-            ("THREADS", config.max_threads),
-            ("CALLS", if wants_events { RING_BYTES } else { 1 }),
-            Limits::size(wants_events),
-        ];
+        let globals = [("SETTINGS", bytes_of(&settings)), ("TRACE_GAPS", bytes_of(&gaps))];
+        let mut sizes =
+            vec![("CALLS", if wants_events { RING_BYTES } else { 1 }), Limits::size(wants_events)];
         sizes.extend(Tallies::sizes(config.max_series));
-        let mut loading = Loading::new(OBJECT, &services.capabilities, &globals, &sizes)?;
+        let mut loading =
+            Loading::for_threads(OBJECT, services, config.max_threads, &globals, &sizes)?;
         let (owners, mut tops) =
             (Owners::new(services)?, Tops::open(&mut loading, &services.host)?);
         tops.update(&owners);

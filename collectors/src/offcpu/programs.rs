@@ -64,7 +64,6 @@ fn create<'a>(
     let only_if = |is_used: bool, size: u32| if is_used { size } else { 1 };
     let sizes = [
         ("CPUS", cpus as u32),
-        ("THREADS", config.max_threads),
         // A ring is rounded up to a page.
         ("WAITS", only_if(config.stacks || services.wants_events, 1 << 20)),
         Limits::size(services.wants_events),
@@ -72,16 +71,8 @@ fn create<'a>(
         ("WAKEUPS", only_if(config.wakers, RECENT_THREADS)),
     ];
     let gaps = Limits::gaps(config.workload_traces_per_second, config.node_traces_per_second);
-    Loading::new(
-        OBJECT,
-        &services.capabilities,
-        &[
-            ("SETTINGS", bytes_of(&settings)),
-            ("AUDIENCE", bytes_of(&services.scope.audience())),
-            ("TRACE_GAPS", bytes_of(&gaps)),
-        ],
-        &sizes,
-    )
+    let globals = [("SETTINGS", bytes_of(&settings)), ("TRACE_GAPS", bytes_of(&gaps))];
+    Loading::for_threads(OBJECT, services, config.max_threads, &globals, &sizes)
 }
 
 /// Attaches the best hook there is in a thread that has just got its CPU back.

@@ -91,20 +91,16 @@ impl Programs {
             failed: setup.failed.into(),
             natures: natures(setup.selection),
         };
-        let audience = services.scope.audience();
-        let globals = [
-            ("SETTINGS", bytes_of(&settings)),
-            ("AUDIENCE", bytes_of(&audience)),
-            ("TRACE_GAPS", bytes_of(&setup.trace_gaps)),
-        ];
+        let globals =
+            [("SETTINGS", bytes_of(&settings)), ("TRACE_GAPS", bytes_of(&setup.trace_gaps))];
         let mut sizes = vec![
-            ("THREADS", setup.max_threads),
             ("RECORDS", setup.ring_bytes),
             ("PLANS", if setup.decoder.is_some() { 2 * CALLS as u32 } else { 1 }),
             Limits::size(setup.mode == Mode::Spans),
         ];
         sizes.extend(Tallies::sizes(setup.max_series));
-        let mut loading = Loading::new(OBJECT, &services.capabilities, &globals, &sizes)?;
+        let mut loading =
+            Loading::for_threads(OBJECT, services, setup.max_threads, &globals, &sizes)?;
 
         let mut plans: Array<MapData, Plain<Plan>> = loading.map("PLANS")?;
         for row in (0..2 * CALLS).filter(|&row| settings.natures[row] & nature::SELECTED != 0) {

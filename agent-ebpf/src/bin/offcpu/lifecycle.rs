@@ -2,8 +2,8 @@
 
 use stallscope_ebpf::{
     kernel::{
-        Cgroup, Context, Lookup, Task,
-        audience::{audience, is_launch},
+        Cgroup, Context, Task,
+        audience::{audience, is_launch, key_of},
         copy, current_task_address, fence, now,
     },
     layout::Field,
@@ -12,7 +12,7 @@ use stallscope_ebpf::{
 };
 
 use crate::{
-    maps::{BLANK_THREAD, REPORTS, THREADS, lose, thread_of},
+    maps::{BLANK_THREAD, REPORTS, lose, thread_at, thread_of, threads},
     wait,
 };
 
@@ -23,16 +23,12 @@ pub fn open_account(task: Task, cpu_clock: u64, followed: bool) -> Option<&'stat
     if task.visible_tid() == 0 {
         return None;
     }
-    let key = task.0.address().0;
-    #[expect(
-        clippy::needless_borrows_for_generic_args,
-        reason = "a copy would not fit on the stack"
-    )]
-    let _ = THREADS.insert(key, &BLANK_THREAD, 0);
-    let Some(thread) = THREADS.entry(key) else {
+    let key = key_of(task);
+    let Some(thread) = threads().entry(key).or_else(|| threads().insert(key)) else {
         lose(Loss::ThreadsFull);
         return None;
     };
+    copy(thread, &BLANK_THREAD.value);
     let process = audience(|a| &a.follow_process);
     let followed = followed || process != 0 && task.visible_pid() == process;
     thread.since = now();
@@ -62,7 +58,7 @@ pub fn describe(report: &mut Report, task: Task, thread: &Thread, owner: Owner) 
 pub fn on_new_task(context: Context) -> Option<()> {
     let task = Task(context.object::<0>()?);
     let followed = audience(|a| &a.follow_children_of) != 0 && {
-        let parent = THREADS.entry(current_task_address().0);
+        let parent = thread_at(current_task_address().0);
         parent.is_some_and(|parent| parent.owner == Owner::FOLLOWED) || is_launch(task)
     };
     open_account(task, 0, followed).map(drop)

@@ -16,6 +16,7 @@ use stallscope_ebpf::{
         Blame, KERNEL_FRAMES, Loss, Owner, Report, STALL_STATES, Settings, Stalls, Stuck, Thread,
         USER_FRAMES, Wait, Who,
     },
+    thread_table,
     timeline::{Occupancy, Throttles},
 };
 
@@ -57,14 +58,14 @@ pub struct Wakeup {
     pub waker: Who,
 }
 
+// Switches write under the run queue's lock; a sweep checks `sequence`. Entries are never made in
+// `sched_switch`, where allocating could deadlock.
+thread_table!(Thread, BPF_F_NO_PREALLOC);
+
 declare! {
     global SETTINGS: Settings;
-    global BLANK_THREAD: Thread;
     global BLANK_STACK: EarlyStack;
 
-    /// By task address. Switches write under the run queue's lock; a sweep checks `sequence`.
-    /// Entries are never made in `sched_switch`, where allocating could deadlock.
-    map THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
     /// By CPU number. Each CPU writes its own; others only read `occupancy`, for an estimate.
     map CPUS: Array<Cpu> = Array::with_max_entries(1, 0);
     map REPORTS: Ring = Ring::new(2 << 20);
@@ -89,7 +90,12 @@ pub fn setting<T: Copy>(pick: impl FnOnce(&Settings) -> &T) -> T {
 
 #[inline(always)]
 pub fn thread_of(task: Task) -> Option<&'static mut Thread> {
-    THREADS.entry(task.0.address().0).filter(|thread| thread.born != 0)
+    thread_at(key_of(task))
+}
+
+#[inline(always)]
+pub fn thread_at(address: u64) -> Option<&'static mut Thread> {
+    threads().entry(address).filter(|thread| thread.born != 0)
 }
 
 #[inline(always)]

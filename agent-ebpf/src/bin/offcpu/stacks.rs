@@ -19,8 +19,8 @@ use stallscope_ebpf::{
 
 use crate::{
     maps::{
-        BLANK_STACK, CPUS, Cpu, EARLY_STACKS, Sample, THREADS, WAITS, WAKEUPS, Wakeup, is_in_scope,
-        lose, setting, thread_of,
+        BLANK_STACK, CPUS, Cpu, EARLY_STACKS, Sample, WAITS, WAKEUPS, Wakeup, is_in_scope, lose,
+        setting, thread_at, thread_of,
     },
     sleeper::kind_of,
     traces,
@@ -167,7 +167,7 @@ pub fn on_waking(context: Context) -> Option<()> {
     let task = Task(context.object::<0>()?);
     let thread = thread_of(task)?;
     let waker = current_task_address();
-    let owner = THREADS.entry(waker.0)?.owner;
+    let owner = thread_at(waker.0)?.owner;
     // A timer wakes from an interrupt, in whichever thread it finds. So believe only a thread
     // that is in a call which can end this kind of wait.
     let call = kind_of(SystemCall::of(waker));

@@ -2,7 +2,7 @@
 
 use stallscope_ebpf::{
     buckets, classify,
-    kernel::{Context, Lookup, Queue, Task, fence, layout},
+    kernel::{Context, Lookup, Queue, Task, audience::key_of, fence, layout},
     layout::{Field, SwitchOrder},
     offcpu::{Interval, Loss, Owner, Report, STALL_STATES, Thread, WAITS_PER_REPORT, tag},
     opaque,
@@ -12,7 +12,7 @@ use stallscope_ebpf::{
 use crate::{
     blame::{self, QUANTUM, Window},
     lifecycle::describe,
-    maps::{CPUS, Cpu, REPORTS, STALLS, THREADS, is_in_scope, lose, owner_of, thread_of},
+    maps::{CPUS, Cpu, REPORTS, STALLS, is_in_scope, lose, owner_of, thread_at, threads},
     sleeper, stacks, traces, wait,
 };
 
@@ -65,12 +65,12 @@ pub fn on_switch(context: Context) -> Option<()> {
     stacks::give_up_waiting(cpu);
 
     if prev.tid() != 0
-        && let Some(thread) = thread_of(prev)
+        && let Some(thread) = thread_at(prev.0.address().as_number(&mut cpu.scratch))
     {
         leave(context, &switch, thread, task_state);
     }
     let owner = if next.tid() != 0
-        && let Some(thread) = thread_of(next)
+        && let Some(thread) = thread_at(next.0.address().as_number(&mut cpu.scratch))
     {
         arrive(&switch, cpu, next, queue, thread);
         thread.owner
@@ -91,7 +91,8 @@ fn leave(context: Context, switch: &Switch, thread: &mut Thread, task_state: u32
     let owner = owner_of(task, thread);
     if task_state & classify::DEAD != 0 {
         report(task, thread, owner, &ran, tag::EXIT);
-        let _ = THREADS.remove(task.0.address().0);
+        thread.born = 0;
+        threads().remove(key_of(task));
         return;
     }
     if owner != thread.owner {

@@ -1,28 +1,25 @@
 //! The programs' state. User space sizes the maps that have one entry here.
 
 use aya_ebpf::{
-    bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC},
-    maps::{Array, HashMap, PerCpuArray},
+    bindings::BPF_F_NO_PREALLOC,
+    maps::{Array, PerCpuArray},
 };
 use stallscope_ebpf::{
     declare,
-    kernel::{Lookup, Ring, Table, add, read_once},
+    kernel::{Lookup, Ring, add, read_once},
     opaque,
     syscalls::{CALLS, Loss, Mode, Plan, Settings, Thread},
-    table::Slot,
+    thread_table,
 };
 
 use crate::draft::Draft;
 
-const PLACES: u32 = 4096;
+// Only a thread itself writes its entry, once it runs.
+thread_table!(Thread, BPF_F_NO_PREALLOC);
 
 declare! {
     global SETTINGS: Settings;
-    global BLANK_THREAD: Slot<u64, Thread>;
 
-    /// Only a thread itself writes its entry, once it runs.
-    map THREADS_FRONT: Array<Slot<u64, Thread>> = Array::with_max_entries(PLACES, BPF_F_MMAPABLE);
-    map THREADS: HashMap<u64, Slot<u64, Thread>> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
     /// By row.
     map PLANS: Array<Plan> = Array::with_max_entries(1, 0);
     /// One for entries and one for exits. Either program can be preempted by the other, but the
@@ -31,11 +28,6 @@ declare! {
     map RECORDS: Ring = Ring::new(1);
     /// Added to atomically.
     map LOSSES: Array<u64> = Array::with_max_entries(Loss::COUNT as u32, 0);
-}
-
-#[inline(always)]
-pub fn threads() -> Table<u64, Thread, PLACES> {
-    Table { front: &THREADS_FRONT, spill: &THREADS, blank: &BLANK_THREAD }
 }
 
 #[inline(always)]

@@ -16,7 +16,7 @@ use stallscope_collectors::{
 
 use crate::{
     cli,
-    commands::target,
+    commands::{Signals, target},
     config::Config,
     history::{History, Period},
     runtime::{Runtime, Sink, lock},
@@ -65,8 +65,10 @@ pub async fn measure(
         runtime.refresh().await;
         lock(&recorder.0).take().map(|history| history.since(Moment::default()))
     };
+    let signals = Signals::catch()?;
     let length = target::announce(&arguments.target, arguments.duration);
-    let (period, status) = target::watch(&arguments.target, length, pending(), finish).await?;
+    let (period, status) =
+        target::watch(&arguments.target, signals, length, pending(), finish).await?;
     require_measuring(&runtime)?;
     runtime.settle_symbols().await;
     for problem in runtime.states().filter_map(|(_, state)| state?.problem().cloned()) {

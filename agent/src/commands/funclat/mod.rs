@@ -17,7 +17,7 @@ use stallscope_collectors::{
 };
 
 use self::report::Report;
-use super::target;
+use super::{Signals, target};
 use crate::{
     cli::{Target, positive_duration},
     config::Config,
@@ -83,17 +83,21 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
         maxactive_for: [usual.maxactive_for, arguments.maxactive].concat(),
         ..usual
     };
+    let mut signals = Signals::catch()?;
     let recorder = Arc::<Recorder>::default();
     let runtime = Runtime::start(vec![Arc::new(collector)], services, recorder.clone())?;
     let measured = async {
-        runtime.started().await;
+        tokio::select! {
+            () = runtime.started() => {}
+            signal = signals.next() => anyhow::bail!("stopped by {signal} while attaching"),
+        }
         runtime.require_measuring(funclat::NAME).map_err(anyhow::Error::msg)?;
         let length = target::announce(&arguments.target, arguments.duration);
         let finish = async || {
             runtime.refresh().await;
             std::mem::take(&mut *lock(&recorder.report))
         };
-        let outcome = target::watch(&arguments.target, length, pending(), finish).await?;
+        let outcome = target::watch(&arguments.target, signals, length, pending(), finish).await?;
         runtime.require_measuring(funclat::NAME).map_err(anyhow::Error::msg)?;
         anyhow::Ok(outcome)
     };

@@ -27,7 +27,7 @@ use stallscope_collectors::{
 use tokio::{sync::oneshot, time::sleep};
 
 use self::{json::Json, lines::Lines, summary::Summary};
-use super::{output::own_stream, target};
+use super::{Signals, output::own_stream, target};
 use crate::{
     cli::{Target, UsageError, positive_duration},
     config::Config,
@@ -108,6 +108,7 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
         .map_err(|state| anyhow::anyhow!("{NAME} is {state}"))?;
     // Only now, so that a trace that can't start empties no file.
     let out = open(arguments.output.as_deref())?;
+    let signals = Signals::catch()?;
     if arguments.target.command.is_empty() {
         eprintln!("Tracing. Press Ctrl-C to finish.");
     }
@@ -132,7 +133,7 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
         reader.await
     };
     let (outcome, status) =
-        target::watch(&arguments.target, arguments.duration, enough, finish).await?;
+        target::watch(&arguments.target, signals, arguments.duration, enough, finish).await?;
     match outcome? {
         Ok((lost, problem)) => eprint!("{}", describe(&lost, problem)),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}

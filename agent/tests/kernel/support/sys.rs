@@ -10,7 +10,7 @@ use std::process::Command;
 
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, CpuSet, sched_setaffinity, unshare};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, setrlimit};
@@ -30,6 +30,8 @@ pub enum Confinement {
     CgroupNamespace(File),
     /// A `/proc` that shows the child's own PID namespace.
     OwnProc,
+    /// Every CPU but this one.
+    Cpu(usize),
 }
 
 impl Confinement {
@@ -50,6 +52,11 @@ impl Confinement {
             Self::CgroupNamespace(procs) => {
                 procs.write_all(b"0")?;
                 unshare(CloneFlags::CLONE_NEWCGROUP)?;
+            }
+            Self::Cpu(kept) => {
+                let mut cpus = CpuSet::new();
+                cpus.set(*kept)?;
+                sched_setaffinity(Pid::from_raw(0), &cpus)?;
             }
             Self::OwnProc => {
                 let none = None::<&str>;

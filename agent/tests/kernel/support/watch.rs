@@ -7,9 +7,11 @@ use anyhow::{Context, Result, ensure};
 use super::agent::{Agent, Stallscope};
 use super::cgroup::Cgroup;
 use super::clock::{Bounds, wait_for_start};
+use super::machine;
 use super::process::Logged;
 use super::report::{Report, Row};
 use super::scrape::{Growth, Scrape, THREAD_SECONDS};
+use super::sys::Confinement;
 
 const BLAME: &str = "stallscope_runqueue_blame_seconds_total";
 const STALLED: [&str; 5] = ["runqueue", "throttled", "memory", "io", "kernel"];
@@ -33,8 +35,12 @@ impl Watch {
         explain: fn(Stallscope) -> Stallscope,
     ) -> Result<Self> {
         let command = Stallscope::command(&["explain", "--json", "--duration", "3m"]);
-        let explain = explain(command.cgroup(scope)).spawn()?;
-        let agent = daemon(Stallscope::daemon(scope)).start()?;
+        // Off the busy CPU, where they would earn some of the blame.
+        let aside = |command: Stallscope| {
+            anyhow::Ok(command.confined(Confinement::Cpu(machine::nth_cpu(0)?)))
+        };
+        let explain = explain(aside(command.cgroup(scope))?).spawn()?;
+        let agent = daemon(aside(Stallscope::daemon(scope))?).start()?;
         wait_for_start("explain to measure", || Ok(explain.stderr()?.contains("Measuring for")))
             .with_context(|| explain.log_for_report())?;
         Ok(Self { first: agent.scrape()?, scope: scope.path(), agent, explain })
