@@ -75,6 +75,7 @@ fields! {
         TaskLookup: Pointer => "nameidata",
         TaskParent: Pointer => "real_parent",
         TaskRoots: Pointer => "fs",
+        TaskSignals: Pointer => "signal",
         TaskExitCode: Integer(4) => "exit_code",
     }
     "pt_regs" {
@@ -145,6 +146,9 @@ fields! {
         FileFlags: Integer(4) => "f_flags",
         FilePath: Inline => "f_path",
         FilePrivate: Pointer => "private_data",
+    }
+    "signal_struct" {
+        SignalsExec: Pointer => "group_exec_task" | "group_exit_task",
     }
     "fs_struct" {
         RootsRoot: Inline => "root",

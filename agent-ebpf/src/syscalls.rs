@@ -60,6 +60,8 @@ pub mod when {
     pub const ENTRY: u8 = 1;
     pub const SUCCESS: u8 = 2;
     pub const FAILURE: u8 = 4;
+    /// Like `ENTRY`, but never made up for at exit, when it would give something else.
+    pub const ENTRY_ONLY: u8 = 8;
 }
 
 /// One thing to copy from the caller. A null `pointer` gives no item, unless it is a descriptor.
@@ -137,6 +139,10 @@ impl Head {
     pub const WITHDRAWN: u32 = 8;
     /// No call, but a [`Gone`].
     pub const GONE: u32 = 16;
+    /// The thread was found in this call when tracing began.
+    pub const FOUND: u32 = 32;
+    /// With `GONE`: an exec in another thread ended it.
+    pub const REPLACED: u32 = 64;
 }
 
 /// The end of a thread.

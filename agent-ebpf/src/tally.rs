@@ -14,6 +14,13 @@ pub struct Series {
     pub errno: u32,
 }
 
+impl Series {
+    /// How many pairs of a subject and an error a workload can have, so that it can't fill the map.
+    pub const NAMED_ERRORS: u64 = 16;
+    /// Stands for any further error.
+    pub const OTHER_ERROR: u32 = u32::MAX;
+}
+
 impl Key for Series {
     #[inline(always)]
     fn bits(&self) -> u64 {

@@ -34,7 +34,7 @@ fn main() -> ExitCode {
                 .lines()
                 .map(|line| text::printable(line).into_owned())
                 .collect();
-            eprintln!("error: {}", lines.join("\n"));
+            text::tell!("error: {}", lines.join("\n"));
             let usual = if error.is::<cli::UsageError>() { 2 } else { 1 };
             ExitCode::from(error.downcast_ref().map_or(usual, commands::child::CantRun::status))
         }

@@ -89,6 +89,15 @@ pub fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
     stdout.flush()
 }
 
+/// Writes a line to stderr. Unlike `eprintln!`, doesn't panic when it can't.
+macro_rules! tell {
+    ($($words:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stderr(), $($words)*);
+    }};
+}
+pub(crate) use tell;
+
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {
     print(serde_json::to_string_pretty(value)? + "\n")
 }

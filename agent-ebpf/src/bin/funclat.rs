@@ -130,7 +130,7 @@ fn leave(
         return None;
     };
     let Caller { owner, standing, .. } = thread.caller;
-    if standing == Caller::LAUNCHING {
+    if standing != Caller::IN_SCOPE {
         return None;
     }
     let (duration, result) = (end.wrapping_sub(start), this().result(result));

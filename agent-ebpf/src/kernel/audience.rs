@@ -93,6 +93,14 @@ fn refresh(caller: &mut Caller, task: Address, epoch: u32) {
     }
 }
 
+/// Any task, by its cgroup or process. A command's descendants can't be told in this way.
+#[inline(always)]
+pub fn identify_caller(task: Address) -> Caller {
+    let mut caller = Caller::default();
+    refresh(&mut caller, task, 0);
+    caller
+}
+
 #[inline(always)]
 pub fn key_of(task: Task) -> u64 {
     let mut key = 0;
@@ -112,11 +120,17 @@ impl<T: Pod + AsMut<Caller>> Table<u64, T> {
         let (task, epoch) = (current_task_address(), epoch()?);
         let thread = match self.entry(task.0) {
             Some(thread) => thread,
-            // The command's threads get their entries at birth.
-            None if audience(|a| &a.follow_children_of) != 0 => return None,
             None => {
                 let mut caller = Caller::default();
                 refresh(&mut caller, task, epoch);
+                if audience(|a| &a.follow_children_of) != 0 {
+                    // The kernel can skip `adopt`, as it can any program.
+                    let relative = |field| self.entry(task.follow(field).0);
+                    let relative =
+                        relative(Field::TaskLeader).or_else(|| relative(Field::TaskParent));
+                    caller.standing = relative
+                        .map_or(Caller::OUT_OF_SCOPE, |relative| relative.as_mut().standing);
+                }
                 let Some(thread) = self.insert(task.0) else {
                     return (caller.standing != Caller::OUT_OF_SCOPE).then_some(Err(Full));
                 };
@@ -140,11 +154,11 @@ impl<T: Pod + AsMut<Caller>> Table<u64, T> {
         if audience(|a| &a.follow_children_of) == 0 {
             return Ok(());
         }
-        let standing = match self.entry(current_task_address().0) {
-            Some(parent) => parent.as_mut().standing,
-            None if is_launch(child) => Caller::LAUNCHING,
-            None => return Ok(()),
-        };
+        let parent = self.entry(current_task_address().0).map(|parent| parent.as_mut().standing);
+        let standing = if is_launch(child) { Caller::LAUNCHING } else { parent.unwrap_or(Caller::OUT_OF_SCOPE) };
+        if standing == Caller::OUT_OF_SCOPE {
+            return Ok(());
+        }
         let thread = self.insert(key).ok_or(Full)?;
         clear(thread);
         *thread.as_mut() = Caller { standing, ..Caller::default() };

@@ -38,16 +38,32 @@ pub fn count_latency(owner: Owner, subject: u32, nanoseconds: u64) -> Option<()>
     Some(())
 }
 
+crate::checked_once! {
+    fn count_in(owner: u64, subject: u32, errno: u32) {
+        let series = Series { owner: Owner(owner), subject, errno };
+        if ERRORS.entry(series).is_none() {
+            let _ = ERRORS.insert(series, 0, BPF_NOEXIST.into());
+        }
+        add(ERRORS.entry(series)?, 1);
+        Some(())
+    }
+}
+
 #[inline(never)]
-pub fn count_error(owner: Owner, subject: u32, errno: u32) -> Option<()> {
-    let series = Series { owner, subject, errno };
-    let count = ERRORS.entry(series).or_else(|| {
-        let _ = ERRORS.insert(series, 0, BPF_NOEXIST.into());
-        ERRORS.entry(series)
-    });
-    match count {
-        Some(count) => add(count, 1),
-        None => add(&mut OVERFLOW.entry(0)?.errors, 1),
+pub fn count_error(owner: Owner, subject: u32, mut errno: u32) -> Option<()> {
+    if let Some(count) = ERRORS.entry(Series { owner, subject, errno }) {
+        add(count, 1);
+        return Some(());
+    }
+    // The entry with no error counts the workload's pairs.
+    let pairs = ERRORS.entry(Series { owner, subject: 0, errno: 0 });
+    if pairs.is_some_and(|pairs| *pairs >= Series::NAMED_ERRORS) {
+        errno = Series::OTHER_ERROR;
+    } else {
+        count_in(owner.0, 0, 0);
+    }
+    if count_in(owner.0, subject, errno) == 0 {
+        add(&mut OVERFLOW.entry(0)?.errors, 1);
     }
     Some(())
 }

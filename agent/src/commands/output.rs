@@ -10,7 +10,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use anyhow::Context;
 use tempfile::NamedTempFile;
+
+use crate::text;
 
 /// Checked before measuring, so that a bad path costs no measurement.
 pub enum Output {
@@ -54,6 +57,24 @@ impl Output {
                 draft.persist(path)?;
                 Ok(())
             }
+        }
+    }
+}
+
+/// The file of an `--output` flag, or else stdout.
+pub struct Destination(Option<(Output, String)>);
+
+impl Destination {
+    pub fn prepare(path: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(path) = path else { return Ok(Self(None)) };
+        let unwritable = format!("can't write {path:?}");
+        Ok(Self(Some((Output::prepare(path).context(unwritable.clone())?, unwritable))))
+    }
+
+    pub fn write(self, bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
+        match self.0 {
+            Some((file, unwritable)) => file.write(bytes.as_ref()).context(unwritable),
+            None => Ok(text::print(bytes)?),
         }
     }
 }

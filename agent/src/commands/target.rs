@@ -4,12 +4,13 @@ use std::{fs, future::pending, process::ExitCode, time::Duration};
 
 use nix::unistd::gettid;
 use stallscope_collectors::{Host, duration, workload::Scope};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{Signals, child::run_command, scope_of};
 use crate::{
     cli::{Target, UsageError},
     config::Config,
+    text,
 };
 
 const USUAL_DURATION: Duration = Duration::from_secs(10);
@@ -20,7 +21,7 @@ pub fn announce(target: &Target, asked: Option<Duration>) -> Option<Duration> {
         return asked;
     }
     let length = asked.unwrap_or(USUAL_DURATION);
-    eprintln!("Measuring for {}. Press Ctrl-C to finish early.", duration::format(length));
+    text::tell!("Measuring for {}. Press Ctrl-C to finish early.", duration::format(length));
     Some(length)
 }
 
@@ -44,13 +45,37 @@ pub(super) async fn watch<T>(
             () = over => {}
             _ = signals.next() => {}
         }
-        return Ok((finish().await, ExitCode::SUCCESS));
+        return Ok((unless_signalled(finish(), &mut signals).await?, ExitCode::SUCCESS));
     };
-    let command = run_command(program, rest, &mut signals);
-    tokio::pin!(command);
+    let status = {
+        let command = run_command(program, rest, &mut signals);
+        tokio::pin!(command);
+        tokio::select! {
+            status = &mut command => status,
+            () = over => return Ok((finish().await, command.await?)),
+        }
+    };
+    Ok((unless_signalled(finish(), &mut signals).await?, status?))
+}
+
+/// Finishing can take for ever, as when nobody reads the output.
+async fn unless_signalled<T>(
+    work: impl Future<Output = T>,
+    signals: &mut Signals,
+) -> anyhow::Result<T> {
+    // A Ctrl-C that has just ended the command isn't meant for this.
+    let signal = async {
+        let _ = timeout(Duration::from_millis(500), async {
+            loop {
+                signals.next().await;
+            }
+        })
+        .await;
+        signals.next().await
+    };
     tokio::select! {
-        status = &mut command => Ok((finish().await, status?)),
-        () = over => Ok((finish().await, command.await?)),
+        result = work => Ok(result),
+        signal = signal => anyhow::bail!("stopped by {signal} before the output was complete"),
     }
 }
 

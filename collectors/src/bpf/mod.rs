@@ -9,6 +9,7 @@ use std::{
     error::Error,
     io::ErrorKind,
     os::fd::{AsFd, OwnedFd},
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use aya::maps::{Map, MapError};
@@ -39,7 +40,7 @@ pub struct Loading<'a> {
 /// Attached programs. Dropping this detaches them.
 #[derive(Default)]
 pub struct Attached {
-    links: Vec<OwnedFd>,
+    links: Mutex<Vec<OwnedFd>>,
     programs: Vec<OwnedFd>,
 }
 
@@ -125,7 +126,7 @@ impl<'a> Loading<'a> {
     ) -> Result<(), State> {
         let link =
             link.map_err(|error| explain(&format!("attaching the program {name}"), &error))?;
-        self.attached.links.push(link);
+        self.attached.links().push(link);
         self.attached.programs.push(program);
         Ok(())
     }
@@ -147,6 +148,15 @@ impl<'a> Loading<'a> {
 }
 
 impl Attached {
+    fn links(&self) -> MutexGuard<'_, Vec<OwnedFd>> {
+        self.links.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The last to be attached goes first.
+    pub fn detach(&self) {
+        self.links().drain(..).rev().for_each(drop);
+    }
+
     /// How often the kernel has skipped these programs, since they were running on that CPU already.
     pub fn skipped_runs(&self) -> u64 {
         self.programs.iter().filter_map(|program| sys::skipped_runs(program.as_fd()).ok()).sum()

@@ -70,7 +70,16 @@ impl Symbols {
             let found: Vec<_> =
                 self.0.iter().filter_map(|(name, all)| function(pattern, name, all)).collect();
             barren.extend(found.is_empty().then_some(pattern));
-            functions.extend(found.into_iter().map(|function| (function.name.clone(), function)));
+            for mut function in found {
+                // Two patterns can each name one module's.
+                if let (Some(Function { entries: Ok(earlier), .. }), Ok(entries)) =
+                    (functions.remove(&function.name), &mut function.entries)
+                {
+                    entries.retain(|entry| !earlier.contains(entry));
+                    entries.extend(earlier);
+                }
+                functions.insert(function.name.clone(), function);
+            }
         }
         (functions.into_values().collect(), barren)
     }
@@ -130,6 +139,12 @@ pub fn explain_absence(pattern: &Pattern, host: Option<&Host>) -> Problem {
     if !pattern.is_exact() {
         return Problem::new("no function fits it", "See `stallscope funclat --list '*'`.");
     }
+    if let Some(module) = pattern.module() {
+        return Problem::new(
+            format!("{module} has no such function, or isn't loaded"),
+            format!("`stallscope funclat --list '{module}:*'` shows what it has."),
+        );
+    }
     let wanted = pattern.name().to_lowercase();
     let mut near = BTreeSet::new();
     let mut consider = |Symbol { name, .. }: Symbol| {
@@ -163,7 +178,8 @@ mod tests {
     use super::*;
 
     fn sites(table: &[(u64, &str, Option<&str>)], pattern: &str) -> Vec<String> {
-        let (patterns, mut symbols) = ([pattern.parse().unwrap()], Symbols(FxHashMap::default()));
+        let patterns: Vec<_> = pattern.split(' ').map(|text| text.parse().unwrap()).collect();
+        let mut symbols = Symbols(FxHashMap::default());
         for &(address, name, module) in table {
             symbols.add(&Symbol { address, name, module }, &patterns);
         }
@@ -196,6 +212,7 @@ mod tests {
             [(16, "a", None), (32, "a", None), (48, "a", Some("m")), (64, "a", Some("bpf"))];
         assert_eq!(sites(&table, "a"), ["a: 0x10 0x20 m:a"]);
         assert_eq!(sites(&table, "m:a"), ["a: m:a"]);
+        assert_eq!(sites(&[(1, "a", Some("m")), (2, "a", Some("n"))], "m:a n:a"), ["a: n:a m:a"]);
         assert_eq!(sites(&[(0, "a", None), (0, "a", None)], "a"), ["a: hidden hidden"]);
     }
 }

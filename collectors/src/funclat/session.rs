@@ -51,7 +51,9 @@ pub struct Funclat {
     spans: Option<Spans>,
     /// What went wrong in the last period.
     troubles: Vec<Problem>,
-    _lifecycle: Attached,
+    lifecycle: Attached,
+    skipped: u64,
+    began: Moment,
 }
 
 fn about(function: &str, problem: &Problem) -> Problem {
@@ -122,7 +124,9 @@ impl Funclat {
             unmatched: loading.map("UNMATCHED")?,
             losses: loading.map("LOSSES")?,
             troubles: Vec::new(),
-            _lifecycle: lifecycle,
+            lifecycle,
+            skipped: 0,
+            began: Moment::now(),
         })
     }
 
@@ -218,6 +222,8 @@ impl Session for Funclat {
         self.tallies.write(batch, [&metrics::DURATION, &metrics::ERRORS], &self.owners, name)?;
         let full = self.losses.take(Loss::ThreadsFull as usize);
         batch.dropped(NAME, "threads_full", full);
+        let skipped = self.lifecycle.skipped_runs().max(self.skipped);
+        batch.dropped(NAME, "skipped_run", skipped - std::mem::replace(&mut self.skipped, skipped));
         self.troubles = self.tallies.shortfalls(NAME, full);
         self.write_misses(batch);
         if let Some(spans) = &mut self.spans {
@@ -242,7 +248,8 @@ impl Session for Funclat {
         if let Some(Spans { calls, symbols, threads, scanner, events, .. }) = &mut self.spans {
             scanner.scan(threads, |thread| {
                 let start = Moment::from_nanos(thread.outermost()?.start);
-                Some(Underway { tid: thread.caller.tid, start })
+                // An earlier one may have begun before its return was probed.
+                (start >= self.began).then_some(Underway { tid: thread.caller.tid, start })
             });
             calls.drain(|record| {
                 let call = parse::<Call>(record).map(|(call, _)| call);

@@ -95,9 +95,6 @@ pub struct Config {
 
 fn known_calls<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     let words = Vec::<String>::deserialize(deserializer)?;
-    if words.is_empty() {
-        return Err(D::Error::custom("it names no call; to measure none, set enabled = false"));
-    }
     Selection::parse(&words).map_err(D::Error::custom)?;
     Ok(words)
 }
@@ -132,7 +129,8 @@ fn needs() -> Needs {
         fields: &[Needs::CGROUP_FIELDS, Needs::TASK_FIELDS, ("CONFIG_NET, for x86-64 or arm64", &[
             RegsArgument1, RegsArgument2, RegsArgument3, RegsArgument4, RegsArgument5,
             RegsCompatArgument1, RegsCompatArgument3, RegsCompatArgument4, RegsCompatArgument5,
-            TaskExitCode, TaskFiles, TaskRoots, RootsRoot, FilesTable, TableSize, TableFiles,
+            TaskState, TaskSignals, SignalsExec, TaskExitCode,
+            TaskFiles, TaskRoots, RootsRoot, FilesTable, TableSize, TableFiles,
             FileInode, FilePath, FilePrivate, InodeNumber, InodeSuper, SuperMagic,
             MountRoot, MountPublic, MountParent, MountPoint,
             DentryParent, DentryName, DentryHashed, DentryOperations, OperationsName,

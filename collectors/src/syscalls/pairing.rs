@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use stallscope_ebpf::{
     owner::{Caller, Who},
-    syscalls::{Entry, Exit, Gone, Head, Thread, nature},
+    syscalls::{Entry, Exit, Gone, Head, Thread},
 };
 
 use super::{
@@ -25,6 +25,8 @@ pub struct Call {
     pub start: Option<Moment>,
     /// With the result. `None` if it hasn't returned.
     pub end: Option<(Moment, i64)>,
+    /// The thread was asleep in it when tracing began.
+    pub was_found: bool,
     arguments: [u64; 6],
     items: Vec<u8>,
 }
@@ -37,6 +39,7 @@ impl Call {
             number: entry.number,
             start: (entry.start != 0).then(|| Moment::from_nanos(entry.start)),
             end: None,
+            was_found: head.flags & Head::FOUND != 0,
             arguments: entry.arguments,
             items,
         }
@@ -100,18 +103,27 @@ impl Pairing {
         let (exit, rest) = parse_if::<Exit>(has(Head::HAS_EXIT), rest)?;
         let (entry, items) = parse_if::<Entry>(has(Head::HAS_ENTRY), rest)?;
 
+        if has(Head::FOUND) && self.open.contains_key(&head.tid) {
+            return None;
+        }
         let mut call = self.open.remove(&head.tid).map(|open| open.call);
+        // Its return is a whole record, which can have more of its arguments.
+        let found = call.take_if(|call| call.start.is_none() && has(Head::HAS_ENTRY));
         // It never returned, or its result was lost.
         if let Some(earlier) = call.take_if(|_| has(Head::HAS_ENTRY | Head::GONE)) {
             done(Paired::Call(&earlier));
         }
         if has(Head::GONE) {
-            done(Paired::Ending(self.ending(&parse(record)?.0)));
+            let Gone { time, pid, status, .. } = parse(record)?.0;
+            let (time, status) =
+                (Moment::from_nanos(time), (!has(Head::REPLACED)).then_some(status));
+            done(Paired::Ending(Ending { tid: head.tid, pid, time, status }));
             return Some(());
         }
         let begin = || Some(Call::new(&head, &entry?, std::mem::take(&mut self.spare)));
         let mut call = call.or_else(begin)?;
         call.items.extend_from_slice(items);
+        call.was_found |= found.is_some() && call.start.is_none();
         let Some(exit) = exit else {
             self.open.insert(head.tid, Open { call, is_announced: false });
             return Some(());
@@ -123,20 +135,6 @@ impl Pairing {
         self.spare = call.items;
         self.spare.clear();
         Some(())
-    }
-
-    fn ending(&self, gone: &Gone) -> Ending {
-        let Gone { head: Head { tid, .. }, time, pid, status } = *gone;
-        let is_exec = |Open { call, .. }: &Open| {
-            call.who.pid == pid && call.name().map_or(0, catalog::nature) & nature::EXEC != 0
-        };
-        let is_replaced = tid == pid && self.open.values().any(is_exec);
-        Ending {
-            tid,
-            pid,
-            time: Moment::from_nanos(time),
-            status: (!is_replaced).then_some(status),
-        }
     }
 
     /// Gives each call that began before `limit` and hasn't returned, once.
@@ -223,7 +221,7 @@ mod tests {
 
         #[test]
         fn no_records_cause_a_panic_or_more_calls_than_entries(
-            records in prop::collection::vec((0..3_u32, 0..3_u64, 0..32_u32, any::<Vec<u8>>(), 0..300_usize), 0..20),
+            records in prop::collection::vec((0..3_u32, 0..3_u64, 0..128_u32, any::<Vec<u8>>(), 0..300_usize), 0..20),
         ) {
             let decoder = Decoder::new(None, Capture { buffer_bytes: 32, command_lines: true });
             let (mut pairing, mut calls) = (Pairing::default(), 0);

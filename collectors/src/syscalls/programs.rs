@@ -1,12 +1,12 @@
 //! Loads the system-call programs, with the table of what they copy.
 
-use std::time::Duration;
+use std::{io, sync::Arc, time::Duration};
 
 use aya::maps::{Array, MapData};
 use bytemuck::bytes_of;
 use stallscope_ebpf::{
     layout::Field,
-    syscalls::{CALLS, Loss, Mode, Plan, Settings, Thread, nature},
+    syscalls::{CALLS, Loss, Mode, Plan, Settings, Thread, nature, when},
 };
 
 use super::{
@@ -18,7 +18,7 @@ use crate::{
     bpf::{Attached, Loading, Losses, Plain, Probe, Ring, Target},
     capability::Tracefs,
     timing::{Limits, Table, Tallies},
-    workload::{Owners, Tops},
+    workload::{Owners, Scope, Tops},
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/syscalls.o");
@@ -44,7 +44,7 @@ pub struct Programs {
     pub tallies: Tallies,
     pub limits: Limits,
     losses: Losses,
-    attached: Attached,
+    pub attached: Arc<Attached>,
     skipped: u64,
     /// Whether the kernel can preempt the programs, and skips them on that CPU meanwhile.
     pub can_be_preempted: bool,
@@ -58,6 +58,23 @@ pub fn call_in(row: usize) -> (Abi, i32) {
 pub fn name_in(row: usize) -> Option<&'static str> {
     let (abi, number) = call_in(row);
     catalog::name(abi, number)
+}
+
+fn plan(decoder: &Decoder, row: usize) -> Plan {
+    let (abi, number) = call_in(row);
+    let mut plan = decoder.plan(abi, number);
+    // When these return, the number may stand for another file.
+    let closed = match name_in(row) {
+        Some("close" | "close_range") => 0..2,
+        Some("dup2" | "dup3") => 1..2,
+        _ => 0..0,
+    };
+    for step in &mut plan.steps[Plan::DESCRIPTORS] {
+        if step.when == when::ENTRY && closed.contains(&step.pointer.source) {
+            step.when = when::ENTRY_ONLY;
+        }
+    }
+    plan
 }
 
 fn natures(selection: &Selection) -> [u8; 2 * CALLS] {
@@ -105,9 +122,8 @@ impl Programs {
         let mut plans: Array<MapData, Plain<Plan>> = loading.map("PLANS")?;
         for row in (0..2 * CALLS).filter(|&row| settings.natures[row] & nature::SELECTED != 0) {
             let Some(decoder) = setup.decoder else { break };
-            let (abi, number) = call_in(row);
             plans
-                .set(row as u32, Plain(decoder.plan(abi, number)), 0)
+                .set(row as u32, Plain(plan(decoder, row)), 0)
                 .map_err(|error| State::Failed(Problem::unexpected("writing a plan", &error)))?;
         }
         let (owners, mut tops) =
@@ -127,6 +143,14 @@ impl Programs {
             loading.tracepoint("call_exit", "sys_exit")?;
             loading.tracepoint("call_enter", "sys_enter")?;
         }
+        if matches!(setup.mode, Mode::Stream | Mode::Filter)
+            && !matches!(services.scope, Scope::ChildrenOf { .. })
+        {
+            let walk = loading.task_walk("find_calls")?.open();
+            walk.and_then(|mut walk| io::copy(&mut walk, &mut io::sink())).map_err(|error| {
+                State::Failed(Problem::unexpected("finding the calls underway", &error))
+            })?;
+        }
         Ok(Self {
             owners,
             tops,
@@ -135,7 +159,7 @@ impl Programs {
             tallies: Tallies::open(&mut loading)?,
             limits: Limits::open(&mut loading)?,
             losses: loading.map("LOSSES")?,
-            attached: loading.finish(),
+            attached: Arc::new(loading.finish()),
             skipped: 0,
             can_be_preempted,
         })

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use stallscope_ebpf::{
     owner::Owner,
-    syscalls::{Gone, Loss, Mode},
+    syscalls::{Loss, Mode},
 };
 
 use super::{
@@ -85,12 +85,20 @@ pub struct Tracer {
     programs: Programs,
     pairing: Pairing,
     presenter: Presenter,
+    began: Moment,
     kept_up: Moment,
 }
 
 impl Request {
     fn filters_results(&self) -> bool {
         self.only_failed || !self.min_duration.is_zero()
+    }
+
+    /// Whether a call has lasted long enough by `now`, as far as is known since tracing `began`.
+    fn is_long(&self, call: &Call, began: Moment, now: Moment) -> bool {
+        let end = call.end.map_or(now, |(end, _)| end);
+        end.since(call.start.unwrap_or(if call.was_found { began } else { end }))
+            >= self.min_duration
     }
 }
 
@@ -119,8 +127,15 @@ impl Tracer {
             programs,
             pairing: Pairing::default(),
             presenter,
+            began: Moment::now(),
             kept_up: Moment::now(),
         })
+    }
+
+    /// Takes the programs out of the kernel, even while the reader is held up by its output.
+    pub fn detacher(&self) -> impl FnOnce() + use<> {
+        let attached = Arc::clone(&self.programs.attached);
+        move || attached.detach()
     }
 
     /// Waits a moment, and gives what has happened, in order for each thread.
@@ -144,21 +159,18 @@ impl Tracer {
 
     /// Gives the rest, and then the calls that haven't returned.
     pub fn finish(mut self, mut each: impl FnMut(Seen)) -> (Lost, Option<Problem>) {
-        let mut open = Vec::new();
+        self.programs.attached.detach();
+        while !self.drain(&mut each) {}
+        let now = Moment::now();
+        let mut open = self.pairing.take_open(now);
         if self.request.filters_results() {
             self.programs.threads.read(|_, _, thread| open.extend(Call::of(thread)));
-            open.sort_by_key(|call| call.who.tid);
+            open.sort_by_key(|call| (call.who.tid, std::cmp::Reverse(call.start)));
             open.dedup_by_key(|call| call.who.tid);
         }
-        // No more than a ringful, since a target that goes on may never let it run empty.
-        let most = self.request.ring_bytes as usize / size_of::<Gone>();
-        (0..=most >> 16).any(|_| self.drain(&mut each));
-        let now = Moment::now();
-        if !self.request.filters_results() {
-            open = self.pairing.take_open(now);
-        }
-        let latest = Some(now.minus(self.request.min_duration));
-        open.retain(|call| !self.request.only_failed && call.start <= latest);
+        open.retain(|call| {
+            !self.request.only_failed && self.request.is_long(call, self.began, now)
+        });
         open.sort_by_key(|call| call.start);
         for call in &open {
             each(self.presenter.call(call, &self.programs.owners));
@@ -179,8 +191,13 @@ impl Tracer {
         let Programs { records, owners, .. } = &mut self.programs;
         records.drain(|record| {
             self.pairing.add(record, |paired| match paired {
-                Paired::Call(call) => each(self.presenter.call(call, owners)),
-                Paired::Ending(ending) => each(Seen::Ending(ending)),
+                Paired::Call(call) if self.request.is_long(call, self.began, self.kept_up) => {
+                    each(self.presenter.call(call, owners))
+                }
+                Paired::Ending(ending) if !self.request.filters_results() => {
+                    each(Seen::Ending(ending))
+                }
+                _ => {}
             });
         })
     }

@@ -19,8 +19,6 @@ use crate::{
     workload::Owners,
 };
 
-/// How many pairs of a subject and an error a workload can have by name.
-const NAMED_ERRORS: usize = 16;
 /// After a cgroup's removal, a call that began in it may still return.
 const GRACE: Duration = Duration::from_secs(5);
 const OTHER: &str = "other";
@@ -32,8 +30,6 @@ pub struct Tallies {
     last_latencies: FxHashMap<(Series, bool), Latencies>,
     last_errors: FxHashMap<Series, u64>,
     last_overflow: Overflow,
-    /// First come, first named, so that no counter ever moves to another label.
-    named_errors: FxHashMap<Owner, Vec<Series>>,
     /// Whether the maps lacked room in the last period.
     overflowed: bool,
 }
@@ -61,7 +57,6 @@ impl Tallies {
             last_latencies: FxHashMap::default(),
             last_errors: FxHashMap::default(),
             last_overflow: Overflow::zeroed(),
-            named_errors: FxHashMap::default(),
             overflowed: false,
         })
     }
@@ -107,13 +102,13 @@ impl Tallies {
         for (Plain(series), Plain(total)) in totals {
             let count = total.wrapping_sub(self.last_errors.insert(series, total).unwrap_or(0));
             let (workload, is_gone) = workload_of(series.owner);
-            if count > 0 {
-                let errno = self.name_error(series);
+            if count > 0 && series.errno != 0 {
+                let is_named = series.errno != Series::OTHER_ERROR;
+                let errno = if is_named { errno_label(series.errno) } else { OTHER.into() };
                 batch.workload(errors, &workload, [name(series.subject), errno], count as f64);
             } else if is_gone {
                 let _ = self.errors.remove(&Plain(series));
                 self.last_errors.remove(&series);
-                self.named_errors.remove(&series.owner);
             }
         }
 
@@ -147,16 +142,5 @@ impl Tallies {
         let problem =
             |(_, cause, key)| Problem::new(cause, format!("Raise collectors.{collector}.{key}."));
         limits.into_iter().filter(|&(is_met, ..)| is_met).map(problem).collect()
-    }
-
-    fn name_error(&mut self, series: Series) -> Label {
-        let named = self.named_errors.entry(series.owner).or_default();
-        if !named.contains(&series) {
-            if named.len() == NAMED_ERRORS {
-                return OTHER.into();
-            }
-            named.push(series);
-        }
-        errno_label(series.errno)
     }
 }

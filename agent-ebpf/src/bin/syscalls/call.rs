@@ -2,14 +2,17 @@
 
 use bytemuck::{Pod, Zeroable};
 use stallscope_ebpf::{
+    classify::{DEAD, is_runnable, is_worker},
     kernel::{
-        Lookup, audience::audience, call_arguments, count_error, count_latency,
-        current_task_address, is_in_compat_call, now, pass_limits, registers_of,
+        Address, Lookup, SystemCall, Task,
+        audience::{identify_caller, key_of},
+        call_arguments, count_error, count_latency, current_task_address, is_in_compat_call, now,
+        pass_limits, registers_of,
     },
     layout::Field,
     owner::Caller,
     syscalls::{
-        Entry, Exit, Head, Item, Loss, Mode, Thread, is_restart,
+        Entry, Exit, Head, Item, Loss, Mode, Plan, Thread, is_restart,
         nature::{EXEC, FORK, NO_RESULT, SELECTED},
         row, when,
     },
@@ -18,11 +21,13 @@ use stallscope_ebpf::{
 
 use crate::{
     copies::augment,
+    descriptor::copy_descriptor,
     maps::{DRAFTS, RECORDS, is_mode, lose, nature_of, setting, threads},
 };
 
 const ENTRIES: u32 = 0;
 const EXITS: u32 = 1;
+const FINDS: u32 = 2;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -102,7 +107,6 @@ pub fn exit(number: i32, result: i64) -> Option<()> {
     let thread = match threads().entry(current_task_address().0) {
         Some(thread) if thread.start != 0 && is_same_call(thread, number) => thread,
         Some(thread) if thread.caller.standing == Caller::OUT_OF_SCOPE => return None,
-        None if audience(|a| &a.follow_children_of) != 0 => return None,
         _ => return exit_without_entry(number, result),
     };
     finish(thread, result)
@@ -147,7 +151,9 @@ fn finish(thread: &mut Thread, result: i64) -> Option<()> {
         }
     }
     let (min, failed) = (setting(|s| &s.min_duration), setting(|s| &s.failed) != 0);
-    let keeps = |mode: Mode| is_mode(mode) && mode.keeps(duration >= min, failed, nature, errno);
+    // Only user space knows for how long a call has been seen to wait.
+    let is_long = duration >= min || thread.start == 0 && is_mode(Mode::Filter);
+    let keeps = |mode: Mode| is_mode(mode) && mode.keeps(is_long, failed, nature, errno);
     let is_kept = (keeps(Mode::Stream) || keeps(Mode::Filter) || keeps(Mode::Spans))
         // A failed exec is the agent's search for the command.
         && thread.caller.standing != Caller::LAUNCHING;
@@ -164,25 +170,25 @@ fn head(thread: &Thread, flags: u32) -> Head {
 }
 
 #[inline(always)]
-fn describe(entry: &mut Entry, thread: &Thread) {
+fn describe(entry: &mut Entry, thread: &Thread, task: Address) {
     (entry.start, entry.pid, entry.number) = (thread.start, thread.caller.pid, thread.number);
     entry.arguments = thread.arguments;
     entry.owner = thread.caller.owner;
-    entry.name = current_task_address().read(Field::TaskName);
+    entry.name = task.read(Field::TaskName);
 }
 
 #[inline(never)]
 fn send_entry(thread: &mut Thread) -> Option<()> {
     let draft = DRAFTS.entry(ENTRIES)?;
     draft.begin(thread, row_of(thread), size_of::<Beginning>());
-    (draft.when, draft.item_flags, draft.redo) = (when::ENTRY, 0, 0);
+    (draft.when, draft.item_flags, draft.redo) = (when::ENTRY | when::ENTRY_ONLY, 0, 0);
     augment(ENTRIES);
     // Late, so that copying doesn't count as part of the call.
     thread.start = now();
     thread.unreadable = draft.unreadable;
     let record: &mut Beginning = draft.front()?;
     record.head = head(thread, Head::HAS_ENTRY);
-    describe(&mut record.entry, thread);
+    describe(&mut record.entry, thread, current_task_address());
     // If this fails, the exit's record gets another chance.
     thread.was_sent = draft.send().is_some().into();
     if thread.was_sent == 0 && nature_of(row_of(thread)) & NO_RESULT != 0 {
@@ -215,7 +221,7 @@ fn send_exit(thread: &Thread, exit: &Exit, is_kept: bool) -> Option<()> {
     let flags = if was_sent { Head::HAS_EXIT } else { Head::HAS_EXIT | Head::HAS_ENTRY };
     record.ending = Ending { head: head(thread, flags), exit: *exit };
     if !was_sent {
-        describe(&mut record.entry, thread);
+        describe(&mut record.entry, thread, current_task_address());
     }
     let outcome = if errno(exit.result) == 0 { when::SUCCESS } else { when::FAILURE };
     draft.when = if was_sent { outcome } else { outcome | when::ENTRY };
@@ -230,4 +236,40 @@ fn send_exit(thread: &Thread, exit: &Exit, is_kept: bool) -> Option<()> {
         lose(if was_sent { Loss::Result } else { Loss::Call });
     }
     Some(())
+}
+
+/// Sends the call in which a task sleeps. Of its memory nothing can be read from here.
+#[inline(always)]
+pub fn find(task: Task) -> Option<()> {
+    let address = Address(key_of(task));
+    let call = SystemCall::of(address);
+    let row = row(call.number, call.is_compat);
+    if is_runnable(task.state()) || task.state() & DEAD != 0 || is_worker(task.flags()) {
+        return None;
+    }
+    let caller = identify_caller(address);
+    if call.number < 0 || nature_of(row) & SELECTED == 0 || caller.standing != Caller::IN_SCOPE {
+        return None;
+    }
+    let mut thread = Thread {
+        caller,
+        number: call.number,
+        is_compat: call.is_compat.into(),
+        ..Thread::default()
+    };
+    call_arguments(registers_of(address), call.is_compat, &mut thread.arguments);
+    let draft = DRAFTS.entry(FINDS)?;
+    draft.begin(&thread, row, size_of::<Beginning>());
+    (draft.task, draft.item_flags) = (address, 0);
+    for place in Plan::DESCRIPTORS {
+        let step = draft.step(place as u32);
+        if let Some(step) = step.filter(|step| step.when == when::ENTRY && step.pointer.width == 0)
+        {
+            copy_descriptor(FINDS, place as u32, draft.source(step.pointer.source) as u32);
+        }
+    }
+    let record: &mut Beginning = draft.front()?;
+    record.head = head(&thread, Head::HAS_ENTRY | Head::FOUND);
+    describe(&mut record.entry, &thread, address);
+    draft.send()
 }

@@ -4,7 +4,7 @@ use bytemuck::Pod;
 use stallscope_ebpf::{
     checked_once,
     classify::File,
-    kernel::{Address, Climb, Lookup, OpenFile, Path, current_task_address, has},
+    kernel::{Address, Climb, Lookup, OpenFile, Path, has},
     layout::Field,
     syscalls::{ITEM_BYTES, Item, PATH_STEPS, Socket, Unlinked},
 };
@@ -20,7 +20,8 @@ const SUN_PATH_BYTES: usize = 108;
 
 checked_once! {
     pub fn copy_descriptor(side: u32, place: u32, descriptor: u32) {
-        let (draft, task) = (DRAFTS.entry(side)?, current_task_address());
+        let draft = DRAFTS.entry(side)?;
+        let task = draft.task;
         let open = OpenFile::of(task, descriptor)?;
         let path = Path::of(open.file);
         if path.is_unlinked() {

@@ -4,7 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use stallscope_ebpf::{
-    kernel::{Lookup, Path, UserAddress, read_once},
+    kernel::{Address, Lookup, Path, UserAddress, current_task_address, read_once},
     opaque,
     syscalls::{ITEM_BYTES, Item, Operand, Plan, RECORD_BYTES, Step, Thread},
 };
@@ -22,6 +22,8 @@ const WORDS: usize = (LAST_START + ROOM).div_ceil(8) + 1;
 pub struct Draft {
     /// By [`Operand::source`].
     values: [u64; 8],
+    /// Whose descriptors are meant.
+    pub task: Address,
     /// The rest of a list: its next element, and how many elements and bytes are left.
     pub next: u64,
     pub elements: u64,
@@ -52,7 +54,7 @@ impl Draft {
     pub fn begin(&mut self, thread: &Thread, row: usize, front: usize) {
         let [a, b, c, d, e, f] = thread.arguments;
         self.values = [a, b, c, d, e, f, 0, 1];
-        (self.row, self.unreadable) = (row as u32, 0);
+        (self.task, self.row, self.unreadable) = (current_task_address(), row as u32, 0);
         (self.item, self.end) = (front as u32, (front + size_of::<Item>()) as u32);
     }
 

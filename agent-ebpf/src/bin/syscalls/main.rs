@@ -34,6 +34,7 @@ stallscope_ebpf::programs! {
     "tp_btf/sched_process_exec" => on_exec,
     "tp_btf/cgroup_attach_task" => on_cgroup_move,
     "tp_btf/sched_process_exit" => on_thread_exit,
+    "iter/task" => find_calls,
 }
 
 fn call_enter(context: Context) -> Option<()> {
@@ -64,6 +65,10 @@ fn event_exit(context: Context) -> Option<()> {
     call::exit(context.argument::<1>() as i32, context.argument::<2>() as i64)
 }
 
+fn find_calls(context: Context) -> Option<()> {
+    call::find(Task(context.object::<1>()?))
+}
+
 fn on_new_task(context: Context) -> Option<()> {
     let adopted = threads().adopt(Task(context.object::<0>()?), |thread| thread.start = 0);
     adopted.map_err(|_| lose(Loss::ThreadsFull)).ok()
@@ -84,11 +89,18 @@ fn on_thread_exit(_: Context) -> Option<()> {
     if standing != Caller::IN_SCOPE || !is_mode(Mode::Stream) && !is_mode(Mode::Filter) {
         return None;
     }
+    let status = task.read(Field::TaskExitCode);
+    // Old kernels set this for a core dump too.
+    let is_replaced =
+        status == 0 && task.follow(Field::TaskSignals).follow(Field::SignalsExec).0 != 0;
     let gone = Gone {
-        head: Head { tid: visible_id(task), flags: Head::GONE },
+        head: Head {
+            tid: visible_id(task),
+            flags: Head::GONE | (u32::from(is_replaced) * Head::REPLACED),
+        },
         time: now(),
         pid: visible_id(task.follow(Field::TaskLeader)),
-        status: task.read(Field::TaskExitCode),
+        status,
     };
     RECORDS.send(&gone, size_of::<Gone>())
 }

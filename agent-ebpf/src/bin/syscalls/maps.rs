@@ -22,9 +22,9 @@ declare! {
 
     /// By row.
     map PLANS: Array<Plan> = Array::with_max_entries(1, 0);
-    /// One for entries and one for exits. Either program can be preempted by the other, but the
+    /// One for each program that writes records. One can be preempted by another, but the
     /// kernel never runs one twice on a CPU.
-    map DRAFTS: PerCpuArray<Draft> = PerCpuArray::with_max_entries(2, 0);
+    map DRAFTS: PerCpuArray<Draft> = PerCpuArray::with_max_entries(3, 0);
     map RECORDS: Ring = Ring::new(1);
     /// Added to atomically.
     map LOSSES: Array<u64> = Array::with_max_entries(Loss::COUNT as u32, 0);

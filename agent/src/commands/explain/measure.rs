@@ -20,6 +20,7 @@ use crate::{
     config::Config,
     history::{History, Period},
     runtime::{Runtime, Sink, lock},
+    text,
 };
 
 /// A short look needs more samples than the daemon takes.
@@ -72,7 +73,7 @@ pub async fn measure(
     require_measuring(&runtime)?;
     runtime.settle_symbols().await;
     for problem in runtime.states().filter_map(|(_, state)| state?.problem().cloned()) {
-        eprintln!("note: {problem}");
+        text::tell!("note: {problem}");
     }
     runtime.stop().await;
     Ok((period.unwrap_or_default(), status))

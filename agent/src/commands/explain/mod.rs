@@ -8,14 +8,12 @@ use std::{
     process::{self, ExitCode},
 };
 
-use anyhow::Context;
 use stallscope_collectors::workload::CpuControls;
 
-use super::output::Output;
+use super::output::Destination;
 use crate::{
     cli::{self, UsageError},
     config::Config,
-    text,
     views::{Format, View},
 };
 
@@ -27,9 +25,7 @@ pub async fn run(arguments: cli::Explain, config: Config) -> anyhow::Result<Exit
         )
         .into());
     }
-    let unwritable = || format!("can't write {:?}", arguments.output.clone().unwrap_or_default());
-    let file =
-        arguments.output.as_deref().map(Output::prepare).transpose().with_context(unwritable)?;
+    let destination = Destination::prepare(arguments.output.as_deref())?;
 
     let (output, status) = if let Some(since) = arguments.since {
         let off = || {
@@ -53,9 +49,6 @@ pub async fn run(arguments: cli::Explain, config: Config) -> anyhow::Result<Exit
             status,
         )
     };
-    match file {
-        Some(file) => file.write(&output).with_context(unwritable)?,
-        None => text::print(output)?,
-    }
+    destination.write(output)?;
     Ok(status)
 }

@@ -4,6 +4,7 @@ mod report;
 
 use std::{
     future::pending,
+    path::PathBuf,
     process::ExitCode,
     sync::{Arc, Mutex},
     time::Duration,
@@ -17,7 +18,7 @@ use stallscope_collectors::{
 };
 
 use self::report::Report;
-use super::{Signals, target};
+use super::{Signals, output::Destination, target};
 use crate::{
     cli::{Target, positive_duration},
     config::Config,
@@ -36,6 +37,9 @@ pub struct Arguments {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Write to this file instead of stdout, which a command shares
+    #[arg(short, long, value_name = "FILE", conflicts_with = "list")]
+    output: Option<PathBuf>,
     /// `auto`, `fexit` or `kretprobe` [default: auto]
     #[arg(long)]
     mechanism: Option<Mechanism>,
@@ -83,6 +87,7 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
         maxactive_for: [usual.maxactive_for, arguments.maxactive].concat(),
         ..usual
     };
+    let output = Destination::prepare(arguments.output.as_deref())?;
     let mut signals = Signals::catch()?;
     let recorder = Arc::<Recorder>::default();
     let runtime = Runtime::start(vec![Arc::new(collector)], services, recorder.clone())?;
@@ -106,12 +111,12 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
     runtime.stop().await;
     let (report, status) = measured?;
     let problems = lock(&recorder.problems);
-    if arguments.json {
-        text::print_json(&report.json(&problems))?;
-    } else {
-        text::print(report.render())?;
-    }
-    problems.iter().for_each(|problem| eprintln!("note: {problem}"));
+    let page = match arguments.json {
+        true => format!("{:#}\n", report.json(&problems)),
+        false => report.render(),
+    };
+    output.write(page)?;
+    problems.iter().for_each(|problem| text::tell!("note: {problem}"));
     Ok(status)
 }
 

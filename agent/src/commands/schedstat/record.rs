@@ -43,7 +43,7 @@ pub async fn run(arguments: &Record, config: &Config) -> anyhow::Result<ExitCode
         source.switch_on()?;
     }
     if source.is_counting() == Some(false) {
-        eprintln!(
+        text::tell!(
             "note: kernel.sched_schedstats is 0. To record wakeups and load balancing too, add --enable-sysctl as root."
         );
     }
@@ -53,7 +53,7 @@ pub async fn run(arguments: &Record, config: &Config) -> anyhow::Result<ExitCode
         run_command(program, rest, &mut signals).await?
     } else {
         let length = arguments.duration.unwrap_or(USUAL_DURATION);
-        eprintln!("Recording for {}. Press Ctrl-C to finish early.", duration::format(length));
+        text::tell!("Recording for {}. Press Ctrl-C to finish early.", duration::format(length));
         tokio::select! {
             () = tokio::time::sleep(length) => {}
             _ = signals.next() => {}
@@ -77,10 +77,10 @@ pub async fn run(arguments: &Record, config: &Config) -> anyhow::Result<ExitCode
     };
     let json = serde_json::to_string_pretty(&recording)? + "\n";
     for note in Report::of(&Interval::recorded(recording)?, None)?.notes {
-        eprintln!("note: {note}");
+        text::tell!("note: {note}");
     }
     output.write(json.as_bytes()).with_context(unwritable)?;
-    eprintln!("Saved {path:?}, covering {}.", text::seconds(elapsed.as_secs_f64()));
+    text::tell!("Saved {path:?}, covering {}.", text::seconds(elapsed.as_secs_f64()));
     Ok(status)
 }
 

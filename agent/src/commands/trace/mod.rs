@@ -7,7 +7,7 @@ mod summary;
 use std::{
     fs::File,
     io::{self, BufWriter, Write},
-    os::fd::AsFd,
+    os::{fd::AsFd, unix::fs::OpenOptionsExt},
     path::{Path, PathBuf},
     process::ExitCode,
     sync::{
@@ -110,9 +110,10 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
     let out = open(arguments.output.as_deref())?;
     let signals = Signals::catch()?;
     if arguments.target.command.is_empty() {
-        eprintln!("Tracing. Press Ctrl-C to finish.");
+        text::tell!("Tracing. Press Ctrl-C to finish.");
     }
 
+    let detach = tracer.detacher();
     let must_stop = Arc::new(AtomicBool::new(false));
     let (is_reading, reader_ended) = oneshot::channel::<()>();
     let reader = tokio::task::spawn_blocking({
@@ -129,13 +130,14 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
         }
     };
     let finish = async || {
+        detach();
         must_stop.store(true, Relaxed);
         reader.await
     };
     let (outcome, status) =
         target::watch(&arguments.target, signals, arguments.duration, enough, finish).await?;
     match outcome? {
-        Ok((lost, problem)) => eprint!("{}", describe(&lost, problem)),
+        Ok((lost, problem)) => text::tell!("{}", describe(&lost, problem).trim_end()),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         Err(error) => return Err(error).context("can't write the trace"),
     }
@@ -144,7 +146,9 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
 
 fn open(path: Option<&Path>) -> anyhow::Result<File> {
     let Some(path) = path else { return Ok(io::stdout().as_fd().try_clone_to_owned()?.into()) };
-    let file = own_stream(path).map_or_else(|| File::create(path), Ok);
+    // It can hold passwords.
+    let create = || File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+    let file = own_stream(path).map_or_else(create, Ok);
     file.with_context(|| format!("can't write {}", path.display()))
 }
 

@@ -3,6 +3,9 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
 use serde_json::{Value, json};
 
 use super::{Line, attach, trace_of};
@@ -10,6 +13,7 @@ use crate::harness::{Test, case};
 use crate::support::agent::Stallscope;
 use crate::support::cgroup::Tree;
 use crate::support::clock::{Bounds, sleep, wait_until};
+use crate::support::process::Logged;
 use crate::support::sys::Confinement;
 use crate::support::workload::Workload;
 
@@ -17,12 +21,17 @@ pub fn tests() -> Vec<Test> {
     let anywhere = [
         case!(a_minimum_duration_keeps_slow_calls_with_their_arguments_and_one_that_hangs),
         case!(a_cgroup_is_traced_with_what_enters_it_but_never_the_agent),
+        case!(a_call_that_hung_before_tracing_began_is_shown_with_its_descriptor),
     ];
     let on_host = [
         case!(failed_calls_of_a_class_are_kept),
         case!(the_summary_counts_calls_and_errors),
         case!(json_has_named_arguments_and_ends_with_the_losses),
         case!(a_process_is_traced_until_it_ends_and_a_long_call_shows_at_once),
+        case!(a_call_that_began_earlier_counts_from_when_tracing_began),
+        case!(a_descriptor_that_a_call_replaced_is_not_named_afterwards),
+        case!(blocked_output_holds_up_neither_detaching_nor_a_signal),
+        case!(an_exec_that_is_not_selected_still_replaces_the_leader),
         case!(the_command_s_exit_status_is_passed_on),
         case!(mistakes_get_a_remedy_and_leave_the_output_file_alone),
     ];
@@ -127,13 +136,16 @@ fn a_process_is_traced_until_it_ends_and_a_long_call_shows_at_once() -> Result<(
     other.order("calls seek 1")?;
     workload.keep_on("sleep")?;
     wait_until("the long call", || {
-        Ok(fs::read_to_string(&file)?.contains(") <still waiting ...>"))
+        Ok(fs::read_to_string(&file)?
+            .lines()
+            .any(|line| line.contains("nanosleep") && line.ends_with(") <still waiting ...>")))
     })?;
     workload.kill();
     trace.finish()?.exits(0)?;
     let lines = Line::all(&fs::read_to_string(&file)?)?;
     // It was in this call before tracing began.
-    ensure!(lines[0].text.contains("\"sleep ") && lines[0].seconds.is_none(), "{lines:#?}");
+    let first = lines.iter().find(|line| !line.text.ends_with("...>")).context("no call")?;
+    ensure!(first.text.contains("\"sleep ") && first.seconds.is_none(), "{lines:#?}");
     ensure!(lines.iter().all(|line| !line.text.starts_with("lseek")), "{lines:#?}");
     ensure!(
         lines.last().is_some_and(|line| line.text == "+++ killed by SIGKILL +++"),
@@ -155,9 +167,82 @@ fn mistakes_get_a_remedy_and_leave_the_output_file_alone() -> Result<()> {
     let trace = || Stallscope::command(&["trace", "-o", &file.path().to_string_lossy()]);
     trace().output()?.exits(2)?.complains_of("--pid")?;
     trace().args(&["-e", "opnat", "--", "true"]).output()?.exits(2)?.complains_of("openat")?;
+    trace()
+        .args(&["-e", "read,!read", "--", "true"])
+        .output()?
+        .exits(2)?
+        .complains_of("no call")?;
     trace().args(&["-s", "5000", "--", "true"]).output()?.exits(2)?.complains_of("4096")?;
     let unprivileged = trace().args(&["--", "true"]).confined(Confinement::UNPRIVILEGED);
     unprivileged.output()?.exits(1)?.complains_of("CAP_BPF")?;
     ensure!(fs::read_to_string(&file)? == "earlier");
+    Ok(())
+}
+
+fn attach_to(workload: &Workload, flags: &[&str]) -> Result<Logged> {
+    workload.settle()?;
+    attach(Stallscope::command(&["trace", "--pid", &workload.pid().to_string()]).args(flags))
+}
+
+fn a_call_that_hung_before_tracing_began_is_shown_with_its_descriptor() -> Result<()> {
+    let workload = Workload::start()?;
+    let lines = Line::of(&attach_to(&workload, &[])?.terminate()?)?;
+    let is_hung =
+        |line: &Line| line.text.starts_with("read(0<UNIX:[") && line.text.ends_with(" = ?");
+    ensure!(lines.iter().filter(|line| is_hung(line)).count() == 1, "{lines:#?}");
+    Ok(())
+}
+
+fn a_call_that_began_earlier_counts_from_when_tracing_began() -> Result<()> {
+    let mut workload = Workload::start()?;
+    let trace = attach_to(&workload, &["--min-duration", "200ms", "-e", "read,fchdir"])?;
+    sleep(0.3);
+    workload.order("calls refused")?;
+    let lines = Line::of(&trace.terminate()?)?;
+    let returned: Vec<_> = texts(&lines).into_iter().filter(|text| !text.ends_with('?')).collect();
+    ensure!(matches!(returned[..], [read] if read.contains("calls refused")), "{lines:#?}");
+    Ok(())
+}
+
+fn a_descriptor_that_a_call_replaced_is_not_named_afterwards() -> Result<()> {
+    let flags = ["trace", "--min-duration", "1ns", "-e", "dup2,dup3", "--", "/bin/sh", "-c"];
+    let output =
+        Stallscope::command(&flags).args(&["exec 7</dev/null; exec 7</dev/zero"]).output()?;
+    let lines = Line::of(&output)?;
+    ensure!(texts(&lines).iter().any(|text| text.contains("</dev/zero>, 7")), "{lines:#?}");
+    ensure!(texts(&lines).iter().all(|text| !text.contains(", 7<")), "{lines:#?}");
+    Ok(())
+}
+
+fn blocked_output_holds_up_neither_detaching_nor_a_signal() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let fifo = dir.path().join("fifo");
+    mkfifo(&fifo, Mode::S_IRWXU)?;
+    let _unread = fs::File::options().read(true).write(true).open(&fifo)?;
+    let mut workload = Workload::start()?;
+    let trace = attach_to(&workload, &["-o", &fifo.to_string_lossy()])?;
+    workload.order("calls seek 10000")?;
+    let is_attached = || -> Result<bool> {
+        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", trace.pid()))?.flatten();
+        let mut details = descriptors.filter_map(|entry| fs::read_to_string(entry.path()).ok());
+        Ok(details.any(|text| text.contains("sched_process_exit")))
+    };
+    ensure!(is_attached()?);
+    kill(trace.pid(), Signal::SIGTERM)?;
+    wait_until("the programs to be detached", || Ok(!is_attached()?))?;
+    wait_until("the agent to give up", || {
+        kill(trace.pid(), Signal::SIGTERM)?;
+        Ok(trace.stderr()?.contains("before the output was complete"))
+    })?;
+    trace.finish()?.exits(1).map(drop)
+}
+
+fn an_exec_that_is_not_selected_still_replaces_the_leader() -> Result<()> {
+    let lines = Line::of(&trace_of(&["-e", "chdir"], &["exec-from-thread"])?.output()?)?;
+    let ends: Vec<_> = lines.iter().map(|line| &*line.text).collect();
+    ensure!(
+        ends == ["+++ replaced by an exec in another thread +++", "+++ exited with 0 +++"],
+        "{ends:?}"
+    );
     Ok(())
 }

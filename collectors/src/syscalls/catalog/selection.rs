@@ -49,6 +49,9 @@ impl Selection {
                 selection.has_unnamed |= part.has_unnamed;
             }
         }
+        if selection.names.is_empty() {
+            return Err("it leaves no call; name some, such as openat or %file".into());
+        }
         Ok(selection)
     }
 

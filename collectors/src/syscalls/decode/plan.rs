@@ -294,6 +294,8 @@ impl Planner<'_> {
         );
         let (control, length) =
             (member(header::CONTROL, word), member(header::CONTROL_LENGTH, word));
-        self.copy(array(when, control, length, 1, SHORT_BYTES));
+        // Any data can be sent this way.
+        let limit = if self.capture.buffer_bytes == 0 { 0 } else { SHORT_BYTES };
+        self.copy(array(when, control, length, 1, limit));
     }
 }

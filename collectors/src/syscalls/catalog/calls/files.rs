@@ -78,10 +78,10 @@ pub const CALLS: &[Signature] = calls! {
     lgetxattr [FILE] (path: Path, name: Path, value: DataOut, size: Size);
     fgetxattr [DESC] (fd: Fd, name: Path, value: DataOut, size: Size);
     getxattrat [FILE DESC] (dirfd: Dir, path: Path, flags: Named(&AT), name: Path, args: Versioned("xattr_args", NextArgument), size: Size);
-    listxattr [FILE] (path: Path, list: CharsOut, size: Size);
-    llistxattr [FILE] (path: Path, list: CharsOut, size: Size);
-    flistxattr [DESC] (fd: Fd, list: CharsOut, size: Size);
-    listxattrat [FILE DESC] (dirfd: Dir, path: Path, flags: Named(&AT), list: CharsOut, size: Size);
+    listxattr [FILE] (path: Path, list: DataOut, size: Size);
+    llistxattr [FILE] (path: Path, list: DataOut, size: Size);
+    flistxattr [DESC] (fd: Fd, list: DataOut, size: Size);
+    listxattrat [FILE DESC] (dirfd: Dir, path: Path, flags: Named(&AT), list: DataOut, size: Size);
     removexattr [FILE] (path: Path, name: Path);
     lremovexattr [FILE] (path: Path, name: Path);
     fremovexattr [DESC] (fd: Fd, name: Path);
