@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand, builder::PossibleValuesParser};
 use stallscope_collectors::{Registry, Services, duration, workload::CgroupPath};
 
 use crate::{
-    commands::{schedstat, trace},
+    commands::{lbr, schedstat, trace},
     config::{Address, LogFormat, LogLevel, OptionalAddress},
     history::History,
     views::{Format, States},
@@ -54,6 +54,9 @@ pub enum Command {
     /// Record, report and compare the scheduler's statistics
     #[command(subcommand)]
     Schedstat(schedstat::Command),
+    /// Show the hottest and the most mispredicted branches, from the CPU's branch records
+    #[command(subcommand)]
+    Lbr(lbr::Command),
     /// Validate a config file, and print the settings that would be in effect
     CheckConfig { file: PathBuf },
     #[command(hide = true, name = Services::SYMBOL_HELPER)]

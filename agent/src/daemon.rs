@@ -7,8 +7,8 @@ use std::{
 };
 
 use stallscope_collectors::{
-    Services, State,
-    model::{Batch, Event, Exemplar, Moment, Underway},
+    Services, State, lbr,
+    model::{Batch, BranchProfile, Event, Exemplar, Moment, Underway},
     offcpu,
     workload::Scope,
 };
@@ -17,7 +17,7 @@ use tracing::{error, info, warn};
 use crate::{
     config::Config,
     export::{Snapshot, own},
-    history::{History, Period},
+    history::{Branches, History, Period},
     runtime::{Runtime, Sink, lock},
     store::Store,
     traces::{Clocks, Correlator, Trace},
@@ -28,6 +28,7 @@ struct Memory {
     history: Mutex<History>,
     /// The periods that requests are waiting to see filled.
     recordings: Mutex<Vec<Weak<Mutex<Period>>>>,
+    branches: Mutex<Branches>,
     correlator: Mutex<Correlator>,
     min_age: Duration,
 }
@@ -39,6 +40,8 @@ impl Sink for Memory {
             lock(&self.recordings).retain(|period| {
                 period.upgrade().map(|period| lock(&period).add(&batch, self.min_age)).is_some()
             });
+        } else if collector == lbr::NAME {
+            lock(&self.branches).add(&batch);
         }
         lock(&self.store).write(collector, batch);
     }
@@ -82,6 +85,7 @@ impl Daemon {
             store: Mutex::new(Store::new(metrics.clone(), scope.clone())),
             history: Mutex::new(History::new(metrics.min_age, metrics.max_workloads as usize)),
             recordings: Mutex::default(),
+            branches: Mutex::default(),
             correlator: Mutex::default(),
             min_age: metrics.min_age,
         });
@@ -133,8 +137,25 @@ impl Daemon {
         self.runtime.refresh().await;
         let period = Arc::default();
         lock(&self.memory.recordings).push(Arc::downgrade(&period));
+        self.filled(&period, length).await
+    }
+
+    /// The branches of the `past`, and how long a time they are from.
+    pub async fn recall_branches(&self, past: Duration) -> (BranchProfile, Duration) {
+        self.runtime.refresh().await;
+        lock(&self.memory.branches).since(Moment::now().minus(past))
+    }
+
+    /// The branches of the next `length` of time.
+    pub async fn record_branches(&self, length: Duration) -> BranchProfile {
+        self.runtime.refresh().await;
+        let profile = lock(&self.memory.branches).record();
+        self.filled(&profile, length).await
+    }
+
+    async fn filled<T: Default>(&self, recording: &Mutex<T>, length: Duration) -> T {
         tokio::time::sleep(length).await;
         self.runtime.refresh().await;
-        std::mem::take(&mut *lock(&period))
+        std::mem::take(&mut *lock(recording))
     }
 }

@@ -3,10 +3,12 @@
 
 pub mod bounded;
 mod bpf;
+pub mod branches;
 pub mod capability;
 mod collector;
 pub mod duration;
 mod host;
+pub mod lbr;
 pub mod model;
 pub mod offcpu;
 pub mod pressure;
@@ -20,3 +22,13 @@ pub mod workload;
 pub use collector::{Collector, Problem, Services, Session, State};
 pub use host::Host;
 pub use registry::Registry;
+
+/// Reports that a test can't run here. With `CI=true` that is a failure.
+#[cfg(test)]
+fn skip<T>(reason: &str) -> Option<T> {
+    use std::io::Write;
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{reason}");
+    // Unlike `eprintln!`, this gets past the harness's capture.
+    let _ = writeln!(std::io::stderr(), "skipped: {reason}");
+    None
+}

@@ -31,4 +31,5 @@ registry! {
     schedstat,
     pressure,
     syscalls,
+    lbr,
 }

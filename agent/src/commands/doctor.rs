@@ -73,6 +73,7 @@ fn findings(found: &Capabilities, verdicts: &[Verdict]) -> Value {
         json!({ "name": name, "enabled": is_enabled, "state": state.name(), "cause": cause, "remedy": remedy })
     });
     let tracepoints = types.iter().flat_map(|types| &types.tracepoints);
+    let snapshots = found.branch_snapshots().err();
     json!({
         "kernel": {
             "release": host.release,
@@ -90,6 +91,7 @@ fn findings(found: &Capabilities, verdicts: &[Verdict]) -> Value {
             "tracefs": host.tracefs.as_ref().map(|path| path.to_string_lossy()),
             "kprobes": host.has_kprobes,
             "pmu": host.pmus,
+            "branch_snapshots": { "available": snapshots.is_none(), "problem": snapshots },
             "perf_event_paranoid": host.perf_event_paranoid,
             "first_pid_namespace": host.pid_namespace.is_none(),
             "capabilities": object(Privilege::ALL.map(|privilege| (privilege, found.privileges.holds(privilege)))),
@@ -122,16 +124,19 @@ fn render(findings: &Value, verdicts: &[Verdict]) -> String {
     let pmus = host["pmu"].as_array().into_iter().flatten();
     let pmus: Vec<_> = pmus
         .map(|pmu| {
+            let hardware = pmu["branch_hardware"].as_str();
+            let records = hardware.map(|name| format!("{name}, {} deep", pmu["branch_depth"]));
             format!(
                 "{} (branch records: {})",
                 show(&pmu["name"], ""),
-                show(&pmu["branch_depth"], "none")
+                records.as_deref().unwrap_or("none")
             )
         })
         .collect();
     let privileges = Privilege::ALL.map(Privilege::describe).map(|(name, purpose)| {
         vec![name.into(), show(&host["capabilities"][name], ""), format!("for {purpose}")]
     });
+    let snapshots = host["branch_snapshots"]["problem"]["cause"].as_str();
     let untried = "not tried, for lack of privileges";
     let sections = [
         (
@@ -154,6 +159,10 @@ fn render(findings: &Value, verdicts: &[Verdict]) -> String {
                 row("tracefs", show(&host["tracefs"], "not mounted")),
                 row("kprobes", show(&host["kprobes"], "")),
                 row("CPU PMU", if pmus.is_empty() { "none".into() } else { pmus.join(", ") }),
+                row(
+                    "branch snapshots",
+                    snapshots.map_or("yes".into(), |cause| format!("no: {cause}")),
+                ),
                 row("perf_event_paranoid", show(&host["perf_event_paranoid"], "unknown")),
                 row("sees all processes", show(&host["first_pid_namespace"], "")),
             ],

@@ -3,6 +3,7 @@
 pub mod child;
 mod doctor;
 mod explain;
+pub mod lbr;
 mod output;
 mod run;
 pub mod schedstat;
@@ -39,6 +40,7 @@ pub fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Trace(arguments) => block_on(trace::run(arguments, configure(file)?)),
         Command::Doctor(arguments) => doctor::run(&arguments, &configure(file)?),
         Command::Schedstat(command) => block_on(schedstat::run(command, configure(file)?)),
+        Command::Lbr(command) => block_on(lbr::run(command, configure(file)?)),
         Command::CheckConfig { file } => check_config(&configure(Some(&file))?),
         Command::SymbolHelper => Ok(stallscope_collectors::symbols::serve()),
     }

@@ -10,6 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use anyhow::Context;
 use tempfile::NamedTempFile;
 
 /// Checked before measuring, so that a bad path costs no measurement.
@@ -56,6 +57,13 @@ impl Output {
             }
         }
     }
+}
+
+/// For a result that is written as it comes. Without a path, stdout.
+pub fn stream(path: Option<&Path>) -> anyhow::Result<File> {
+    let Some(path) = path else { return Ok(io::stdout().as_fd().try_clone_to_owned()?.into()) };
+    let file = own_stream(path).map_or_else(|| File::create(path), Ok);
+    file.with_context(|| format!("can't write {}", path.display()))
 }
 
 fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {

@@ -1,10 +1,20 @@
 //! The command, process or cgroup that a one-shot command looks at.
 
-use std::{fs, future::pending, process::ExitCode, time::Duration};
+use std::{
+    fs,
+    future::pending,
+    path::Path,
+    process::ExitCode,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use nix::unistd::gettid;
-use stallscope_collectors::{Host, workload::Scope};
-use tokio::time::sleep;
+use stallscope_collectors::{Host, Services, workload::Scope};
+use tokio::{sync::oneshot, time::sleep};
 
 use super::{Signals, child::run_command, scope_of};
 use crate::{
@@ -39,6 +49,53 @@ pub async fn watch<T>(
     tokio::select! {
         status = &mut command => Ok((finish().await, status?)),
         () = over => Ok((finish().await, command.await?)),
+    }
+}
+
+/// Like [`watch`], while `read` runs on another thread until its flag is set. It is also over when
+/// that returns by itself, or when the process in scope ends.
+pub async fn watch_beside<T: Send + 'static>(
+    target: &Target,
+    length: Option<Duration>,
+    services: &Services,
+    read: impl FnOnce(&AtomicBool) -> T + Send + 'static,
+) -> anyhow::Result<(T, ExitCode)> {
+    let process = match services.scope {
+        Scope::Process { pid, .. } => Some(services.host.procfs.join(pid.to_string())),
+        _ => None,
+    };
+    let must_stop = Arc::new(AtomicBool::new(false));
+    let (is_reading, reader_ended) = oneshot::channel::<()>();
+    let reader = tokio::task::spawn_blocking({
+        let must_stop = Arc::clone(&must_stop);
+        move || {
+            let _is_reading = is_reading;
+            read(&must_stop)
+        }
+    });
+    let enough = async {
+        tokio::select! {
+            _ = reader_ended => {}
+            () = end_of(process.as_deref()) => {}
+        }
+    };
+    let finish = async || {
+        must_stop.store(true, Relaxed);
+        reader.await
+    };
+    let (outcome, status) = watch(target, length, enough, finish).await?;
+    Ok((outcome?, status))
+}
+
+/// Waits until a process has gone, or is only a zombie. Without one, it waits for good.
+async fn end_of(process: Option<&Path>) {
+    let has_ended = |process: &Path| {
+        let status = fs::read(process.join("status")).unwrap_or_default();
+        let status = String::from_utf8_lossy(&status);
+        status.is_empty() || status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")
+    };
+    while !process.is_some_and(has_ended) {
+        sleep(Duration::from_millis(100)).await;
     }
 }
 

@@ -1,5 +1,6 @@
 //! Where each workload's time went lately, so that the evidence outlasts the incident.
 
+mod branches;
 mod period;
 mod stacks;
 mod suspect;
@@ -7,6 +8,7 @@ mod usage;
 
 use std::{collections::VecDeque, time::Duration};
 
+pub use branches::Branches;
 pub use period::Period;
 pub use stacks::{Waits, Waker};
 use stallscope_collectors::model::{Batch, Moment};

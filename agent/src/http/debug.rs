@@ -16,8 +16,9 @@ use stallscope_collectors::{
     offcpu,
     workload::{CgroupPath, CpuControls, Mounts},
 };
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::branches;
 use crate::{
     cli,
     daemon::Daemon,
@@ -35,9 +36,14 @@ const INDEX: &str = "\
 
 Both take seconds=N or since=DURATION, cgroup=PATH, state=STATES, and
 format=text, json, svg, folded or pprof.
+
+/debug/lbr            the hottest and the most mispredicted branches
+/debug/pprof/lbr      the same as a profile
+
+Both take seconds=N or since=DURATION, cgroup=PATH, top=N, and format=text, json or pprof.
 ";
 
-type Refusal = (StatusCode, String);
+pub type Refusal = (StatusCode, String);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -52,10 +58,15 @@ struct Parameters {
 pub fn routes(daemon: Arc<Daemon>) -> Router {
     let view =
         |usual| get(move |State(daemon), Query(parameters)| answer(daemon, parameters, usual));
+    let branches = |usual| {
+        get(move |State(daemon), Query(parameters)| branches::answer(daemon, parameters, usual))
+    };
     Router::new()
         .route("/", get(INDEX))
         .route("/debug/explain", view(Format::Text))
         .route("/debug/pprof/offcpu", view(Format::Pprof))
+        .route("/debug/lbr", branches(Format::Text))
+        .route("/debug/pprof/lbr", branches(Format::Pprof))
         .layer(middleware::from_fn(refuse_foreign_hosts))
         .with_state(daemon)
 }
@@ -76,7 +87,7 @@ async fn refuse_foreign_hosts(request: Request, next: Next) -> Response {
     }
 }
 
-fn parse<T>(
+pub fn parse<T>(
     name: &str,
     text: Option<String>,
     read: impl FnOnce(&str) -> Result<T, String>,
@@ -87,21 +98,34 @@ fn parse<T>(
         .map_err(|reason| (StatusCode::BAD_REQUEST, format!("{name}: {reason}\n")))
 }
 
+/// The time that a request asks about.
+pub enum Stretch {
+    Next(Duration),
+    Past(Duration),
+}
+
+impl Stretch {
+    pub fn parse(since: Option<String>, seconds: Option<String>) -> Result<Self, Refusal> {
+        let since = parse("since", since, cli::recent_past)?;
+        let seconds = parse("seconds", seconds, |text| match text.parse() {
+            _ if since.is_some() => {
+                Err("give either seconds, for what comes next, or since, for the past".into())
+            }
+            Ok(seconds @ 1..=MAX_SECONDS) => Ok(Duration::from_secs(seconds)),
+            _ => Err(format!(
+                "{text:?} is not a whole number from 1 to {MAX_SECONDS}; for longer, use since"
+            )),
+        })?;
+        Ok(seconds.map_or(Self::Past(since.unwrap_or(History::LENGTH)), Self::Next))
+    }
+}
+
 async fn answer(
     daemon: Arc<Daemon>,
     parameters: Parameters,
     usual: Format,
 ) -> Result<Response, Refusal> {
-    let since = parse("since", parameters.since, cli::recent_past)?;
-    let seconds = parse("seconds", parameters.seconds, |text| match text.parse() {
-        _ if since.is_some() => {
-            Err("give either seconds, for what comes next, or since, for the past".into())
-        }
-        Ok(seconds @ 1..=MAX_SECONDS) => Ok(Duration::from_secs(seconds)),
-        _ => Err(format!(
-            "{text:?} is not a whole number from 1 to {MAX_SECONDS}; for longer, use since"
-        )),
-    })?;
+    let stretch = Stretch::parse(parameters.since, parameters.seconds)?;
     let format = parse("format", parameters.format, |text| {
         Format::from_str(text, true)
             .map_err(|_| format!("{text:?} is not one of: text, json, svg, folded, pprof"))
@@ -110,40 +134,66 @@ async fn answer(
         (format.unwrap_or(usual), parse("state", parameters.state, str::parse::<States>)?);
     let cgroup = parse("cgroup", parameters.cgroup, str::parse::<CgroupPath>)?;
 
+    let turn = take_turn(&daemon, offcpu::NAME)?;
+    let mut period = match stretch {
+        Stretch::Next(length) => daemon.record(length).await,
+        Stretch::Past(length) => daemon.recall(length).await,
+    };
+    if let Some(path) = cgroup {
+        narrow(&daemon, &path, |top| {
+            period.retain(|name| top.contains(name));
+            period.workloads.is_empty()
+        })?;
+    }
+    daemon.runtime.settle_symbols().await;
+    respond(turn, format, move || {
+        let controls = &CpuControls::new(&daemon.config.host);
+        View { format, states: states.as_ref(), controls, cgroup: None }.show(&period)
+    })
+    .await
+}
+
+pub fn take_turn(daemon: &Daemon, collector: &str) -> Result<SemaphorePermit<'static>, Refusal> {
     daemon
         .runtime
-        .require_measuring(offcpu::NAME)
+        .require_measuring(collector)
         .map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"))?;
-    let turn = REQUESTS.try_acquire().map_err(|_| {
+    REQUESTS.try_acquire().map_err(|_| {
         (
             StatusCode::TOO_MANY_REQUESTS,
             "4 profiles are being made; try again when one is done\n".into(),
         )
-    })?;
-    let mut period = match seconds {
-        Some(length) => daemon.record(length).await,
-        None => daemon.recall(since.unwrap_or(History::LENGTH)).await,
-    };
-    if let Some(path) = cgroup {
-        let mounts = Mounts::find(&daemon.config.host);
-        let top = mounts.relative(&path);
-        period.retain(|name| top.contains(name));
-        if period.workloads.is_empty() && (mounts.lacks(&top) || !daemon.scope.overlaps(&top)) {
-            let reason = if mounts.lacks(&top) {
-                "does not exist, and had no threads in that time"
-            } else {
-                "is outside the agent's scope.cgroups"
-            };
-            return Err((StatusCode::BAD_REQUEST, format!("cgroup: {top} {reason}\n")));
-        }
+    })
+}
+
+/// `retain` keeps what is under the cgroup, and says whether that is nothing.
+pub fn narrow(
+    daemon: &Daemon,
+    path: &CgroupPath,
+    retain: impl FnOnce(&CgroupPath) -> bool,
+) -> Result<(), Refusal> {
+    let mounts = Mounts::find(&daemon.config.host);
+    let top = mounts.relative(path);
+    if retain(&top) && (mounts.lacks(&top) || !daemon.scope.overlaps(&top)) {
+        let reason = if mounts.lacks(&top) {
+            "does not exist, and had no threads in that time"
+        } else {
+            "is outside the agent's scope.cgroups"
+        };
+        return Err((StatusCode::BAD_REQUEST, format!("cgroup: {top} {reason}\n")));
     }
-    daemon.runtime.settle_symbols().await;
+    Ok(())
+}
+
+pub async fn respond(
+    turn: SemaphorePermit<'static>,
+    format: Format,
+    show: impl FnOnce() -> anyhow::Result<Vec<u8>> + Send + 'static,
+) -> Result<Response, Refusal> {
     // Off the thread that answers scrapes.
     let shown = tokio::task::spawn_blocking(move || {
         let _turn = turn;
-        let host = &daemon.config.host;
-        View { format, states: states.as_ref(), controls: &CpuControls::new(host), cgroup: None }
-            .show(&period)
+        show()
     });
     let body = shown
         .await

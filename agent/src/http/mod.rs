@@ -2,6 +2,7 @@
 
 mod accept;
 mod auth;
+mod branches;
 mod debug;
 mod metrics;
 mod server;

@@ -18,7 +18,7 @@ use worker::Worker;
 /// A collector that takes longer than this to answer is reported as failed, until it does.
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 /// How long a view waits for the names of its stacks.
-const SYMBOL_TIME: Duration = Duration::from_secs(8);
+pub const SYMBOL_TIME: Duration = Duration::from_secs(8);
 /// The kernel detaches whatever is left when the process ends.
 const STOP_TIME: Duration = Duration::from_secs(2);
 

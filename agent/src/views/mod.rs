@@ -1,5 +1,6 @@
 //! A period as people and their tools read it. `explain` and the debug routes share these.
 
+pub mod branches;
 mod context;
 mod finding;
 mod flame;

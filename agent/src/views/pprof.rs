@@ -81,13 +81,30 @@ struct Function {
 }
 
 #[derive(Default)]
-struct Builder<'a> {
+pub struct Builder<'a> {
     profile: Profile,
     strings: FxHashMap<&'a str, i64>,
     locations: FxHashMap<(&'a str, bool), u64>,
 }
 
 impl<'a> Builder<'a> {
+    /// For the `length` of time that has just ended. Viewers show the last kind and unit first.
+    pub fn new(kinds: &[(&'a str, &'a str)], length: Duration) -> Self {
+        let mut builder = Self::default();
+        // The format wants this first.
+        builder.string("");
+        builder.profile.sample_type = (kinds.iter())
+            .map(|(kind, unit)| ValueType {
+                kind: builder.string(kind),
+                unit: builder.string(unit),
+            })
+            .collect();
+        let end = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        builder.profile.time_nanos = end.saturating_sub(length).as_nanos() as i64;
+        builder.profile.duration_nanos = length.as_nanos() as i64;
+        builder
+    }
+
     fn string(&mut self, text: &'a str) -> i64 {
         let table = &mut self.profile.string_table;
         *self.strings.entry(text).or_insert_with(|| {
@@ -108,39 +125,42 @@ impl<'a> Builder<'a> {
         })
     }
 
-    fn add(&mut self, waits: &'a Waits) {
+    /// `frames` are functions, innermost first, and whether each is the kernel's.
+    pub fn add(
+        &mut self,
+        frames: impl IntoIterator<Item = (&'a str, bool)>,
+        labels: impl IntoIterator<Item = (&'a str, &'a str)>,
+        values: &[i64],
+    ) {
+        let location_id = frames
+            .into_iter()
+            .map(|(function, is_kernel)| self.location(function, is_kernel))
+            .collect();
+        let label = labels
+            .into_iter()
+            .map(|(key, text)| Label { key: self.string(key), text: self.string(text) })
+            .collect();
+        self.profile.sample.push(Sample { location_id, value: values.into(), label });
+    }
+
+    pub fn finish(self) -> io::Result<Vec<u8>> {
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
+        gzip.write_all(&self.profile.encode_to_vec())?;
+        gzip.finish()
+    }
+}
+
+pub fn encode(profile: &[Waits], length: Duration) -> io::Result<Vec<u8>> {
+    let mut builder = Builder::new(&[("off_cpu", "nanoseconds")], length);
+    for waits in profile {
         let frames = waits.frames.frames.iter().map(|frame| (&*frame.function, frame.is_kernel));
         let frames = frames.chain(waits.frames.is_incomplete.then_some((INCOMPLETE, false)));
-        let location_id =
-            frames.map(|(function, is_kernel)| self.location(function, is_kernel)).collect();
         let labels = [
             ("cgroup", &*waits.workload),
             ("state", waits.state.name()),
             ("class", waits.state.class().name()),
         ];
-        let label = labels
-            .map(|(key, text)| Label { key: self.string(key), text: self.string(text) })
-            .into();
-        self.profile.sample.push(Sample {
-            location_id,
-            value: vec![(waits.seconds * 1e9) as i64],
-            label,
-        });
+        builder.add(frames, labels, &[(waits.seconds * 1e9) as i64]);
     }
-}
-
-pub fn encode(profile: &[Waits], length: Duration) -> io::Result<Vec<u8>> {
-    let mut builder = Builder::default();
-    // The format wants this first.
-    builder.string("");
-    builder.profile.sample_type =
-        vec![ValueType { kind: builder.string("off_cpu"), unit: builder.string("nanoseconds") }];
-    let end = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    builder.profile.time_nanos = end.saturating_sub(length).as_nanos() as i64;
-    builder.profile.duration_nanos = length.as_nanos() as i64;
-    profile.iter().for_each(|waits| builder.add(waits));
-
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
-    gzip.write_all(&builder.profile.encode_to_vec())?;
-    gzip.finish()
+    builder.finish()
 }

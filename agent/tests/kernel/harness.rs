@@ -25,6 +25,7 @@ pub struct Test {
     body: fn() -> Result<()>,
     needs_root: bool,
     needs: Vec<Need>,
+    hardware: Option<Need>,
     listed: bool,
 }
 
@@ -36,6 +37,7 @@ impl Test {
             body,
             needs_root: true,
             needs: Vec::new(),
+            hardware: None,
             listed: true,
         }
     }
@@ -48,6 +50,12 @@ impl Test {
     /// An unmet need is a skip for a user, and a failure in CI.
     pub fn needs(mut self, need: Need) -> Self {
         self.needs.push(need);
+        self
+    }
+
+    /// For what can't be installed or emulated. This is the only skip that CI allows.
+    pub fn needs_hardware(mut self, need: Need) -> Self {
+        self.hardware = Some(need);
         self
     }
 
@@ -76,6 +84,9 @@ impl Test {
     }
 
     fn run(&self) -> Result<Completion> {
+        if let Some(Err(reason)) = self.hardware.map(|need| need()) {
+            return Ok(Completion::ignored_with(format!("{reason:#}")));
+        }
         if let Err(reason) = self.check_needs() {
             if std::env::var("CI").is_ok_and(|value| value == "true") {
                 return Err(reason.context("no test may be skipped when CI=true"));

@@ -13,6 +13,7 @@ mod explain;
 mod fallback;
 mod formats;
 mod http;
+mod lbr;
 mod lifecycle;
 mod limits;
 mod namespaces;
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
         fallback::tests(),
         formats::tests(),
         http::tests(),
+        lbr::tests(),
         lifecycle::tests(),
         limits::tests(),
         namespaces::tests(),

@@ -12,6 +12,7 @@ use crate::support::agent::{Agent, Stallscope};
 use crate::support::cgroup::Tree;
 use crate::support::client;
 use crate::support::clock::{Bounds, sleep};
+use crate::support::machine;
 use crate::support::process::Logged;
 use crate::support::profile::{Folded, every_output, has_no_kernel_address};
 use crate::support::report::mentions;
@@ -22,7 +23,7 @@ const ROUTE: &str = "/debug/pprof/offcpu";
 
 pub fn tests() -> Vec<Test> {
     let tests = [
-        case!(go_tool_pprof_reads_the_profile_and_its_labels).needs(go),
+        case!(go_tool_pprof_reads_the_profile_and_its_labels).needs(machine::go),
         case!(http_gives_folded_stacks_and_a_flame_graph),
         case!(explain_gives_folded_stacks_and_a_flame_graph),
         case!(stacks_outlast_their_process),
@@ -32,10 +33,6 @@ pub fn tests() -> Vec<Test> {
         case!(no_output_holds_a_kernel_address),
     ];
     tests.map(Test::host_only).into()
-}
-
-fn go() -> Result<()> {
-    Command::new("go").arg("version").output().map(drop).context("needs go")
 }
 
 /// In each workload, one thread waits and another sleeps.

@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use crate::harness::{Test, case};
 use crate::support::agent::{Agent, Stallscope};
 use crate::support::clock::{timed, wait_for, wait_until};
+use crate::support::machine::Setting;
 use crate::support::process::Logged;
 use crate::support::scrape::Scrape;
 use crate::support::sys::Confinement;
@@ -43,26 +44,6 @@ pub fn tests() -> Vec<Test> {
         .host_only()
         .only_if(!Path::new("/proc/schedstat").exists());
     in_guests.into_iter().map(|test| test.only_if(is_wide)).chain([without_the_file]).collect()
-}
-
-/// A kernel setting that gets its old value back when this is dropped.
-struct Setting {
-    path: String,
-    old: String,
-}
-
-impl Setting {
-    fn new(path: &str, value: &str) -> Result<Self> {
-        let old = fs::read_to_string(path)?;
-        fs::write(path, value).with_context(|| format!("writing {value} to {path}"))?;
-        Ok(Self { path: path.into(), old })
-    }
-}
-
-impl Drop for Setting {
-    fn drop(&mut self) {
-        let _ = fs::write(&self.path, &self.old);
-    }
 }
 
 fn sysctl_is(expected: &str) -> Result<()> {

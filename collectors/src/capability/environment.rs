@@ -1,11 +1,14 @@
 //! What procfs and sysfs say about the host.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::privileges::Namespace;
-use crate::{Host, host::trimmed};
+use super::{
+    pmu::{Pmu, Processor},
+    privileges::Namespace,
+};
+use crate::Host;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,14 +40,6 @@ impl CgroupMode {
     }
 }
 
-/// A CPU's performance monitoring unit.
-#[derive(Clone, Debug, Serialize)]
-pub struct Pmu {
-    pub name: String,
-    /// How many branch records it keeps, if any.
-    pub branch_depth: Option<u32>,
-}
-
 #[derive(Clone, Debug)]
 pub struct Environment {
     pub release: Option<String>,
@@ -54,6 +49,7 @@ pub struct Environment {
     pub tracefs: Option<PathBuf>,
     pub has_kprobes: bool,
     pub pmus: Vec<Pmu>,
+    pub(super) processor: Processor,
     pub perf_event_paranoid: Option<i32>,
     /// The inode of the agent's PID namespace, unless that is the kernel's first.
     pub pid_namespace: Option<u32>,
@@ -78,7 +74,8 @@ impl Environment {
                 .to_owned(),
             tracefs: tracefs.into_iter().find(is_tracefs),
             has_kprobes: sources.join("kprobe").exists(),
-            pmus: pmus(sources),
+            pmus: Pmu::all(host),
+            processor: Processor::read(host),
             perf_event_paranoid: host
                 .proc_text("sys/kernel/perf_event_paranoid")
                 .and_then(|text| text.parse().ok()),
@@ -87,25 +84,10 @@ impl Environment {
     }
 }
 
-fn pmus(sources: PathBuf) -> Vec<Pmu> {
-    let mut pmus: Vec<Pmu> = fs::read_dir(sources)
-        .into_iter()
-        .flatten()
-        .flatten()
-        // Hybrid and arm64 PMUs have other names, and list their CPUs.
-        .filter(|source| source.file_name() == "cpu" || source.path().join("cpus").exists())
-        .map(|source| Pmu {
-            name: source.file_name().to_string_lossy().into_owned(),
-            branch_depth: trimmed(source.path().join("caps/branches"))
-                .and_then(|depth| depth.parse().ok()),
-        })
-        .collect();
-    pmus.sort_by(|a, b| a.name.cmp(&b.name));
-    pmus
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

@@ -4,6 +4,7 @@
 pub mod btf;
 mod environment;
 mod layout;
+mod pmu;
 mod privileges;
 mod tracefs;
 mod trials;
@@ -14,9 +15,12 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use stallscope_ebpf::layout::{Field, Layout};
 
 use self::btf::Btf;
+#[cfg(test)]
+pub(crate) use self::pmu::tests::Machine;
 pub use self::{
-    environment::{CgroupMode, Environment, Pmu},
+    environment::{CgroupMode, Environment},
     layout::{FoundField, Structure, describe as describe_switch_order},
+    pmu::{BranchHardware, Pmu},
     privileges::{Privilege, Privileges},
     trials::Trials,
 };
@@ -38,7 +42,13 @@ const TRACEPOINTS: [&str; 12] = [
     "sys_enter",
     "sys_exit",
 ];
-const FUNCTIONS: [&str; 3] = ["bpf_iter_task", "finish_task_switch", "trace_call_bpf_faultable"];
+const FUNCTIONS: [&str; 5] = [
+    "bpf_iter_task",
+    "finish_task_switch",
+    "trace_call_bpf_faultable",
+    pmu::INTEL_SNAPSHOT,
+    pmu::AMD_SNAPSHOT,
+];
 
 /// What a collector can't run without. The default is nothing.
 #[derive(Clone, Debug, Default)]

@@ -1,5 +1,6 @@
 //! The neutral model: what collectors write, and what exporters and views read.
 
+mod branch;
 mod event;
 mod histogram;
 mod metric;
@@ -8,6 +9,8 @@ mod profile;
 
 use std::sync::Arc;
 
+pub(crate) use branch::keep_heaviest;
+pub use branch::{BranchProfile, Counts, Edge, Place, Site, Whose};
 pub use event::{Attribute, Event, Thread, Underway};
 pub use histogram::{Exemplar, Histogram};
 pub use metric::{
@@ -33,6 +36,7 @@ pub struct Batch {
     /// As of `end`.
     pub open_waits: Vec<OpenWait>,
     pub surroundings: Surroundings,
+    pub branches: BranchProfile,
 }
 
 impl Batch {

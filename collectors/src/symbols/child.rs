@@ -75,7 +75,9 @@ impl Supervisor {
         };
         let (pid, now) = (helper.child.id(), Instant::now());
         let suspect = match request {
-            Request::User { process, .. } => helper.touching.or(Some(Hazard::Process(*process))),
+            Request::User { process, .. } | Request::UserPlaces { process, .. } => {
+                helper.touching.or(Some(Hazard::Process(*process)))
+            }
             _ => None,
         };
         match (failure, suspect) {

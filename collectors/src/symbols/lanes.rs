@@ -15,6 +15,7 @@ use super::{
     child::Supervisor,
     lock,
     pending::{Pending, Shared, Ticket},
+    places::Unnamed,
     wire::{self, Hazard, Reply, Request, Role},
 };
 use crate::{Problem, model::Mount};
@@ -24,33 +25,68 @@ const SWEEP_EVERY: Duration = Duration::from_secs(4);
 /// A stack that has queued for this long is shown without its user frames.
 const STALE_AFTER: Duration = Duration::from_secs(20);
 
-pub struct KernelJob(pub Arc<Pending>, pub Box<[u64]>);
+pub enum KernelJob {
+    Stack(Arc<Pending>, Box<[u64]>),
+    Places(Unnamed),
+}
 
 pub enum WorkloadJob {
     Stack { pending: Arc<Pending>, process: Process, addresses: Box<[u64]>, asked: Duration },
+    Places { unnamed: Unnamed, process: Process, asked: Duration },
     Mount { ticket: Ticket, slot: Arc<OnceLock<Mount>>, pid: u32, device: u32 },
 }
 
 pub fn start_kernel(supervisor: Supervisor, shared: &Arc<Shared>) -> SyncSender<KernelJob> {
-    start("symbols-kernel", supervisor, shared, |supervisor, _, KernelJob(pending, addresses)| {
-        if let Some(Reply::Names(names)) = supervisor.ask(&Request::Kernel(addresses)) {
-            pending.answer(true, &names);
+    start("symbols-kernel", supervisor, shared, |supervisor, _, job| match job {
+        KernelJob::Stack(pending, addresses) => {
+            if let Some(Reply::Names(names)) = supervisor.ask(&Request::Kernel(addresses)) {
+                pending.answer(true, &names);
+            }
+        }
+        KernelJob::Places(unnamed) => {
+            let request = Request::KernelPlaces(unnamed.addresses.clone());
+            if let Some(Reply::Places(places)) = supervisor.ask(&request) {
+                unnamed.answer(&places);
+            }
         }
     })
+}
+
+/// What the helper must avoid in a process, unless it isn't to be asked at all.
+fn admit(
+    supervisor: &mut Supervisor,
+    shared: &Shared,
+    process: Process,
+    asked: Duration,
+) -> Option<Vec<Hazard>> {
+    let avoid = supervisor.avoided();
+    if avoid.contains(&Hazard::Process(process)) {
+        shared.lose("avoided");
+    } else if wire::now().saturating_sub(asked) > STALE_AFTER {
+        shared.lose("timeout");
+    } else {
+        return Some(avoid);
+    }
+    None
 }
 
 pub fn start_workloads(supervisor: Supervisor, shared: &Arc<Shared>) -> SyncSender<WorkloadJob> {
     start("symbols-user", supervisor, shared, |supervisor, shared, job| match job {
         WorkloadJob::Stack { pending, process, addresses, asked } => {
-            let avoid = supervisor.avoided();
-            if avoid.contains(&Hazard::Process(process)) {
-                shared.lose("avoided");
-            } else if wire::now().saturating_sub(asked) > STALE_AFTER {
-                shared.lose("timeout");
-            } else if let Some(Reply::Names(names)) =
-                supervisor.ask(&Request::User { process, addresses, asked, avoid })
+            if let Some(avoid) = admit(supervisor, shared, process, asked)
+                && let Some(Reply::Names(names)) =
+                    supervisor.ask(&Request::User { process, addresses, asked, avoid })
             {
                 pending.answer(false, &names);
+            }
+        }
+        WorkloadJob::Places { unnamed, process, asked } => {
+            let addresses = unnamed.addresses.clone();
+            if let Some(avoid) = admit(supervisor, shared, process, asked)
+                && let Some(Reply::Places(places)) =
+                    supervisor.ask(&Request::UserPlaces { process, addresses, asked, avoid })
+            {
+                unnamed.answer(&places);
             }
         }
         WorkloadJob::Mount { ticket, slot, pid, device } => {

@@ -10,6 +10,7 @@ mod child;
 mod helper;
 mod lanes;
 mod pending;
+mod places;
 mod wire;
 
 use std::{
@@ -26,13 +27,14 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-pub use self::helper::serve;
+pub(crate) use self::helper::sites_in_file;
 use self::{
     child::Supervisor,
     lanes::{KernelJob, WorkloadJob},
     pending::{Pending, Shared, Ticket},
     wire::{KERNEL_DEPTH, Role, USER_DEPTH},
 };
+pub use self::{helper::serve, places::is_kernel_address};
 use crate::{
     Host, Problem,
     capability::{Privilege, Privileges},
@@ -48,6 +50,11 @@ pub struct Process {
     pub start: u64,
     /// The kernel's `self_exec_id`.
     pub execs: u32,
+}
+
+impl Process {
+    /// A `start` for whichever process has the PID. Then `execs` must rise with each new one, too.
+    pub const ANY_START: u64 = u64::MAX;
 }
 
 /// The symbol service. Dropping it ends the helpers, without waiting for them.
@@ -105,7 +112,7 @@ impl Symbols {
         let pending =
             Pending::new(ticket, key, Arc::clone(&stack), !kernel.is_empty(), !user.is_empty());
         if !kernel.is_empty() {
-            self.submit(&self.kernel, KernelJob(Arc::clone(&pending), kernel.into()));
+            self.submit(&self.kernel, KernelJob::Stack(Arc::clone(&pending), kernel.into()));
         }
         if let Some(process) = process {
             let asked = wire::now();

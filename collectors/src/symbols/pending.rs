@@ -62,6 +62,10 @@ impl Ticket {
         tickets.open.insert(number);
         Self { shared: Arc::clone(shared), number }
     }
+
+    pub fn intern(&self, name: &str) -> Arc<str> {
+        lock(&self.shared.interner).intern(&wire::tidy(name)).0
+    }
 }
 
 impl Drop for Ticket {

@@ -37,6 +37,14 @@ pub enum Request {
         asked: Duration,
         avoid: Vec<Hazard>,
     },
+    KernelPlaces(Box<[u64]>),
+    /// Like `User`, for addresses that aren't a stack.
+    UserPlaces {
+        process: Process,
+        addresses: Box<[u64]>,
+        asked: Duration,
+        avoid: Vec<Hazard>,
+    },
     Mount {
         pid: u32,
         device: u32,
@@ -52,11 +60,19 @@ pub enum Reply {
     Done,
     Failed(String),
     Names(Names),
+    Places(Vec<Located>),
     Mount {
         path: String,
         file_system: String,
         source: String,
     },
+}
+
+/// A function or a `[FILE]`, and the offset in it.
+pub type Located = (String, Option<u64>);
+
+pub fn nowhere() -> Located {
+    (UNKNOWN.into(), None)
 }
 
 #[derive(Default, Serialize, Deserialize)]

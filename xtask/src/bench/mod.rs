@@ -2,6 +2,7 @@
 
 mod bpf_stats;
 mod cgroup;
+mod lbr;
 pub mod load;
 mod rounds;
 mod schedstat;
@@ -31,6 +32,8 @@ enum Benchmark {
     Syscalls,
     /// What `stallscope trace` adds to a call, beside `perf trace` and strace
     Trace,
+    /// Branch entries decoded and aggregated in a second, beside `perf script`
+    Lbr,
 }
 
 #[derive(clap::Args)]
@@ -62,7 +65,7 @@ pub fn run(options: &Options) -> Result<()> {
         Some(agent) => agent.clone(),
         None => build_agent()?,
     };
-    let needs_root = !matches!(options.name, Some(Benchmark::Schedstat));
+    let needs_root = !matches!(options.name, Some(Benchmark::Schedstat | Benchmark::Lbr));
     if needs_root && !geteuid().is_root() {
         // Only now, so that the build's files stay the user's own.
         let mut sudo = Command::new("sudo");
@@ -81,6 +84,7 @@ pub fn run(options: &Options) -> Result<()> {
             Benchmark::Switch => switch::run(&agent, options)?,
             Benchmark::Schedstat => schedstat::run(&agent, options)?,
             Benchmark::Syscalls => syscalls::run(&agent, options)?,
+            Benchmark::Lbr => lbr::run(&agent, options)?,
             Benchmark::Trace => trace::run(&agent, options)?,
         }
     }

@@ -7,13 +7,9 @@ mod summary;
 use std::{
     fs::File,
     io::{self, BufWriter, Write},
-    os::fd::AsFd,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::ExitCode,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
 
@@ -22,12 +18,10 @@ use clap::{Args, value_parser};
 use stallscope_collectors::{
     Problem, Services,
     syscalls::{Lost, NAME, Request, Seen, Tracer, catalog::Selection, decode::Capture},
-    workload::Scope,
 };
-use tokio::{sync::oneshot, time::sleep};
 
 use self::{json::Json, lines::Lines, summary::Summary};
-use super::{output::own_stream, target};
+use super::{output, target};
 use crate::{
     cli::{Target, UsageError, positive_duration},
     config::Config,
@@ -100,63 +94,24 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
         (false, true) => Box::new(Json { has_cgroups: arguments.target.cgroup.is_some() }),
         (false, false) => Box::new(Lines { has_times: arguments.timestamps }),
     };
-    let process = match scope {
-        Scope::Process { pid, .. } => Some(config.host.procfs.join(pid.to_string())),
-        _ => None,
-    };
-    let tracer = Tracer::start(request, &Services::new(config.host, scope))
-        .map_err(|state| anyhow::anyhow!("{NAME} is {state}"))?;
+    let services = Services::new(config.host, scope);
+    let tracer =
+        Tracer::start(request, &services).map_err(|state| anyhow::anyhow!("{NAME} is {state}"))?;
     // Only now, so that a trace that can't start empties no file.
-    let out = open(arguments.output.as_deref())?;
+    let out = output::stream(arguments.output.as_deref())?;
     if arguments.target.command.is_empty() {
         eprintln!("Tracing. Press Ctrl-C to finish.");
     }
 
-    let must_stop = Arc::new(AtomicBool::new(false));
-    let (is_reading, reader_ended) = oneshot::channel::<()>();
-    let reader = tokio::task::spawn_blocking({
-        let must_stop = Arc::clone(&must_stop);
-        move || {
-            let _is_reading = is_reading;
-            copy(tracer, printer, out, &must_stop)
-        }
-    });
-    let enough = async {
-        tokio::select! {
-            _ = reader_ended => {}
-            () = end_of(process.as_deref()) => {}
-        }
-    };
-    let finish = async || {
-        must_stop.store(true, Relaxed);
-        reader.await
-    };
+    let read = move |must_stop: &AtomicBool| copy(tracer, printer, out, must_stop);
     let (outcome, status) =
-        target::watch(&arguments.target, arguments.duration, enough, finish).await?;
-    match outcome? {
+        target::watch_beside(&arguments.target, arguments.duration, &services, read).await?;
+    match outcome {
         Ok((lost, problem)) => eprint!("{}", describe(&lost, problem)),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         Err(error) => return Err(error).context("can't write the trace"),
     }
     Ok(status)
-}
-
-fn open(path: Option<&Path>) -> anyhow::Result<File> {
-    let Some(path) = path else { return Ok(io::stdout().as_fd().try_clone_to_owned()?.into()) };
-    let file = own_stream(path).map_or_else(|| File::create(path), Ok);
-    file.with_context(|| format!("can't write {}", path.display()))
-}
-
-/// Waits until a process has gone, or is only a zombie. Without one, it waits for good.
-async fn end_of(process: Option<&Path>) {
-    let has_ended = |process: &Path| {
-        let status = std::fs::read(process.join("status")).unwrap_or_default();
-        let status = String::from_utf8_lossy(&status);
-        status.is_empty() || status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")
-    };
-    while !process.is_some_and(has_ended) {
-        sleep(Duration::from_millis(100)).await;
-    }
 }
 
 fn copy(

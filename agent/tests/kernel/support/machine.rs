@@ -3,6 +3,7 @@
 use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use nix::sched::{CpuSet, sched_getaffinity};
@@ -75,6 +76,30 @@ pub fn schedstat() -> Result<()> {
 
 pub fn cpu_controller() -> Result<()> {
     Hierarchy::with("cpu").map(drop)
+}
+
+pub fn go() -> Result<()> {
+    Command::new("go").arg("version").output().map(drop).context("needs go")
+}
+
+/// A kernel setting that gets its old value back when this is dropped.
+pub struct Setting {
+    path: String,
+    old: String,
+}
+
+impl Setting {
+    pub fn new(path: &str, value: &str) -> Result<Self> {
+        let old = fs::read_to_string(path)?;
+        fs::write(path, value).with_context(|| format!("writing {value} to {path}"))?;
+        Ok(Self { path: path.into(), old })
+    }
+}
+
+impl Drop for Setting {
+    fn drop(&mut self) {
+        let _ = fs::write(&self.path, &self.old);
+    }
 }
 
 /// A program that `cargo xtask` unpacks, such as `prometheus-2/promtool`.

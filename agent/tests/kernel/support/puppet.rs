@@ -54,6 +54,7 @@ fn obey(order: &str) -> Result<String> {
         ["spin", seconds] => spin(seconds.parse()?),
         ["sleep", seconds] => sleep(seconds.parse()?),
         ["nap", seconds] => nap(seconds.parse()?),
+        ["branchy", seconds] => super::branchy::run(seconds.parse()?)?,
         ["fault", seconds] => super::fault::stall(seconds.parse()?)?,
         ["add-thread"] => return add_thread(),
         ["threads", count, seconds] => {

@@ -4,7 +4,7 @@ use std::{ops::Range, path::Path};
 
 use blazesym::{
     helper::ElfResolver,
-    symbolize::{FindSymOpts, Symbolize},
+    symbolize::{FindSymOpts, ResolvedSym, Symbolize},
 };
 use cpp_demangle::DemangleOptions;
 use memmap2::Mmap;
@@ -16,7 +16,7 @@ use super::{
     handle::Handle,
     sys,
 };
-use crate::symbols::wire;
+use crate::symbols::wire::{self, Located};
 
 /// A longer name is not worth the demangler's time.
 const MANGLED_BYTES: usize = 4096;
@@ -70,22 +70,42 @@ impl Binary {
         code.is_some_and(|code| code::ends_with_call(self.architecture, code))
     }
 
+    pub fn build_id(&self) -> Option<&[u8]> {
+        object::File::parse(&*self.data).ok()?.build_id().ok()?
+    }
+
+    fn address(&self, offset: u64) -> Option<u64> {
+        let (part, base) = self.segments.iter().find(|(part, _)| part.contains(&offset))?;
+        Some(base.wrapping_add(offset - part.start))
+    }
+
+    fn symbol(&self, address: u64) -> Option<ResolvedSym<'_>> {
+        self.symbols
+            .iter()
+            .find_map(|symbols| symbols.find_sym(address, &FindSymOpts::Basic).ok()?.ok())
+    }
+
+    /// The function at this offset in the file, and the offset in that function.
+    pub fn locate(&self, offset: u64) -> Option<Located> {
+        let address = self.address(offset)?;
+        if let Some(function) = self.go.as_ref().and_then(|go| go.function(&self.data, address)) {
+            return Some((wire::tidy(function.name), Some(function.offset.into())));
+        }
+        let symbol = self.symbol(address)?;
+        Some((wire::tidy(&demangle(symbol.name)), address.checked_sub(symbol.addr)))
+    }
+
     pub fn place(&self, offset: u64) -> Place {
-        let Some((part, base)) = self.segments.iter().find(|(part, _)| part.contains(&offset))
-        else {
+        let Some(address) = self.address(offset) else {
             return Place { function: None, link: Link::Lost };
         };
-        let address = base.wrapping_add(offset - part.start);
         let link = |is_kept| if is_kept { Link::Kept } else { Link::Lost };
         if let Some(function) = self.go.as_ref().and_then(|go| go.function(&self.data, address)) {
             let (name, link) = (wire::tidy(function.name), link(function.has_frame));
             return Place { function: Some(name), link };
         }
 
-        let symbol = self
-            .symbols
-            .iter()
-            .find_map(|symbols| symbols.find_sym(address, &FindSymOpts::Basic).ok()?.ok());
+        let symbol = self.symbol(address);
         let by_table = || self.unwind.as_ref()?.link(&self.data, self.architecture, address);
         let by_prologue = || {
             let start = offset.checked_sub(address.checked_sub(symbol.as_ref()?.addr)?)?;

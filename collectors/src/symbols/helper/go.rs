@@ -21,6 +21,8 @@ pub struct Table {
 
 pub struct Function<'a> {
     pub name: &'a str,
+    /// How far into it the address is.
+    pub offset: u32,
     /// Go gives a frame pointer to every function that has a frame at all.
     pub has_frame: bool,
 }
@@ -77,13 +79,10 @@ impl Table {
         let name = data.get(self.names + number(data, record + 4)? as usize..)?;
         let name = str::from_utf8(name.split(|&byte| byte == 0).next()?).ok()?;
         let frame_sizes = number(data, record + 16).filter(|&at| at != 0);
-        let frame_size = frame_sizes.and_then(|at| {
-            self.value(
-                data.get(self.programs + at as usize..)?,
-                offset.checked_sub(number(pair, 0)?)?,
-            )
-        });
-        Some(Function { name, has_frame: frame_size.is_some_and(|size| size > 0) })
+        let offset = offset.checked_sub(number(pair, 0)?)?;
+        let frame_size =
+            frame_sizes.and_then(|at| self.value(data.get(self.programs + at as usize..)?, offset));
+        Some(Function { name, offset, has_frame: frame_size.is_some_and(|size| size > 0) })
     }
 
     /// Runs a program of (change in value, bytes of code) steps, up to an offset in its function.

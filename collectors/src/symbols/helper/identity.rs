@@ -30,11 +30,8 @@ pub fn layout(procfs: &Path, process: Process, clocks: Clocks) -> Option<Layout>
     // As numbered in proc_pid_stat(5).
     let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
     let has_ended = matches!(fields[0], "Z" | "X") && field(20)? <= 1;
-    (!has_ended && clocks.agree(process.start, field(22)?)).then_some(Layout([
-        field(26)?,
-        field(27)?,
-        field(28)?,
-    ]))
+    let is_it = process.start == Process::ANY_START || clocks.agree(process.start, field(22)?);
+    (!has_ended && is_it).then_some(Layout([field(26)?, field(27)?, field(28)?]))
 }
 
 /// Relates the kernel's monotonic clock to procfs's, which also counts time spent suspended and

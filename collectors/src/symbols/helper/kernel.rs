@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::symbols::wire::{Names, UNKNOWN};
+use crate::symbols::wire::{self, Located, Names, UNKNOWN};
 
 /// kallsyms has no sizes. An address this far into a function is in something that it doesn't list.
 const LONGEST_FUNCTION: u64 = 128 << 10;
@@ -61,7 +61,7 @@ impl Kernel {
         Ok(Self { procfs: procfs.into(), functions, names, core, modules, read: Instant::now() })
     }
 
-    pub fn name(&mut self, addresses: &[u64]) -> Names {
+    fn refresh_for(&mut self, addresses: &[u64]) {
         if !self.functions.is_empty()
             && addresses.iter().any(|address| !self.core.contains(address))
             && (self.read.elapsed() > REREAD_AFTER || modules(&self.procfs) != self.modules)
@@ -69,21 +69,36 @@ impl Kernel {
         {
             *self = fresh;
         }
+    }
+
+    pub fn locate(&mut self, addresses: &[u64]) -> Vec<Located> {
+        self.refresh_for(addresses);
+        let found = addresses.iter().map(|&address| self.function(address));
+        found
+            .map(|found| found.map_or_else(wire::nowhere, |(name, at)| (name.into(), Some(at))))
+            .collect()
+    }
+
+    pub fn name(&mut self, addresses: &[u64]) -> Names {
+        self.refresh_for(addresses);
         // A return address may lie just past the end of the function that made the call.
         let functions = addresses.iter().enumerate().map(|(depth, address)| {
-            self.function(address.saturating_sub(u64::from(depth > 0))).unwrap_or(UNKNOWN).into()
+            let function = self.function(address.saturating_sub(u64::from(depth > 0)));
+            function.map_or(UNKNOWN, |(name, _)| name).into()
         });
         let mut functions: Vec<String> = functions.collect();
         functions.dedup_by(|a, b| a == UNKNOWN && b == UNKNOWN);
         Names { functions, ..Names::default() }
     }
 
-    fn function(&self, address: u64) -> Option<&str> {
+    /// Its name, and how far into it the address is.
+    fn function(&self, address: u64) -> Option<(&str, u64)> {
         let after = self.functions.partition_point(|function| { function.address } <= address);
         let function = self.functions[after.checked_sub(1)?];
         let name = self.names[function.name as usize..].lines().next()?;
         let is_end_marker = matches!(name, "_etext" | "_einittext");
-        (address - function.address < LONGEST_FUNCTION && !is_end_marker).then_some(name)
+        let offset = address - function.address;
+        (offset < LONGEST_FUNCTION && !is_end_marker).then_some((name, offset))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The helper process. Nothing in here runs in the agent.
+//! The helper process. Nothing in here runs in the daemon.
 
 mod binary;
 mod code;
@@ -11,6 +11,7 @@ mod image;
 mod kernel;
 mod mounts;
 mod perf_map;
+mod recorded;
 mod sys;
 mod walk;
 mod workloads;
@@ -25,6 +26,7 @@ use std::{
 
 use nix::sys::resource::{Resource, getrlimit};
 
+pub use self::recorded::sites_in_file;
 use self::{kernel::Kernel, workloads::Workloads};
 use super::wire::{Hazard, Reply, Request, Role};
 
@@ -59,6 +61,13 @@ fn answer_all() -> io::Result<()> {
         let reply = match request? {
             Request::Kernel(addresses) => {
                 kernel.as_mut().map(|kernel| Reply::Names(kernel.name(&addresses)))
+            }
+            Request::KernelPlaces(addresses) => {
+                kernel.as_mut().map(|kernel| Reply::Places(kernel.locate(&addresses)))
+            }
+            Request::UserPlaces { process, addresses, asked, avoid } => {
+                let guard = Guard { avoid, touching: Cell::new(Hazard::Process(process)) };
+                Some(Reply::Places(workloads.locate(process, &addresses, asked, &guard)))
             }
             Request::Mount { pid, device } => mounts::find(&procfs, pid, device),
             Request::User { process, addresses, asked, avoid } => {

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::symbols::{
     Process,
-    wire::{self, Hazard, Names, UNKNOWN},
+    wire::{self, Hazard, Located, Names, UNKNOWN},
 };
 
 const PROCESSES: usize = 512;
@@ -75,19 +75,8 @@ impl Workloads {
         let addresses: Vec<_> = (addresses.iter().enumerate())
             .map(|(depth, address)| address.saturating_sub(u64::from(depth > 0)))
             .collect();
-        if self.processes.get(&process).is_none_or(|known| known.is_stale(&addresses, asked)) {
-            self.refresh(process, guard);
-        }
-        let Some(known) = self.processes.get_mut(&process) else { return walk::unknown(false) };
-        known.used = Instant::now();
-        let is_generated =
-            |&address: &u64| known.image.mapping(address).is_some_and(Mapping::may_be_generated);
-        if let Some(file) = &known.image.perf_map
-            && addresses.iter().any(is_generated)
-        {
-            guard.enter(Hazard::Process(process));
-            known.perf_map.update(file);
-        }
+        self.prepare(process, &addresses, asked, guard);
+        let Some(known) = self.processes.get(&process) else { return walk::unknown(false) };
 
         let mut is_provisional = false;
         let steps = addresses.iter().enumerate().map(|(depth, &address)| {
@@ -112,10 +101,58 @@ impl Workloads {
             })
         });
         let names = walk::judge(steps.collect());
+        Names { is_provisional, ..names }
+    }
+
+    /// Names each address by itself. None is a return address.
+    pub fn locate(
+        &mut self,
+        process: Process,
+        addresses: &[u64],
+        asked: Duration,
+        guard: &Guard,
+    ) -> Vec<Located> {
+        self.prepare(process, addresses, asked, guard);
+        let Some(known) = self.processes.get(&process) else { return Vec::new() };
+        let mut locate = |address: u64| {
+            let mapping = known.image.mapping(address)?;
+            let listed = known.perf_map.function(address).filter(|_| mapping.may_be_generated());
+            let offset = mapping.offset.wrapping_add(address - mapping.addresses.start);
+            match (&mapping.backing, listed) {
+                (_, Some(function)) => Some((function.into(), None)),
+                (Backing::Vdso, None) => Some(("[vdso]".into(), Some(offset))),
+                (Backing::Anonymous, None) => None,
+                (Backing::File(file), None) => {
+                    let root = known.image.root.as_ref();
+                    let binary =
+                        guard.enter(file.hazard).then(|| self.binaries.get(file, root, process));
+                    let name = file.path.file_name().unwrap_or_default().display();
+                    (binary.flatten().and_then(|binary| binary.locate(offset)))
+                        .or_else(|| Some((wire::tidy(&format!("[{name}]")), Some(offset))))
+                }
+            }
+        };
+        addresses.iter().map(|&address| locate(address).unwrap_or_else(wire::nowhere)).collect()
+    }
+
+    /// Brings what is known of a process up to date, as far as these addresses need it.
+    fn prepare(&mut self, process: Process, addresses: &[u64], asked: Duration, guard: &Guard) {
+        if self.processes.get(&process).is_none_or(|known| known.is_stale(addresses, asked)) {
+            self.refresh(process, guard);
+        }
+        let Some(known) = self.processes.get_mut(&process) else { return };
+        known.used = Instant::now();
+        let is_generated =
+            |&address: &u64| known.image.mapping(address).is_some_and(Mapping::may_be_generated);
+        if let Some(file) = &known.image.perf_map
+            && addresses.iter().any(is_generated)
+        {
+            guard.enter(Hazard::Process(process));
+            known.perf_map.update(file);
+        }
         if known.perf_map.bytes > 0 {
             self.bound_perf_maps(process);
         }
-        Names { is_provisional, ..names }
     }
 
     pub fn sweep(&mut self) {

@@ -1,0 +1,111 @@
+//! `stallscope lbr sample`.
+
+use std::{
+    io,
+    process::ExitCode,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow};
+use clap::{Args, value_parser};
+use serde_json::{Map, Value, json};
+use stallscope_collectors::{
+    Services,
+    branches::Filter,
+    duration,
+    lbr::{self, Event, Sampler},
+};
+
+use super::{Display, Format, brstack::Brstack};
+use crate::{
+    cli::{Target, UsageError, positive_duration},
+    commands::{output, target},
+    config::Config,
+    runtime::SYMBOL_TIME,
+};
+
+const USUAL_DURATION: Duration = Duration::from_secs(10);
+const CANT_WRITE: &str = "can't write the samples";
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Samples a second on each CPU
+    #[arg(short = 'F', long, value_name = "N", default_value_t = 999, value_parser = value_parser!(u32).range(1..=i64::from(lbr::Config::MAX_FREQUENCY)))]
+    frequency: u32,
+    /// Which branches to record, such as `any_call,u` [default: collectors.lbr.filter]
+    #[arg(short = 'j', long, value_name = "LIST")]
+    filter: Option<Filter>,
+    /// `hardware`; or `cpu-clock`, whose samples hold no branches [default: collectors.lbr.event]
+    #[arg(long)]
+    event: Option<Event>,
+    /// How long to sample [default: 10s, or until the command ends]
+    #[arg(long, value_parser = positive_duration)]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    display: Display,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCode> {
+    let Arguments { frequency, filter, event, duration, display, target } = arguments;
+    let usual = config.collectors.lbr.clone();
+    let (filter, event) = (filter.unwrap_or(usual.filter), event.unwrap_or(usual.event));
+    let is_brstack = display.format == Format::Brstack;
+    if is_brstack && event == Event::CpuClock {
+        let mistake = "samples of cpu-clock hold no branches to print; leave out --format brstack";
+        return Err(UsageError(mistake.into()).into());
+    }
+    let scope = target::scope(&target, &config)?;
+    let services = Services::new(config.host, scope);
+    let mut sampler = Sampler::start(&lbr::Config { frequency, filter, event, ..usual }, &services)
+        .map_err(|state| anyhow!("{} is {state}", lbr::NAME))?;
+    // Only now, so that a run that can't start empties no file.
+    let out = output::stream(display.output.as_deref())?;
+    let mut lines = is_brstack.then(|| out.try_clone().map(Brstack::new)).transpose()?;
+    let length = duration.or(target.command.is_empty().then_some(USUAL_DURATION));
+    if let Some(length) = length.filter(|_| target.command.is_empty()) {
+        eprintln!("Sampling for {}. Press Ctrl-C to finish early.", duration::format(length));
+    }
+
+    let read = move |must_stop: &AtomicBool| -> io::Result<Sampler> {
+        loop {
+            let (is_last, mut written) = (must_stop.load(Relaxed), Ok(()));
+            sampler.read(|sample| {
+                if let (Some(lines), Ok(())) = (&mut lines, &written) {
+                    written = lines.print(sample);
+                }
+            });
+            written.and(lines.as_mut().map_or(Ok(()), Brstack::flush))?;
+            if is_last {
+                return Ok(sampler);
+            }
+            sampler.wait();
+        }
+    };
+    let (outcome, status) = target::watch_beside(&target, length, &services, read).await?;
+    let mut sampler = match outcome {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(status),
+        outcome => outcome.context(CANT_WRITE)?,
+    };
+    let (mut gained, shortfall) = (sampler.take(), sampler.shortfall());
+    drop(sampler);
+
+    let lost = gained.lost.by_reason();
+    if !is_brstack {
+        services.settle_symbols(SYMBOL_TIME);
+        gained.profile.absorb();
+        let lost: Map<_, _> =
+            lost.iter().map(|&(reason, n)| (reason.into(), Value::from(n))).collect();
+        display.show(&gained.profile, json!({ "dropped": lost }), out).context(CANT_WRITE)?;
+    }
+    for (reason, count) in lost.into_iter().filter(|&(_, count)| count > 0) {
+        eprintln!("note: {count} dropped ({reason})");
+    }
+    if gained.lost.ring_full > 0 {
+        eprintln!("  Lower --frequency, or raise collectors.lbr.ring_kib.");
+    }
+    shortfall.inspect(|problem| eprintln!("note: {problem}"));
+    Ok(status)
+}

@@ -1,0 +1,191 @@
+//! Sampled branches, by name.
+
+use std::{
+    fmt,
+    hash::Hash,
+    ops::AddAssign,
+    sync::{Arc, OnceLock},
+};
+
+use rustc_hash::FxHashMap;
+
+use crate::workload::Workload;
+
+/// One instruction, by name. It never holds an address from the running kernel.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Site {
+    /// Demangled. Without a symbol, `[unknown]`, or `[FILE]` for code in a known file.
+    pub function: Arc<str>,
+    /// Bytes into that function or file.
+    pub offset: Option<u64>,
+    pub is_kernel: bool,
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.function)?;
+        self.offset.map_or(Ok(()), |offset| write!(f, "+{offset:#x}"))
+    }
+}
+
+/// An instruction that may still be waiting for its name.
+pub type Place = Arc<OnceLock<Site>>;
+
+/// A branch between two instructions. Without `to`, it is where a sample with no branch records
+/// was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Edge<Owner, End> {
+    pub owner: Owner,
+    pub from: End,
+    pub to: Option<End>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub samples: u64,
+    pub branches: u64,
+    /// The branches of which the hardware said whether it had predicted them.
+    pub judged: u64,
+    pub mispredicted: u64,
+    /// The branches for which it gave the cycles since the one before.
+    pub timed: u64,
+    pub cycles: u64,
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.branches += other.branches;
+        self.judged += other.judged;
+        self.mispredicted += other.mispredicted;
+        self.timed += other.timed;
+        self.cycles += other.cycles;
+    }
+}
+
+/// Keeps the `most` edges that have the largest share of all hits, or of all mispredictions.
+pub(crate) fn keep_heaviest<K: Eq + Hash>(edges: &mut FxHashMap<K, Counts>, most: usize) {
+    if edges.len() <= most {
+        return;
+    }
+    let mut all = Counts::default();
+    edges.values().for_each(|&counts| all += counts);
+    let weight = |counts: &Counts| {
+        (counts.branches + counts.samples) as f64 / (all.branches + all.samples).max(1) as f64
+            + counts.mispredicted as f64 / all.mispredicted.max(1) as f64
+    };
+    let mut ranked: Vec<_> = edges.drain().collect();
+    ranked.select_nth_unstable_by(most, |a, b| weight(&b.1).total_cmp(&weight(&a.1)));
+    edges.extend(ranked.into_iter().take(most));
+}
+
+/// A workload's name. The branches of a file have none.
+pub type Whose = Option<Arc<str>>;
+
+/// The heaviest edges of some time. The totals include those that were let go.
+#[derive(Clone, Debug, Default)]
+pub struct BranchProfile {
+    pub totals: FxHashMap<Whose, Counts>,
+    pub edges: FxHashMap<Edge<Whose, Site>, Counts>,
+    unnamed: Vec<(Edge<Whose, Place>, Counts)>,
+}
+
+impl BranchProfile {
+    const MAX_WORKLOADS: usize = 1000;
+    const MAX_EDGES: usize = 20_000;
+
+    fn home(&self, whose: &Whose) -> Whose {
+        if self.totals.len() < Self::MAX_WORKLOADS || self.totals.contains_key(whose) {
+            whose.clone()
+        } else {
+            Some(Workload::OVERFLOW.into())
+        }
+    }
+
+    pub fn add_total(&mut self, whose: &Whose, counts: Counts) {
+        *self.totals.entry(self.home(whose)).or_default() += counts;
+    }
+
+    /// It shows in `edges` after the first [`absorb`](Self::absorb) that finds it named.
+    pub fn add_edge(&mut self, edge: Edge<Whose, Place>, counts: Counts) {
+        if self.unnamed.len() < Self::MAX_EDGES {
+            self.unnamed.push((edge, counts));
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.totals.iter().for_each(|(whose, &counts)| self.add_total(whose, counts));
+        for (edge, &counts) in &other.edges {
+            let edge = Edge { owner: self.home(&edge.owner), ..edge.clone() };
+            *self.edges.entry(edge).or_default() += counts;
+        }
+        other.unnamed.iter().for_each(|(edge, counts)| self.add_edge(edge.clone(), *counts));
+        self.absorb();
+    }
+
+    /// Takes in the edges whose names have come.
+    pub fn absorb(&mut self) {
+        for (edge, counts) in std::mem::take(&mut self.unnamed) {
+            match (edge.from.get(), edge.to.as_ref().map(|to| to.get())) {
+                (None, _) | (_, Some(None)) => self.unnamed.push((edge, counts)),
+                (Some(from), to) => {
+                    let (owner, to) = (self.home(&edge.owner), to.flatten().cloned());
+                    *self.edges.entry(Edge { owner, from: from.clone(), to }).or_default() +=
+                        counts;
+                }
+            }
+        }
+        if self.edges.len() > Self::MAX_EDGES {
+            keep_heaviest(&mut self.edges, Self::MAX_EDGES / 2);
+        }
+    }
+
+    pub fn shrink(&mut self, most: usize) {
+        self.absorb();
+        keep_heaviest(&mut self.edges, most);
+        self.edges.shrink_to_fit();
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        let keep = |whose: &Whose| whose.as_deref().is_some_and(&keep);
+        self.totals.retain(|whose, _| keep(whose));
+        self.edges.retain(|edge, _| keep(&edge.owner));
+        self.unnamed.retain(|(edge, _)| keep(&edge.owner));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rare_branch_that_is_always_mispredicted_outlasts_hotter_ones() {
+        let counts =
+            |branches, mispredicted| Counts { branches, mispredicted, ..Counts::default() };
+        let mut edges: FxHashMap<_, _> = (1..100).map(|key| (key, counts(10 * key, 0))).collect();
+        edges.insert(0, counts(3, 3));
+        keep_heaviest(&mut edges, 3);
+        let mut kept: Vec<_> = edges.into_keys().collect();
+        kept.sort();
+        assert_eq!(kept, [0, 98, 99]);
+    }
+
+    #[test]
+    fn an_edge_waits_for_both_names_and_then_joins_its_equals() {
+        let site = Site { function: "f".into(), offset: Some(4), is_kernel: false };
+        let (named, late) = (Place::new(site.clone().into()), Place::default());
+        let (mut first, mut sum) = (BranchProfile::default(), BranchProfile::default());
+        for (to, branches) in [(&named, 1), (&late, 2)] {
+            let edge = Edge { owner: None, from: named.clone(), to: Some(to.clone()) };
+            first.add_edge(edge, Counts { branches, ..Counts::default() });
+        }
+        let branches = |profile: &BranchProfile| -> Vec<_> {
+            profile.edges.values().map(|counts| counts.branches).collect()
+        };
+        sum.merge(&first);
+        assert_eq!(branches(&sum), [1]);
+        late.set(site).unwrap();
+        sum.absorb();
+        assert_eq!(branches(&sum), [3]);
+    }
+}
