@@ -50,8 +50,8 @@ fn what_cannot_be_read_gets_a_message_that_says_which() {
             "record it again",
         ),
         (gzip.finish().unwrap(), "is compressed with gzip", "gzip -d"),
-        (compressed.file(), "perf record -z", "perf inject"),
-        (compressed.pipe(), "perf record -z", "perf inject"),
+        (compressed.file(), "perf record -z", "without `-z`"),
+        (compressed.pipe(), "perf record -z", "without `-z`"),
         (branchless.file(), "has no branch stacks", "perf record -b"),
         (branchless.pipe(), "has no branch stacks", "perf record -b"),
     ] {

@@ -8,6 +8,7 @@ mod live;
 mod order;
 mod record;
 mod session;
+mod table;
 mod tally;
 
 use std::str::FromStr;

@@ -2,7 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Sample;
+use super::{
+    Sample,
+    table::{Key, Table},
+};
 use crate::model::{BranchProfile, Counts, Edge, Place, Whose, keep_heaviest};
 
 /// An instruction before it has a name. What the numbers stand for is up to the tally's user.
@@ -12,25 +15,41 @@ pub struct Spot {
     pub offset: u64,
 }
 
-/// Counts by owner and by edge. When there are too many edges the lighter ones are let go, and
-/// stay in the totals.
+fn pack(Edge { owner, from, to }: Edge<u32, Spot>) -> Key {
+    let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+    let end = to.unwrap_or(from);
+    [from.offset, end.offset, pair(from.image, end.image), pair(owner, to.is_some().into())]
+}
+
+fn unpack([from, to, images, rest]: Key) -> Edge<u32, Spot> {
+    Edge {
+        owner: rest as u32,
+        from: Spot { image: images as u32, offset: from },
+        to: (rest >> 32 == 1).then_some(Spot { image: (images >> 32) as u32, offset: to }),
+    }
+}
+
+/// Counts by owner and by edge. Edges that the table lets go stay in the totals.
 #[derive(Default)]
 pub struct Tally {
     pub totals: FxHashMap<u32, Counts>,
-    pub edges: FxHashMap<Edge<u32, Spot>, Counts>,
+    table: Table,
+    keys: Vec<Key>,
 }
 
 impl Tally {
-    /// With one more sample's, they still fit a table of 2^17 slots.
-    pub const MAX_EDGES: usize = 100_000;
-
     pub fn add(&mut self, owner: u32, sample: &Sample, mut locate: impl FnMut(u64) -> Spot) {
         let mut total = Counts { samples: 1, ..Counts::default() };
         if sample.branches.is_none() {
-            let place = Edge { owner, from: locate(sample.ip), to: None };
-            *self.edges.entry(place).or_default() += total;
+            self.table.add(&pack(Edge { owner, from: locate(sample.ip), to: None }), total);
         }
-        for entry in sample.entries().filter(|entry| !entry.is_empty()) {
+        // In two passes, so that the CPU can wait for several rows at once.
+        let entries = || sample.entries().filter(|entry| !entry.is_empty());
+        self.keys.clear();
+        self.keys.extend(entries().map(|entry| {
+            pack(Edge { owner, from: locate(entry.from), to: Some(locate(entry.to)) })
+        }));
+        for (entry, key) in entries().zip(&self.keys) {
             let (verdict, cycles) = (entry.is_mispredicted(), entry.cycles());
             let counts = Counts {
                 samples: 0,
@@ -40,14 +59,14 @@ impl Tally {
                 timed: cycles.is_some().into(),
                 cycles: cycles.unwrap_or(0).into(),
             };
-            let edge = Edge { owner, from: locate(entry.from), to: Some(locate(entry.to)) };
-            *self.edges.entry(edge).or_default() += counts;
+            self.table.add(key, counts);
             total += counts;
         }
         *self.totals.entry(owner).or_default() += total;
-        if self.edges.len() > Self::MAX_EDGES {
-            keep_heaviest(&mut self.edges, Self::MAX_EDGES / 4);
-        }
+    }
+
+    pub fn edges(&self) -> impl Iterator<Item = (Edge<u32, Spot>, Counts)> {
+        self.table.rows.iter().map(|&(key, counts)| (unpack(key), counts))
     }
 
     /// The totals and the `most` heaviest edges. `name` gives a place for each offset in an image.
@@ -57,8 +76,8 @@ impl Tally {
         whose: impl Fn(u32) -> Whose,
         mut name: impl FnMut(u32, &[u64]) -> Vec<Place>,
     ) -> BranchProfile {
-        keep_heaviest(&mut self.edges, most);
-        let ends = self.edges.keys().flat_map(|edge| edge.to.into_iter().chain([edge.from]));
+        keep_heaviest(&mut self.table.rows, most);
+        let ends = self.edges().flat_map(|(edge, _)| edge.to.into_iter().chain([edge.from]));
         let mut spots: Vec<Spot> = ends.collect();
         spots.sort_unstable();
         spots.dedup();
@@ -69,14 +88,12 @@ impl Tally {
         }
         let place = |spot| places.get(&spot).cloned().unwrap_or_default();
         let mut profile = BranchProfile::default();
-        for (owner, counts) in self.totals {
+        for (&owner, &counts) in &self.totals {
             profile.add_total(&whose(owner), counts);
         }
-        for (Edge { owner, from, to }, counts) in self.edges {
-            profile.add_edge(
-                Edge { owner: whose(owner), from: place(from), to: to.map(place) },
-                counts,
-            );
+        for (Edge { owner, from, to }, counts) in self.edges() {
+            let edge = Edge { owner: whose(owner), from: place(from), to: to.map(place) };
+            profile.add_edge(edge, counts);
         }
         profile.absorb();
         profile

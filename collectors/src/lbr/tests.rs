@@ -134,7 +134,7 @@ proptest! {
         let tally = tally(&samples.iter().map(|all| all.iter().map(entry).collect()).collect::<Vec<_>>());
         let filled: Vec<_> = samples.concat().into_iter().filter(|all| all.0 + all.1 > 0).collect();
         let mut sum = Counts { samples: samples.len() as u64, ..Counts::default() };
-        for (edge, &counts) in &tally.edges {
+        for (edge, counts) in tally.edges() {
             let own = || filled.iter().filter(|all| (all.0, all.1) == (edge.from.offset, edge.to.unwrap().offset));
             prop_assert_eq!(counts, Counts {
                 samples: 0,
@@ -170,8 +170,8 @@ proptest! {
 fn a_flood_of_edges_leaves_the_table_bounded_and_the_hot_one_and_the_totals_exact() {
     let samples: Vec<_> = (2..300_002).map(|cold| vec![[1, 1, 0], [cold, cold, 0]]).collect();
     let tally = tally(&samples);
-    assert!(tally.edges.len() <= Tally::MAX_EDGES);
-    assert_eq!(tally.edges.values().map(|counts| counts.branches).max(), Some(300_000));
+    assert!(tally.edges().count() <= table::MAX_ROWS);
+    assert_eq!(tally.edges().map(|(_, counts)| counts.branches).max(), Some(300_000));
     assert_eq!(tally.totals[&0].branches, 600_000);
 }
 

@@ -2,7 +2,6 @@
 
 use std::{
     fmt,
-    hash::Hash,
     ops::AddAssign,
     sync::{Arc, OnceLock},
 };
@@ -53,6 +52,7 @@ pub struct Counts {
 }
 
 impl AddAssign for Counts {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         self.samples += other.samples;
         self.branches += other.branches;
@@ -64,19 +64,25 @@ impl AddAssign for Counts {
 }
 
 /// Keeps the `most` edges that have the largest share of all hits, or of all mispredictions.
-pub(crate) fn keep_heaviest<K: Eq + Hash>(edges: &mut FxHashMap<K, Counts>, most: usize) {
+pub(crate) fn keep_heaviest<K>(edges: &mut Vec<(K, Counts)>, most: usize) {
     if edges.len() <= most {
         return;
     }
     let mut all = Counts::default();
-    edges.values().for_each(|&counts| all += counts);
-    let weight = |counts: &Counts| {
-        (counts.branches + counts.samples) as f64 / (all.branches + all.samples).max(1) as f64
-            + counts.mispredicted as f64 / all.mispredicted.max(1) as f64
+    edges.iter().for_each(|&(_, counts)| all += counts);
+    let [hit, miss] =
+        [all.branches + all.samples, all.mispredicted].map(|sum| 1.0 / sum.max(1) as f32);
+    // Positive floats sort as their bits do. Of equal edges, the earlier stays.
+    let rank = |(index, (_, counts)): (usize, &(K, Counts))| {
+        let weight =
+            (counts.branches + counts.samples) as f32 * hit + counts.mispredicted as f32 * miss;
+        u64::from(!weight.to_bits()) << 32 | index as u64
     };
-    let mut ranked: Vec<_> = edges.drain().collect();
-    ranked.select_nth_unstable_by(most, |a, b| weight(&b.1).total_cmp(&weight(&a.1)));
-    edges.extend(ranked.into_iter().take(most));
+    let mut ranks: Vec<u64> = edges.iter().enumerate().map(rank).collect();
+    let mut is_kept = vec![false; edges.len()];
+    ranks.select_nth_unstable(most).0.iter().for_each(|&rank| is_kept[rank as u32 as usize] = true);
+    let mut is_kept = is_kept.into_iter();
+    edges.retain(|_| is_kept.next() == Some(true));
 }
 
 /// A workload's name. The branches of a file have none.
@@ -136,14 +142,21 @@ impl BranchProfile {
             }
         }
         if self.edges.len() > Self::MAX_EDGES {
-            keep_heaviest(&mut self.edges, Self::MAX_EDGES / 2);
+            self.keep(Self::MAX_EDGES / 2);
         }
     }
 
     pub fn shrink(&mut self, most: usize) {
         self.absorb();
-        keep_heaviest(&mut self.edges, most);
-        self.edges.shrink_to_fit();
+        self.keep(most);
+    }
+
+    fn keep(&mut self, most: usize) {
+        if self.edges.len() > most {
+            let mut edges = self.edges.drain().collect();
+            keep_heaviest(&mut edges, most);
+            self.edges = edges.into_iter().collect();
+        }
     }
 
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
@@ -162,10 +175,10 @@ mod tests {
     fn a_rare_branch_that_is_always_mispredicted_outlasts_hotter_ones() {
         let counts =
             |branches, mispredicted| Counts { branches, mispredicted, ..Counts::default() };
-        let mut edges: FxHashMap<_, _> = (1..100).map(|key| (key, counts(10 * key, 0))).collect();
-        edges.insert(0, counts(3, 3));
+        let mut edges: Vec<_> = (1..100).map(|key| (key, counts(10 * key, 0))).collect();
+        edges.push((0, counts(3, 3)));
         keep_heaviest(&mut edges, 3);
-        let mut kept: Vec<_> = edges.into_keys().collect();
+        let mut kept: Vec<_> = edges.into_iter().map(|(key, _)| key).collect();
         kept.sort();
         assert_eq!(kept, [0, 98, 99]);
     }

@@ -7,9 +7,10 @@ mod synthetic;
 use std::fs;
 use std::path::Path;
 use std::process::Stdio;
-use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use serde_json::Value;
 
 use self::synthetic::{ANY, BRANCH_STACK, PERIOD, Random, Recording};
@@ -52,6 +53,12 @@ fn generate(edges: u64) -> Vec<u8> {
     recording.file()
 }
 
+/// CPU time, which other work on the machine disturbs less. Each tool has one thread.
+fn children_seconds() -> Result<f64> {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
+}
+
 pub fn run(agent: &Path, options: &Options) -> Result<()> {
     let perf = process::require("perf", "linux-perf")?;
     let tools = [
@@ -74,17 +81,17 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
         let mut seconds = vec![Vec::new(); tools.len()];
         for _ in 0..options.rounds {
             for ((name, program, line), seconds) in tools.iter().zip(&mut seconds) {
-                let start = Instant::now();
+                let start = children_seconds()?;
                 let status = command(program, line)?.stdout(Stdio::null()).status()?;
                 ensure!(status.success(), "{name} ended with {status}");
-                seconds.push(start.elapsed().as_secs_f64());
+                seconds.push(children_seconds()? - start);
             }
         }
         let rounds = options.rounds;
         println!(
             "\n{entries} synthetic entries from {edges} edges: median (lowest-highest) of {rounds} rounds"
         );
-        println!("{:<40}{:<20}times as fast as perf", "", "million a second");
+        println!("{:<40}{:<20}times as fast as perf", "", "million / CPU s");
         for ((name, ..), own) in tools.iter().zip(&seconds) {
             let rate = cell(own.iter().map(|seconds| entries as f64 / seconds / 1e6), 1);
             let ratio = cell(own.iter().zip(&seconds[0]).map(|(own, peer)| peer / own), 1);

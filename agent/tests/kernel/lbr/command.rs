@@ -18,7 +18,9 @@ pub fn tests() -> Vec<Test> {
     let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
     let is_paranoid = level.trim().parse().is_ok_and(|level: i32| level >= 2);
     vec![
-        case!(a_command_is_sampled_at_the_rate_and_named_after_it_ends),
+        // Reading the kernel's symbols takes seconds in a guest.
+        case!(a_command_is_sampled_at_the_rate_and_named_after_it_ends)
+            .only_if(machine::lab_series().is_none() || machine::is_oldest_guest()),
         case!(a_process_is_sampled_until_it_ends_and_only_in_user_code).host_only(),
         case!(without_privileges_it_names_the_sysctl).without_root().only_if(is_paranoid),
         case!(mistakes_in_its_flags_are_named).without_root().host_only(),

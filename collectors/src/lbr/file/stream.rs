@@ -102,7 +102,7 @@ impl<'a> Stream<'a> {
                 _ if COMPRESSED.contains(&kind) => {
                     return Err(Error::new(
                         "is compressed, as by `perf record -z`",
-                        "Unpack it with `perf inject -i FILE -o PLAIN`.",
+                        "Record it without `-z`, or read it with `perf script -F brstack`.",
                     ));
                 }
                 _ => {}
