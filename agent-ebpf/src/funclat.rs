@@ -21,7 +21,20 @@ pub struct Settings {
     /// Calls this long are sent to be traced. 0 sends none.
     pub trace_threshold: u64,
     /// Whether calls that fail are too.
-    pub trace_failed: u64,
+    pub trace_failed: u32,
+    /// Whether they get the branches that led to their return.
+    pub snapshots: u32,
+}
+
+/// The last branches that a CPU took: from, to and flags, newest first.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Snapshot {
+    /// Where on its stack the probe that took it ran.
+    pub taker: u64,
+    /// How many bytes of `branches` are filled, or a negative error number.
+    pub bytes: i64,
+    pub branches: [[u64; 3]; 32],
 }
 
 /// What one copy of the programs is for.
@@ -69,7 +82,7 @@ pub enum Loss {
     CallsFull,
 }
 
-/// A call that is to be traced.
+/// A call that is to be traced. With snapshots, one follows it.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Call {

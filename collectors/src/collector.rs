@@ -30,6 +30,11 @@ pub trait Collector: Send + Sync {
 
     fn metrics(&self) -> Vec<&'static Metric>;
 
+    /// Whether it has workloads' code named, for which a helper reads their files.
+    fn wants_user_symbols(&self) -> bool {
+        false
+    }
+
     /// How long the agent's exit waits for it. The kernel detaches programs when the process ends.
     fn stop_time(&self) -> Duration {
         Duration::from_secs(2)
@@ -162,6 +167,8 @@ pub struct Services {
     pub capabilities: Capabilities,
     /// Whether anyone reads timed events. If not, collectors don't pay for them.
     pub wants_events: bool,
+    /// Whether any collector will ask for user symbols. The first to ask for symbols may not.
+    pub wants_user_symbols: bool,
     cgroups: Mutex<Option<Arc<Cgroups>>>,
     symbols: OnceLock<Arc<Symbols>>,
 }
@@ -176,6 +183,7 @@ impl Services {
             host,
             scope,
             wants_events: false,
+            wants_user_symbols: false,
             cgroups: Mutex::default(),
             symbols: OnceLock::new(),
         }
@@ -198,7 +206,12 @@ impl Services {
             // This link still works after an upgrade has replaced the file.
             let helper =
                 vec![Host::default().procfs.join("self/exe").into(), Self::SYMBOL_HELPER.into()];
-            Symbols::start(&self.host, self.capabilities.privileges, user_symbols, helper)
+            Symbols::start(
+                &self.host,
+                self.capabilities.privileges,
+                user_symbols || self.wants_user_symbols,
+                helper,
+            )
         }))
     }
 

@@ -32,4 +32,5 @@ registry! {
     pressure,
     syscalls,
     funclat,
+    lbr,
 }

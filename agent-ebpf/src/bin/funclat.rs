@@ -6,15 +6,16 @@
 #![no_std]
 #![no_main]
 
-use aya_ebpf::maps::Array;
+use aya_ebpf::maps::{Array, PerCpuArray};
+use bytemuck::{Pod, Zeroable};
 use stallscope_ebpf::{
     checked_once, declare,
-    funclat::{Call, Frame, Instance, Loss, MAX_FUNCTIONS, Missing, Settings, Thread},
+    funclat::{Call, Frame, Instance, Loss, MAX_FUNCTIONS, Missing, Settings, Snapshot, Thread},
     kernel::{
         Context, Lookup, Ring, Task, add,
         audience::{key_of, outdate_callers},
-        count_error, count_latency, current_task_address, identify, instance, now, pass_limits,
-        read_once, take_kernel_stack,
+        copy, count_error, count_latency, current_task_address, fence, identify, instance, now,
+        pass_limits, read_once, take_branches, take_kernel_stack,
     },
     layout::Field,
     owner::{Caller, Owner},
@@ -35,6 +36,8 @@ declare! {
     map ATTACHED: Array<u64> = Array::with_max_entries(MAX_FUNCTIONS as u32, 0);
     map UNMATCHED: Array<u64> = Array::with_max_entries(2 * MAX_FUNCTIONS as u32, 0);
     map LOSSES: Array<u64> = Array::with_max_entries(2, 0);
+    /// A probe that interrupts another can overwrite it, which `taker` then shows.
+    map SNAPSHOT: PerCpuArray<Snapshot> = PerCpuArray::with_max_entries(1, 0);
     map CALLS: Ring = Ring::new(1);
 }
 
@@ -76,12 +79,24 @@ fn never_returned(frame: &Frame) {
     unmatched(Missing::Return.place(frame.function()) as u32, frame.start);
 }
 
+/// Before all else, since each branch of the probe's own pushes out one of the function's.
+#[inline(always)]
+fn take_snapshot(context: Context) {
+    if read_once(&SETTINGS.snapshots) != 0
+        && let Some(snapshot) = SNAPSHOT.entry(0)
+    {
+        snapshot.taker = context.address().0;
+        snapshot.bytes = take_branches(&mut snapshot.branches);
+    }
+}
+
 // A trampoline keeps the arguments on the stack, in one place for both programs.
 fn fentry(context: Context) -> Option<()> {
     enter(|thread| context.address().as_number(&mut thread.scratch))
 }
 
 fn fexit(context: Context) -> Option<()> {
+    take_snapshot(context);
     macro_rules! word_after {
         ($($count:literal)*) => {
             match this().arguments {
@@ -100,6 +115,7 @@ fn kprobe(context: Context) -> Option<()> {
 }
 
 fn kretprobe(context: Context) -> Option<()> {
+    take_snapshot(context);
     let regs = context.address();
     leave(context, |_| regs.read(Field::RegsStack), regs.read(Field::RegsResult))
 }
@@ -148,14 +164,32 @@ fn leave(
     Some(())
 }
 
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct CallWithSnapshot(Call, Snapshot);
+
 #[inline(always)]
 fn send(context: Context, owner: Owner, [start, end]: [u64; 2], result: i64) {
-    let sent = CALLS.send_with(|call: &mut Call| {
+    let describe = |call: &mut Call| {
         identify(&mut call.who, current_task_address(), owner);
         (call.start, call.end, call.result) = (start, end, result);
         call.function = this().function.into();
         call.depth = take_kernel_stack(context, &mut call.frames) as u32;
-    });
+    };
+    let sent = match read_once(&SETTINGS.snapshots) {
+        0 => CALLS.send_with(describe),
+        _ => CALLS.send_with(|CallWithSnapshot(call, snapshot)| {
+            snapshot.bytes = 0;
+            if let Some(taken) = SNAPSHOT.entry(0) {
+                copy(snapshot, taken);
+                fence();
+                if read_once(&taken.taker) != context.address().as_number(&mut snapshot.taker) {
+                    snapshot.bytes = 0;
+                }
+            }
+            describe(call);
+        }),
+    };
     if sent.is_none() {
         lose(Loss::CallsFull);
     }

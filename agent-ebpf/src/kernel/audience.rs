@@ -155,7 +155,11 @@ impl<T: Pod + AsMut<Caller>> Table<u64, T> {
             return Ok(());
         }
         let parent = self.entry(current_task_address().0).map(|parent| parent.as_mut().standing);
-        let standing = if is_launch(child) { Caller::LAUNCHING } else { parent.unwrap_or(Caller::OUT_OF_SCOPE) };
+        let standing = if is_launch(child) {
+            Caller::LAUNCHING
+        } else {
+            parent.unwrap_or(Caller::OUT_OF_SCOPE)
+        };
         if standing == Caller::OUT_OF_SCOPE {
             return Ok(());
         }

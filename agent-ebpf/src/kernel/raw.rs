@@ -312,6 +312,15 @@ pub fn take_kernel_stack<const N: usize>(context: Context, frames: &mut [u64; N]
     depth(unsafe { helpers::bpf_get_stack(context, buffer, N as u32 * 8, 0) })
 }
 
+/// Gives how many bytes it filled, or a negative error number.
+#[inline(always)]
+pub fn take_branches<T: Pod>(branches: &mut T) -> i64 {
+    // SAFETY: the size is the buffer's.
+    unsafe {
+        helpers::bpf_get_branch_snapshot(ptr::from_mut(branches).cast(), size_of::<T>() as u32, 0)
+    }
+}
+
 #[inline(always)]
 pub fn now() -> u64 {
     // SAFETY: the helper has no preconditions.

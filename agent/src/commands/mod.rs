@@ -4,6 +4,7 @@ pub mod child;
 mod doctor;
 mod explain;
 pub mod funclat;
+pub mod lbr;
 mod output;
 mod run;
 pub mod schedstat;
@@ -41,6 +42,7 @@ pub fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Funclat(arguments) => block_on(funclat::run(arguments, configure(file)?)),
         Command::Doctor(arguments) => doctor::run(&arguments, &configure(file)?),
         Command::Schedstat(command) => block_on(schedstat::run(command, configure(file)?)),
+        Command::Lbr(command) => block_on(lbr::run(command, configure(file)?)),
         Command::CheckConfig { file } => check_config(&configure(Some(&file))?),
         Command::SymbolHelper => Ok(stallscope_collectors::symbols::serve()),
     }

@@ -5,7 +5,7 @@ use std::{
     io::{self, Write},
     os::{
         fd::AsFd,
-        unix::fs::{MetadataExt, PermissionsExt},
+        unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
     },
     path::{Path, PathBuf},
 };
@@ -77,6 +77,15 @@ impl Destination {
             None => Ok(text::print(bytes)?),
         }
     }
+}
+
+/// For a result that is written as it comes. Without a path, stdout.
+pub fn stream(path: Option<&Path>) -> anyhow::Result<File> {
+    let Some(path) = path else { return Ok(io::stdout().as_fd().try_clone_to_owned()?.into()) };
+    // A trace can hold passwords, and samples the kernel's addresses.
+    let create = || File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+    let file = own_stream(path).map_or_else(create, Ok);
+    file.with_context(|| format!("can't write {}", path.display()))
 }
 
 fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {

@@ -1,10 +1,23 @@
 //! The command, process or cgroup that a one-shot command looks at.
 
-use std::{fs, future::pending, process::ExitCode, time::Duration};
+use std::{
+    fs,
+    future::pending,
+    path::Path,
+    process::ExitCode,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use nix::unistd::gettid;
-use stallscope_collectors::{Host, duration, workload::Scope};
-use tokio::time::{sleep, timeout};
+use stallscope_collectors::{Host, Services, duration, workload::Scope};
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
 
 use super::{Signals, child::run_command, scope_of};
 use crate::{
@@ -76,6 +89,56 @@ async fn unless_signalled<T>(
     tokio::select! {
         result = work => Ok(result),
         signal = signal => anyhow::bail!("stopped by {signal} before the output was complete"),
+    }
+}
+
+/// Like [`watch`], while `read` runs on another thread until its flag is set. It is also over when
+/// that returns by itself, or when the process in scope ends.
+pub(super) async fn watch_beside<T: Send + 'static>(
+    target: &Target,
+    signals: Signals,
+    length: Option<Duration>,
+    services: &Services,
+    read: impl FnOnce(&AtomicBool) -> T + Send + 'static,
+    detach: impl FnOnce(),
+) -> anyhow::Result<(T, ExitCode)> {
+    let process = match services.scope {
+        Scope::Process { pid, .. } => Some(services.host.procfs.join(pid.to_string())),
+        _ => None,
+    };
+    let must_stop = Arc::new(AtomicBool::new(false));
+    let (is_reading, reader_ended) = oneshot::channel::<()>();
+    let reader = tokio::task::spawn_blocking({
+        let must_stop = Arc::clone(&must_stop);
+        move || {
+            let _is_reading = is_reading;
+            read(&must_stop)
+        }
+    });
+    let enough = async {
+        tokio::select! {
+            _ = reader_ended => {}
+            () = end_of(process.as_deref()) => {}
+        }
+    };
+    let finish = async || {
+        detach();
+        must_stop.store(true, Relaxed);
+        reader.await
+    };
+    let (outcome, status) = watch(target, signals, length, enough, finish).await?;
+    Ok((outcome?, status))
+}
+
+/// Waits until a process has gone, or is only a zombie. Without one, it waits for good.
+async fn end_of(process: Option<&Path>) {
+    let has_ended = |process: &Path| {
+        let status = fs::read(process.join("status")).unwrap_or_default();
+        let status = String::from_utf8_lossy(&status);
+        status.is_empty() || status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")
+    };
+    while !process.is_some_and(has_ended) {
+        sleep(Duration::from_millis(100)).await;
     }
 }
 

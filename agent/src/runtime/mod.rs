@@ -18,7 +18,7 @@ use worker::Worker;
 /// A collector that takes longer than this to answer is reported as failed, until it does.
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 /// How long a view waits for the names of its stacks.
-const SYMBOL_TIME: Duration = Duration::from_secs(8);
+pub const SYMBOL_TIME: Duration = Duration::from_secs(8);
 
 /// Where collectors' batches go.
 pub trait Sink: Send + Sync {
@@ -45,9 +45,12 @@ pub struct Runtime {
 impl Runtime {
     pub fn start(
         collectors: Vec<Arc<dyn Collector>>,
-        services: Services,
+        mut services: Services,
         sink: Arc<dyn Sink>,
     ) -> io::Result<Self> {
+        services.wants_user_symbols = collectors
+            .iter()
+            .any(|collector| collector.is_enabled() && collector.wants_user_symbols());
         let services = Arc::new(services);
         let start = |collector| Worker::start(collector, Arc::clone(&services), Arc::clone(&sink));
         Ok(Self {

@@ -85,7 +85,7 @@ impl Correlator {
         let mut starts = self.underway.values().filter_map(|calls| calls.get(&event.thread.tid));
         let hold = if starts.any(|&start| start <= event.start) {
             CALL_HOLD
-        } else if event.stack.as_ref().is_some_and(|stack| stack.frames().is_none()) {
+        } else if !event.is_named() {
             SYMBOL_HOLD
         } else {
             HOLD

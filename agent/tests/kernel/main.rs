@@ -14,6 +14,7 @@ mod fallback;
 mod formats;
 mod funclat;
 mod http;
+mod lbr;
 mod lifecycle;
 mod limits;
 mod namespaces;
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
         formats::tests(),
         funclat::tests(),
         http::tests(),
+        lbr::tests(),
         lifecycle::tests(),
         limits::tests(),
         namespaces::tests(),

@@ -12,6 +12,7 @@ mod patterns;
 mod probes;
 mod resolve;
 mod session;
+mod snapshots;
 
 use std::time::Duration;
 
@@ -47,6 +48,7 @@ pub struct Config {
     )]
     pub trace_threshold: Duration,
     pub trace_failed: bool,
+    pub lbr: bool,
     #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 1000>")]
     pub workload_traces_per_second: u32,
     #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 1000>")]
@@ -65,6 +67,7 @@ impl Default for Config {
             max_series: 4096,
             trace_threshold: Duration::from_millis(100),
             trace_failed: false,
+            lbr: false,
             workload_traces_per_second: 5,
             node_traces_per_second: 50,
         }

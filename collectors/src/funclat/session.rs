@@ -12,6 +12,7 @@ use stallscope_ebpf::funclat::{Call, Loss, Missing, Settings, Thread};
 use super::{
     Config, Mechanism, NAME, Pool, metrics,
     probes::{Probed, Probes, Refused},
+    snapshots::Snapshots,
 };
 use crate::{
     Problem, Services, Session, State,
@@ -36,6 +37,7 @@ struct Spans {
     threads: Table<u64, Thread>,
     limits: Limits,
     scanner: Scanner,
+    snapshots: Option<Snapshots>,
     events: Vec<Event>,
 }
 
@@ -71,7 +73,9 @@ fn combine(problems: impl Iterator<Item = Problem>) -> Option<Problem> {
 impl Funclat {
     pub fn start(config: &Config, services: &Services) -> Result<Self, State> {
         let wants_events = services.wants_events;
+        let snapshots = (wants_events && config.lbr).then(|| Snapshots::start(services));
         let settings = Settings {
+            snapshots: snapshots.as_ref().is_some_and(|snapshots| snapshots.are_taken).into(),
             trace_threshold: if wants_events {
                 config.trace_threshold.as_nanos() as u64
             } else {
@@ -111,6 +115,7 @@ impl Funclat {
                 threads: Table::open(&mut loading, "THREADS")?,
                 limits: Limits::open(&mut loading)?,
                 scanner: Scanner::default(),
+                snapshots,
                 events: Vec::new(),
             })
         });
@@ -229,6 +234,7 @@ impl Session for Funclat {
         if let Some(spans) = &mut self.spans {
             batch.dropped(NAME, "records_full", self.losses.take(Loss::CallsFull as usize));
             spans.limits.write(batch, NAME);
+            spans.snapshots.iter_mut().for_each(|snapshots| snapshots.write(batch));
         }
         Ok(())
     }
@@ -236,7 +242,15 @@ impl Session for Funclat {
     fn shortfall(&self) -> Option<Problem> {
         let refused = self.probes.refused.iter().filter(|refused| refused.is_named);
         let refused = refused.map(|refused| about(&refused.name, &refused.problem));
-        combine(self.troubles.iter().cloned().chain(self.default_pools()).chain(refused))
+        let snapshots = self.spans.as_ref().and_then(|spans| spans.snapshots.as_ref()?.shortfall());
+        combine(
+            self.troubles
+                .iter()
+                .cloned()
+                .chain(self.default_pools())
+                .chain(snapshots)
+                .chain(refused),
+        )
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
@@ -245,17 +259,23 @@ impl Session for Funclat {
 
     fn drain(&mut self) -> bool {
         self.tops.update(&self.owners);
-        if let Some(Spans { calls, symbols, threads, scanner, events, .. }) = &mut self.spans {
+        if let Some(Spans { calls, symbols, threads, scanner, snapshots, events, .. }) =
+            &mut self.spans
+        {
             scanner.scan(threads, |thread| {
                 let start = Moment::from_nanos(thread.outermost()?.start);
                 // An earlier one may have begun before its return was probed.
                 (start >= self.began).then_some(Underway { tid: thread.caller.tid, start })
             });
             calls.drain(|record| {
-                let call = parse::<Call>(record).map(|(call, _)| call);
-                events.extend(
-                    call.and_then(|call| event(&call, &self.probes, &self.owners, symbols)),
-                );
+                let Some((call, rest)) = parse::<Call>(record) else { return };
+                let Some(mut event) = event(&call, &self.probes, &self.owners, symbols) else {
+                    return;
+                };
+                if let Some((snapshots, (snapshot, _))) = snapshots.as_mut().zip(parse(rest)) {
+                    event.trail = snapshots.trail(&event.name, &snapshot, symbols);
+                }
+                events.push(event);
             });
         }
         false

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{Label, Metric, Moment, Stack};
+use super::{Label, Metric, Moment, Stack, Trail};
 use crate::workload::Workload;
 
 /// A thread, with the ids that it has in the agent's PID namespace.
@@ -21,6 +21,7 @@ pub struct Event {
     pub end: Moment,
     pub attributes: Vec<(Label, Attribute)>,
     pub stack: Option<Arc<Stack>>,
+    pub trail: Option<Trail>,
     /// The histograms that counted its length, each with its labels. It can be their exemplar.
     pub counted_in: Vec<(&'static Metric, Vec<Label>)>,
     /// The kind of error in which it ended, such as `ENOENT`.
@@ -45,10 +46,17 @@ impl Event {
             end,
             attributes: Vec::new(),
             stack: None,
+            trail: None,
             counted_in: Vec::new(),
             failure: None,
             is_stand_in: false,
         }
+    }
+
+    /// Whether its stack and its trail have their names.
+    pub fn is_named(&self) -> bool {
+        self.stack.as_ref().is_none_or(|stack| stack.frames().is_some())
+            && self.trail.as_ref().is_none_or(Trail::is_named)
     }
 }
 

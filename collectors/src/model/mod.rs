@@ -1,13 +1,17 @@
 //! The neutral model: what collectors write, and what exporters and views read.
 
+mod branch;
 mod event;
 mod histogram;
 mod metric;
 mod moment;
 mod profile;
+mod trail;
 
 use std::sync::Arc;
 
+pub(crate) use branch::keep_heaviest;
+pub use branch::{BranchProfile, Counts, Edge, Place, Site, Whose};
 pub use event::{Attribute, Event, Thread, Underway};
 pub use histogram::{Exemplar, Histogram};
 pub use metric::{
@@ -16,6 +20,7 @@ pub use metric::{
 pub use moment::Moment;
 pub use profile::{Frame, Frames, Mount, OpenWait, Sample, Stack, Surroundings};
 pub use stallscope_ebpf::state::{Class, ThreadState};
+pub use trail::{Step, Trail};
 
 use crate::workload::Workload;
 
@@ -33,6 +38,7 @@ pub struct Batch {
     /// As of `end`.
     pub open_waits: Vec<OpenWait>,
     pub surroundings: Surroundings,
+    pub branches: BranchProfile,
 }
 
 impl Batch {

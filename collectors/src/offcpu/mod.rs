@@ -144,6 +144,10 @@ impl Collector for Config {
         metrics::ALL.into()
     }
 
+    fn wants_user_symbols(&self) -> bool {
+        self.stacks && self.user_stacks
+    }
+
     fn start(&self, services: &Services) -> Result<Box<dyn Session>, State> {
         Ok(Box::new(session::OffCpu::start(self, services)?))
     }

@@ -3,6 +3,7 @@
 mod bpf_stats;
 mod cgroup;
 pub mod funclat;
+mod lbr;
 pub mod load;
 mod rounds;
 mod schedstat;
@@ -34,6 +35,8 @@ enum Benchmark {
     Trace,
     /// BPF time per call of a kernel function, beside a minimal pair of programs
     Funclat,
+    /// Branch entries decoded and aggregated in a second, beside `perf script`
+    Lbr,
 }
 
 #[derive(clap::Args)]
@@ -65,7 +68,7 @@ pub fn run(options: &Options) -> Result<()> {
         Some(agent) => agent.clone(),
         None => build_agent()?,
     };
-    let needs_root = !matches!(options.name, Some(Benchmark::Schedstat));
+    let needs_root = !matches!(options.name, Some(Benchmark::Schedstat | Benchmark::Lbr));
     if needs_root && !geteuid().is_root() {
         // Only now, so that the build's files stay the user's own.
         let mut sudo = Command::new("sudo");
@@ -84,6 +87,7 @@ pub fn run(options: &Options) -> Result<()> {
             Benchmark::Switch => switch::run(&agent, options)?,
             Benchmark::Schedstat => schedstat::run(&agent, options)?,
             Benchmark::Syscalls => syscalls::run(&agent, options)?,
+            Benchmark::Lbr => lbr::run(&agent, options)?,
             Benchmark::Trace => trace::run(&agent, options)?,
             Benchmark::Funclat => funclat::run(&agent, options)?,
         }

@@ -1,5 +1,6 @@
 //! `stallscope funclat`: latency histograms of kernel functions.
 
+mod calls;
 mod report;
 
 use std::{
@@ -14,10 +15,10 @@ use clap::Args;
 use stallscope_collectors::{
     Problem, Services, State,
     funclat::{self, Listed, Mechanism, Pattern, Pool},
-    model::Batch,
+    model::{Batch, Event},
 };
 
-use self::report::Report;
+use self::{calls::Calls, report::Report};
 use super::{Signals, output::Destination, target};
 use crate::{
     cli::{Target, positive_duration},
@@ -46,6 +47,12 @@ pub struct Arguments {
     /// How many threads a kretprobe can follow at once; can be repeated [default: 2048]
     #[arg(long, value_name = "[FUNCTION=]N")]
     maxactive: Vec<Pool>,
+    /// Also show the slowest calls and the slowest that failed, with the last branches before their return
+    #[arg(long, conflicts_with = "list")]
+    lbr: bool,
+    /// With --lbr, how long a call must take to be slow [default: 100ms]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration, requires = "lbr")]
+    min_duration: Option<Duration>,
     /// How long to measure [default: 10s, or until the command ends]
     #[arg(long, value_parser = positive_duration)]
     duration: Option<Duration>,
@@ -56,6 +63,7 @@ pub struct Arguments {
 #[derive(Default)]
 struct Recorder {
     report: Mutex<Report>,
+    calls: Mutex<Calls>,
     /// Some pass after a period, but still bear on the whole report.
     problems: Mutex<Vec<Problem>>,
 }
@@ -63,6 +71,10 @@ struct Recorder {
 impl Sink for Recorder {
     fn write(&self, _: &'static str, batch: Batch) {
         lock(&self.report).add(batch);
+    }
+
+    fn events(&self, events: Vec<Event>) {
+        lock(&self.calls).add(events);
     }
 
     fn note(&self, _: &'static str, state: &State) {
@@ -74,7 +86,9 @@ impl Sink for Recorder {
 }
 
 pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCode> {
-    let services = Services::new(config.host.clone(), target::scope(&arguments.target, &config)?);
+    let mut services =
+        Services::new(config.host.clone(), target::scope(&arguments.target, &config)?);
+    services.wants_events = arguments.lbr;
     let usual = config.collectors.funclat;
     let mechanism = arguments.mechanism.unwrap_or(usual.mechanism);
     if arguments.list {
@@ -85,6 +99,9 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
         functions: arguments.functions,
         mechanism,
         maxactive_for: [usual.maxactive_for, arguments.maxactive].concat(),
+        lbr: arguments.lbr,
+        trace_failed: true,
+        trace_threshold: arguments.min_duration.unwrap_or(usual.trace_threshold),
         ..usual
     };
     let output = Destination::prepare(arguments.output.as_deref())?;
@@ -110,10 +127,17 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
     // Whatever happened, since some probes would outlive the process.
     runtime.stop().await;
     let (report, status) = measured?;
+    runtime.settle_symbols().await;
+    let calls = lock(&recorder.calls);
     let problems = lock(&recorder.problems);
-    let page = match arguments.json {
-        true => format!("{:#}\n", report.json(&problems)),
-        false => report.render(),
+    let page = if arguments.json {
+        let mut page = report.json(&problems);
+        if arguments.lbr {
+            page["calls"] = calls.json();
+        }
+        format!("{page:#}\n")
+    } else {
+        report.render() + &calls.render()
     };
     output.write(page)?;
     problems.iter().for_each(|problem| text::tell!("note: {problem}"));

@@ -156,7 +156,7 @@ impl Function {
 }
 
 /// With two digits or three, which is as fine as the buckets are.
-fn time(seconds: f64) -> String {
+pub fn time(seconds: f64) -> String {
     let units = [(1e-6, "µs"), (1e-3, "ms"), (1.0, "s")];
     let (scale, unit) =
         units.into_iter().rfind(|&(scale, _)| seconds >= scale * 0.9995).unwrap_or(units[0]);

@@ -15,7 +15,7 @@ use opentelemetry_sdk::{
     Resource,
     trace::{SpanData, SpanEvents, SpanExporter, SpanLinks},
 };
-use stallscope_collectors::model::{Attribute, Frames};
+use stallscope_collectors::model::{Attribute, Frames, Trail};
 
 use super::{MAX_RETRY_TIME, PIECE_ITEMS, Request, pack, resource::Resources};
 use crate::{
@@ -83,6 +83,8 @@ fn data(trace: [u8; 16], span: &Span) -> SpanData {
         Attribute::Integer(number) => KeyValue::new(key.clone(), *number),
     }));
     attributes.extend(event.failure.clone().map(|kind| KeyValue::new("error.type", kind)));
+    let trail = event.trail.as_ref().and_then(Trail::lines);
+    attributes.extend(trail.map(|lines| KeyValue::new("stallscope.branches", lines.join("\n"))));
     let frames = event.stack.as_ref().and_then(|stack| stack.frames());
     let stack = frames.filter(|stack| !stack.frames.is_empty()).map(stack_trace);
     attributes.extend(stack.map(|text| KeyValue::new("code.stacktrace", text)));

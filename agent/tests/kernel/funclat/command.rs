@@ -103,7 +103,7 @@ fn globs_and_presets_reach_over_64_functions_and_too_many_are_refused() -> Resul
 }
 
 fn the_text_has_percentiles_errors_and_a_histogram() -> Result<()> {
-    let command = Stallscope::command(&["funclat", "do_sys_openat2", "vfs_rename"]);
+    let command = Stallscope::command(&["funclat", "--lbr", "do_sys_openat2", "vfs_rename"]);
     let output = command.around(&["calls open /no/such 5", "exit 3"])?.output()?;
     for part in [
         "do_sys_openat2 (fexit): ",
@@ -112,6 +112,9 @@ fn the_text_has_percentiles_errors_and_a_histogram() -> Result<()> {
         "missed by the kernel: 0",
         "####",
         "from vfs_rename",
+        "and failed with ENOENT",
+        "branches: none",
+        "sys_openat\n",
     ] {
         ensure!(output.exits(3)?.stdout.contains(part), "no {part:?} in\n{}", output.stdout);
     }

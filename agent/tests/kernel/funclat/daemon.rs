@@ -21,6 +21,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         case!(nested_calls_that_migrate_have_their_true_length),
         case!(a_slow_call_is_a_span_with_its_stack_inside_its_caller_s),
+        case!(without_hardware_the_snapshot_program_runs_and_only_the_branches_are_missing),
         case!(each_level_of_a_recursion_has_its_own_start),
         case!(an_interrupt_inside_a_probed_call_disturbs_neither),
         case!(threads_that_end_inside_a_call_are_counted_and_forgotten),
@@ -62,6 +63,7 @@ fn run(setting: &str, mechanism: &'static str) -> Result<Run> {
         .set("collectors.funclat.trace_threshold", "1us")
         .set("collectors.funclat.workload_traces_per_second", "1000")
         .set("collectors.funclat.node_traces_per_second", "1000")
+        .set("collectors.funclat.lbr", "true")
         .set("metrics.min_age", "0s")
         .set("otlp.endpoint", &format!("http://{}", receiver.address))
         .start_in_any_state()?;
@@ -251,5 +253,20 @@ fn missing_and_unsafe_functions_get_a_reason_while_the_rest_go_on() -> Result<()
             ensure!(run.log.contains(words), "no {words:?} in\n{}", run.log);
         }
         ["vfs_raed", "rcu_core"].iter().try_for_each(|function| run.is_probed_by(function, "none"))
+    })
+}
+
+fn without_hardware_the_snapshot_program_runs_and_only_the_branches_are_missing() -> Result<()> {
+    each_run(|run| {
+        let refused = run.last.value("stallscope_dropped_total", &[("reason", "snapshot_refused")]);
+        // Only that kernel lacks the helper.
+        ensure!((refused > Some(0.0)) != machine::is_oldest_guest(), "{refused:?} were refused");
+        ensure!(run.log.contains("calls come without their last branches"), "{}", run.log);
+        ensure!(
+            run.spans
+                .iter()
+                .all(|span| attribute(&span.attributes, "stallscope.branches").is_empty())
+        );
+        Ok(())
     })
 }

@@ -30,8 +30,8 @@ pub enum Confinement {
     CgroupNamespace(File),
     /// A `/proc` that shows the child's own PID namespace.
     OwnProc,
-    /// Every CPU but this one.
-    Cpu(usize),
+    /// This CPU, and with `true`, only while nothing else wants it.
+    Cpu(usize, bool),
 }
 
 impl Confinement {
@@ -53,10 +53,13 @@ impl Confinement {
                 procs.write_all(b"0")?;
                 unshare(CloneFlags::CLONE_NEWCGROUP)?;
             }
-            Self::Cpu(kept) => {
+            Self::Cpu(kept, yields) => {
                 let mut cpus = CpuSet::new();
                 cpus.set(*kept)?;
                 sched_setaffinity(Pid::from_raw(0), &cpus)?;
+                if *yields {
+                    set_policy(Pid::from_raw(0), Policy::Idle)?;
+                }
             }
             Self::OwnProc => {
                 let none = None::<&str>;
@@ -114,6 +117,8 @@ pub enum Policy {
     Fifo,
     /// It preempts nobody when it wakes.
     Batch,
+    /// Any other thread preempts it.
+    Idle,
 }
 
 pub fn set_policy(thread: Pid, policy: Policy) -> nix::Result<()> {
@@ -121,6 +126,7 @@ pub fn set_policy(thread: Pid, policy: Policy) -> nix::Result<()> {
     let (policy, priority): (_, libc::c_int) = match policy {
         Policy::Fifo => (libc::SCHED_FIFO, 1),
         Policy::Batch => (libc::SCHED_BATCH, 0),
+        Policy::Idle => (libc::SCHED_IDLE, 0),
     };
     // SAFETY: the kernel's sched_param is one int, which outlives the call.
     Errno::result(unsafe {

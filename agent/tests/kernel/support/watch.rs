@@ -35,10 +35,15 @@ impl Watch {
         explain: fn(Stallscope) -> Stallscope,
     ) -> Result<Self> {
         let command = Stallscope::command(&["explain", "--json", "--duration", "3m"]);
-        // Off the busy CPU, where they would earn some of the blame.
-        let aside = |command: Stallscope| {
-            anyhow::Ok(command.confined(Confinement::Cpu(machine::nth_cpu(0)?)))
-        };
+        // Off the busy CPU, where they would earn some of the blame. In a guest their start takes
+        // seconds, for which no workload should wait.
+        let aside =
+            |command: Stallscope| {
+                anyhow::Ok(command.confined(Confinement::Cpu(
+                    machine::nth_cpu(0)?,
+                    machine::lab_series().is_some(),
+                )))
+            };
         let explain = explain(aside(command.cgroup(scope))?).spawn()?;
         let agent = daemon(aside(Stallscope::daemon(scope))?).start()?;
         wait_for_start("explain to measure", || Ok(explain.stderr()?.contains("Measuring for")))

@@ -1,0 +1,80 @@
+//! The last branches that led to a function's return.
+
+use super::{Place, Site};
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub from: Place,
+    pub to: Place,
+    pub is_mispredicted: bool,
+    pub cycles: Option<u16>,
+}
+
+/// A snapshot that may still be waiting for its names.
+#[derive(Clone, Debug)]
+pub struct Trail {
+    /// Without a compiler's suffix.
+    pub function: String,
+    /// Newest first, beginning with the probe's own.
+    pub steps: Vec<Step>,
+}
+
+impl Trail {
+    pub fn is_named(&self) -> bool {
+        self.steps.iter().all(|step| step.from.get().is_some() && step.to.get().is_some())
+    }
+
+    /// A line for each branch, from the function's return backwards. `None` if that isn't there: the
+    /// hardware wasn't recording, or the probe's own branches have pushed it out.
+    pub fn lines(&self) -> Option<Vec<String>> {
+        let is_own = |site: &Site| site.function.split('.').next() == Some(&self.function);
+        let last = self.steps.iter().position(|step| step.from.get().is_some_and(is_own))?;
+        let line = |step: &Step| {
+            let verdict = if step.is_mispredicted { " mispredicted" } else { "" };
+            let cycles = step.cycles.map(|cycles| format!(" {cycles} cycles")).unwrap_or_default();
+            Some(format!("{} -> {}{verdict}{cycles}", step.from.get()?, step.to.get()?))
+        };
+        self.steps[last..].iter().map(line).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, OnceLock};
+
+    use super::*;
+
+    fn synthetic(branches: &[(&str, &str)]) -> Option<Vec<String>> {
+        let place = |name: &str| {
+            Arc::new(OnceLock::from(Site {
+                function: name.into(),
+                offset: Some(16),
+                is_kernel: true,
+            }))
+        };
+        let step = |&(from, to): &(&str, &str)| Step {
+            from: place(from),
+            to: place(to),
+            is_mispredicted: to == "g",
+            cycles: None,
+        };
+        Trail { function: "f".into(), steps: branches.iter().map(step).collect() }.lines()
+    }
+
+    #[test]
+    fn the_probe_s_own_branches_are_trimmed() {
+        let branches = [
+            ("bpf_prog", "snapshot"),
+            ("trampoline", "bpf_prog"),
+            ("f.isra.0", "trampoline"),
+            ("f.isra.0", "g"),
+        ];
+        let expected = ["f.isra.0+0x10 -> trampoline+0x10", "f.isra.0+0x10 -> g+0x10 mispredicted"];
+        assert_eq!(synthetic(&branches).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_snapshot_without_the_function_is_stale() {
+        assert_eq!(synthetic(&[("foo", "schedule"), ("schedule", "f")]), None);
+    }
+}
