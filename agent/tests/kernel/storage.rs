@@ -178,7 +178,12 @@ fn is_slowed_by(workload: &str, state: &str) -> Result<()> {
     seen.finds(workload, state)?;
     seen.check(workload, |figures| {
         let time = figures.seconds(state);
-        ensure!(time > 0.6 * LENGTH, "too little {state} for {LENGTH} s of it");
+        // On a slow machine, more of that time goes to its own work.
+        let unhindered = figures.seconds("running") + figures.seconds("runqueue");
+        ensure!(
+            time > 0.6 * (LENGTH - unhindered).max(0.5),
+            "too little {state} for {LENGTH} s of it"
+        );
         Bounds::between(0.9, 1.0)
             .check(state, time / (figures.stalled() - figures.seconds("runqueue")))
     })

@@ -201,7 +201,8 @@ fn without_the_file_it_says_so_once_and_pressure_is_still_there() {
     let scrape = agent.scrape("unsupported");
     assert_eq!((scrape.families(), agent.log().matches("CONFIG_SCHEDSTATS").count()), (0, 1));
     let prefix = "stallscope_pressure_seconds_total";
-    let found: Vec<_> = scrape.0.lines().filter_map(|line| line.strip_prefix(prefix)).collect();
+    let mut found: Vec<_> = scrape.0.lines().filter_map(|line| line.strip_prefix(prefix)).collect();
+    found.sort_unstable();
     let expected = [
         r#"{resource="cpu",kind="some"} 2.5"#,
         r#"{resource="io",kind="full"} 0.25"#,

@@ -143,7 +143,7 @@ impl Draft {
         let (length, flags) = (self.item_length() as u16, flags | self.item_flags);
         *self.at(self.item)? =
             bytemuck::cast::<_, [u8; 4]>(Item { step: place as u8, flags, length });
-        self.unreadable |= u16::from(flags / Item::UNREADABLE & 1) << (place % 16);
+        self.unreadable |= u16::from(flags & Item::UNREADABLE != 0) << (place % 16);
         (self.item, self.end) = (self.end, self.end + size_of::<Item>() as u32);
         Some(())
     }

@@ -52,7 +52,7 @@ fn a_process_is_sampled_until_it_ends_and_only_in_user_code() -> Result<()> {
     let mut workload = Workload::start()?;
     let sample = Stallscope::command(&["lbr", "sample", "--filter", "u", "--duration", "1h"]);
     let sample = sample.args(&TIMER).args(&["--pid", &workload.pid().to_string()]).spawn()?;
-    wait_for_start("the sampler", || Ok(sample.stderr()?.contains("Sampling")))?;
+    wait_for_start("the sampler", || Ok(sample.stderr()?.contains("Measuring")))?;
     for order in ["open /dev/urandom plain", "file read 0.5", "branchy 0.6"] {
         workload.order(order)?;
     }

@@ -12,6 +12,7 @@ use nix::unistd::{Pid, gettid};
 
 use super::clock::{now, sleep};
 use super::machine;
+use super::sys::{self, Policy};
 
 /// How deep `nested-epolls` makes the kernel recurse.
 pub const EPOLL_DEPTH: usize = 3;
@@ -41,6 +42,8 @@ fn sleepers(count: usize, seconds: f64) -> Result<()> {
     thread::scope(|scope| {
         for _ in 0..count {
             thread::Builder::new().stack_size(64 << 10).spawn_scoped(scope, || {
+                // So that none is preempted inside a probe, which makes the kernel skip it for the rest.
+                let _ = sys::set_policy(gettid(), Policy::Fifo);
                 start.wait();
                 sleep(seconds);
             })?;

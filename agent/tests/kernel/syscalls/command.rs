@@ -238,7 +238,10 @@ fn blocked_output_holds_up_neither_detaching_nor_a_signal() -> Result<()> {
 }
 
 fn an_exec_that_is_not_selected_still_replaces_the_leader() -> Result<()> {
-    let lines = Line::of(&trace_of(&["-e", "chdir"], &["exec-from-thread"])?.output()?)?;
+    let file = tempfile::NamedTempFile::new()?;
+    let flags = ["-e", "chdir", "-o", &file.path().to_string_lossy()];
+    trace_of(&flags, &["exec-from-thread"])?.output()?.exits(0)?;
+    let lines = Line::all(&fs::read_to_string(&file)?)?;
     let ends: Vec<_> = lines.iter().map(|line| &*line.text).collect();
     ensure!(
         ends == ["+++ replaced by an exec in another thread +++", "+++ exited with 0 +++"],

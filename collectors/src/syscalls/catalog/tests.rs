@@ -68,7 +68,7 @@ fn a_list_that_starts_by_taking_out_starts_from_all() {
     let selection = select("! %idle,poll");
     assert_eq!([Some("read"), Some("poll"), None].map(|name| selection.contains(name)), [true; 3]);
     assert!(!selection.contains(Some("futex")));
-    assert!(!select("!all").contains(None));
+    assert!(!select("!all,read").contains(None) && error("!all").contains("no call"));
     assert!(!Selection::default().contains(Some("read")));
 }
 
