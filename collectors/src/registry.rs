@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Collector;
+use crate::{Collector, branches::Filter};
 
 macro_rules! registry {
     ($($name:ident,)*) => {
@@ -24,6 +24,19 @@ macro_rules! registry {
             }
         }
     };
+}
+
+impl Registry {
+    /// Finds settings of two collectors that can't both hold.
+    pub fn check(&self) -> Result<(), &'static str> {
+        let takes_snapshots = self.funclat.is_enabled() && self.funclat.lbr;
+        if takes_snapshots && self.lbr.enabled && self.lbr.filter != Filter::ANY {
+            return Err(
+                "collectors.funclat.lbr needs collectors.lbr.filter = \"any\", since a CPU has only one filter",
+            );
+        }
+        Ok(())
+    }
 }
 
 registry! {

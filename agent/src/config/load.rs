@@ -42,7 +42,11 @@ pub fn load(
         return Err(UsageError(mistakes.join("\n       ")));
     }
     let mut config = apply(valid).map_err(|error| UsageError(error.to_string()))?;
-    config.http.check().map_err(|mistake| UsageError(mistake.into()))?;
+    config
+        .http
+        .check()
+        .and(config.collectors.check())
+        .map_err(|mistake| UsageError(mistake.into()))?;
     let text = |text: OsString| text.to_string_lossy().into_owned();
     let standard = standard.into_iter().map(|(name, value)| (text(name), text(value)));
     config.otlp.resolve(standard.collect()).map_err(UsageError)?;

@@ -26,6 +26,11 @@ impl Entry {
         self.from == 0 && self.to == 0
     }
 
+    /// Whether the CPU really took it. AMD also records branches on a path that it then gave up.
+    pub fn was_taken(self) -> bool {
+        !self.is_empty() && self.bits(24, 2) != 1
+    }
+
     /// `None` if the hardware doesn't say.
     pub fn is_mispredicted(self) -> Option<bool> {
         (self.bits(0, 2) != 0).then_some(self.bits(1, 1) == 0)

@@ -23,7 +23,6 @@ pub struct Filter(u32);
 
 impl Filter {
     pub const ANY: Self = Self(PERF_SAMPLE_BRANCH_ANY);
-    pub const KERNEL: Self = Self(PERF_SAMPLE_BRANCH_ANY | PERF_SAMPLE_BRANCH_KERNEL);
 
     pub(super) fn bits(self) -> u64 {
         self.0.into()

@@ -21,7 +21,7 @@ impl AsRef<File> for Event {
     }
 }
 
-/// An event on every online CPU that records the kernel's branches and takes no samples.
+/// An event on every online CPU that records branches and takes no samples.
 pub struct Standby {
     host: Host,
     events: PerCpu<Event>,
@@ -55,7 +55,8 @@ impl Standby {
 }
 
 fn attributes(pmu: &Pmu) -> Attributes {
-    let mut event = sampling(Some(pmu), Filter::KERNEL, 1);
+    // A CPU has one filter, so this is the one that samplers have by default.
+    let mut event = sampling(Some(pmu), Filter::ANY, 1);
     event.set_freq(0);
     event.sample_period = PERIOD;
     event.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED.into();
@@ -70,13 +71,16 @@ mod tests {
     use crate::{capability::Machine, workload::Scope};
 
     #[test]
-    fn the_event_records_every_kernel_branch_from_the_start_and_never_samples() {
+    fn the_event_records_every_branch_from_the_start_and_never_samples() {
         let event = attributes(&Pmu::all(&Machine::intel().host())[0]);
-        // Cycles; PERF_SAMPLE_BRANCH_STACK; PERF_SAMPLE_BRANCH_ANY and _KERNEL.
+        // Cycles; PERF_SAMPLE_BRANCH_STACK; PERF_SAMPLE_BRANCH_ANY.
         assert_eq!((event.type_, event.config), (0, 0));
-        assert_eq!((event.sample_type, event.branch_sample_type), (1 << 11, 1 << 3 | 1 << 1));
-        assert_eq!([event.disabled(), event.freq(), event.exclude_kernel()], [0; 3]);
-        assert_eq!([event.pinned(), event.exclude_user()], [1; 2]);
+        assert_eq!((event.sample_type, event.branch_sample_type), (1 << 11, 1 << 3));
+        assert_eq!(
+            [event.disabled(), event.freq(), event.exclude_kernel(), event.exclude_user()],
+            [0; 4]
+        );
+        assert_eq!(event.pinned(), 1);
         // Over a year at 5 GHz, and without the top bit, which the kernel refuses.
         assert!((5_000_000_000 * 86_400 * 365..1 << 63).contains(&event.sample_period));
     }

@@ -25,6 +25,7 @@ const TRIAL: &str = "vfs_fsync_range";
 pub struct Probed {
     pub name: String,
     pub mechanism: Mechanism,
+    pub addresses: Vec<u64>,
     /// Whether its result can be an error number.
     pub has_result: bool,
     /// The size of its kretprobes' pools, unless they have the kernel's default.
@@ -154,6 +155,7 @@ impl Attacher<'_> {
             let probed = Probed {
                 name: name.into(),
                 mechanism,
+                addresses: entries.iter().map(|entry| entry.address).collect(),
                 has_result: prototype.is_some_and(|prototype| prototype.error_bytes.is_some()),
                 pool,
                 attached: loading.finish(),

@@ -273,7 +273,8 @@ impl Session for Funclat {
                     return;
                 };
                 if let Some((snapshots, (snapshot, _))) = snapshots.as_mut().zip(parse(rest)) {
-                    event.trail = snapshots.trail(&event.name, &snapshot, symbols);
+                    let starts = &self.probes.probed[call.function as usize].addresses;
+                    event.trail = snapshots.trail(starts, &snapshot, symbols);
                 }
                 events.push(event);
             });

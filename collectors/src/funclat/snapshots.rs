@@ -28,7 +28,7 @@ impl Snapshots {
 
     pub fn trail(
         &mut self,
-        function: &str,
+        starts: &[u64],
         snapshot: &Snapshot,
         symbols: &Symbols,
     ) -> Option<Trail> {
@@ -39,7 +39,9 @@ impl Snapshots {
         // With no event open the helper still succeeds, with whatever was last recorded.
         let filled =
             bytemuck::bytes_of(&snapshot.branches).get(..bytes).filter(|_| self.standby.is_ok());
-        let is_whole = |entry: &Entry| is_kernel_address(entry.from) && is_kernel_address(entry.to);
+        let is_whole = |entry: &Entry| {
+            entry.was_taken() && is_kernel_address(entry.from) && is_kernel_address(entry.to)
+        };
         let entries: Vec<_> = Entry::all(filled.unwrap_or_default()).filter(is_whole).collect();
         let addresses: Vec<_> = entries.iter().flat_map(|entry| [entry.from, entry.to]).collect();
         let places = symbols.places(None, &addresses);
@@ -50,7 +52,7 @@ impl Snapshots {
             cycles: entry.cycles(),
         };
         let steps = entries.iter().zip(places.as_chunks().0).map(step).collect();
-        let trail = Trail { function: function.split('.').next()?.into(), steps };
+        let trail = Trail { starts: symbols.places(None, starts), steps };
         self.unjudged.push(trail.clone());
         Some(trail)
     }

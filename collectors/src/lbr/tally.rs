@@ -44,7 +44,7 @@ impl Tally {
             self.table.add(&pack(Edge { owner, from: locate(sample.ip), to: None }), total);
         }
         // In two passes, so that the CPU can wait for several rows at once.
-        let entries = || sample.entries().filter(|entry| !entry.is_empty());
+        let entries = || sample.entries().filter(|entry| entry.was_taken());
         self.keys.clear();
         self.keys.extend(entries().map(|entry| {
             pack(Edge { owner, from: locate(entry.from), to: Some(locate(entry.to)) })

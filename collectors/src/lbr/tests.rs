@@ -177,6 +177,8 @@ fn a_flood_of_edges_leaves_the_table_bounded_and_the_hot_one_and_the_totals_exac
 
 #[test]
 fn a_figure_that_the_hardware_does_not_give_has_no_series() {
+    // PERF_BR_SPEC_WRONG_PATH, and PERF_BR_NON_SPEC_CORRECT_PATH.
+    assert_eq!(tally(&[vec![[1, 2, 1 << 24], [1, 2, 2 << 24]]]).totals[&0].branches, 1);
     let metrics = |flags| -> Vec<_> {
         let counts = tally(&[vec![[1, 2, flags]; 3]]).totals[&0];
         figures(counts).map(|(metric, value)| (&metric.name[15..], value)).collect()

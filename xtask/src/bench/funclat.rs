@@ -20,17 +20,21 @@ const FUNCTION: &str = "do_faccessat";
 static BASELINE: &[u8] = aya::include_bytes_aligned!("../../../collectors/bpf/baseline.o");
 
 pub fn run(agent: &Path, options: &Options) -> Result<()> {
-    let stage = Stage::set(Work::Calls, 500_000)?;
+    let stage = Stage::set(Work::Calls, 100_000)?;
     let settings = [
         ("collectors.offcpu.enabled", "false"),
         ("collectors.funclat.functions", FUNCTION),
         ("collectors.funclat.mechanism", "fexit"),
     ];
     let (program, args) = (env::current_exe()?, vec![SUBCOMMAND.into()]);
-    let tools = vec![
+    let mut tools = vec![
         Tool::agent("stallscope", agent, &stage.cgroup, &settings),
         Tool { name: "minimal", kind: Kind::Peer, program, args, env: Vec::new() },
     ];
+    // It uses kprobes.
+    if Path::new("/sys/bus/event_source/devices/kprobe").exists() {
+        tools.push(Tool::peer("funclatency", &[FUNCTION])?);
+    }
     let evidence = ["stallscope_function_duration_seconds_count{", FUNCTION];
     rounds::run(stage, Contest { event: "function call", tools, evidence }, options)
 }

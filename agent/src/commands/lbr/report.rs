@@ -42,9 +42,18 @@ pub fn run(path: &Path, display: &Display) -> anyhow::Result<ExitCode> {
     let open = || output::stream(display.output.as_deref());
 
     let notes = if display.format == Format::Brstack {
-        let mut out = Brstack::new(open()?);
-        let notes = file::samples(&input, |sample| out.print(sample)).map_err(explain)?;
-        out.flush().context(CANT_WRITE)?;
+        // Only for a sample, so that a wrong input empties no file.
+        let mut out = None;
+        let notes = file::samples(&input, |sample| match &mut out {
+            Some(out) => Brstack::print(out, sample),
+            None => out
+                .insert(Brstack::new(
+                    open().map_err(|error| io::Error::other(format!("{error:#}")))?,
+                ))
+                .print(sample),
+        });
+        let notes = notes.map_err(explain)?;
+        out.map_or_else(|| open().map(Brstack::new), Ok)?.flush().context(CANT_WRITE)?;
         notes
     } else {
         let (profile, notes) = file::profile(&input).map_err(explain)?;
@@ -63,6 +72,7 @@ fn describe(notes: Notes) -> impl Iterator<Item = String> {
         notes.is_cut.then(|| "is cut off, or perf never finished it; all that is there was read".into()),
         (notes.lost > 0).then(|| format!("lacks {} that perf lost", records(notes.lost))),
         (notes.malformed > 0).then(|| format!("has {} too short to be read", records(notes.malformed))),
+        notes.has_too_many_mappings.then(|| "has too many mappings to keep, so some code shows by its address".into()),
         notes.has_call_stacks.then(|| "was recorded with `--call-graph lbr`, so its entries are call stacks, not the last branches".into()),
     ]
     .into_iter()

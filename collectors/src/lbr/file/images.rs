@@ -75,6 +75,7 @@ pub struct Images {
     processes: FxHashMap<u32, Process>,
     /// No less than the mappings and processes that are held.
     held: usize,
+    pub has_forgotten: bool,
     images: Vec<Image>,
     numbers: FxHashMap<Rc<[u8]>, u32>,
     path_bytes: usize,
@@ -98,9 +99,13 @@ impl Images {
         }
         if self.held > MAX_MAPPINGS {
             self.processes.retain(|_, process| !process.has_ended);
-            self.held = self.processes.values().map(|process| process.space.0.len() + 1).sum();
+            let spaces = self.processes.values().map(|process| &process.space);
+            let distinct: FxHashMap<_, _> =
+                spaces.map(|space| (Rc::as_ptr(space), space.0.len())).collect();
+            self.held = self.processes.len() + distinct.values().sum::<usize>();
             if self.held > MAX_MAPPINGS / 4 * 3 {
                 (self.processes, self.held) = Default::default();
+                self.has_forgotten = true;
             }
         }
     }
@@ -187,5 +192,35 @@ impl Images {
             sites.next().flatten().unwrap_or_else(in_file)
         };
         offsets.iter().map(site).map(place).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn children_that_share_their_parent_s_mappings_do_not_use_up_the_room() {
+        let mut images = Images::default();
+        let map = |pid, start| {
+            Record::Mapping(Mapping {
+                pid,
+                start,
+                length: 16,
+                offset: 0,
+                is_kernel: false,
+                path: b"/lib",
+                build_id: None,
+            })
+        };
+        (1..=200).for_each(|n| images.follow(&map(1, n * 16)));
+        for pid in 2..3000 {
+            images.follow(&Record::Fork { pid, parent: 1 });
+            if pid > 1000 {
+                images.follow(&map(pid, 1 << 20));
+                images.follow(&Record::Exit { pid });
+            }
+        }
+        assert_eq!(images.locator(1)(20), Spot { image: 0, offset: 4 });
     }
 }

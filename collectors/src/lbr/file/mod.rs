@@ -46,6 +46,7 @@ pub fn profile(file: &File) -> Result<(BranchProfile, Notes), Error> {
         Ok(())
     })?;
     stream.head.build_ids(file, |path, id| images.identify(path, id));
+    stream.notes.has_too_many_mappings = images.has_forgotten;
     let name = |image, offsets: &[u64]| images.name(image, offsets);
     Ok((tally.into_profile(NAMED_EDGES, |_| None, name), stream.notes))
 }

@@ -33,6 +33,8 @@ pub struct Notes {
     pub malformed: u64,
     /// Its entries are the calls that led to a sample, not the last branches.
     pub has_call_stacks: bool,
+    /// Its processes had more mappings at once than are kept.
+    pub has_too_many_mappings: bool,
 }
 
 /// Shows `each` the samples that have a branch stack.
