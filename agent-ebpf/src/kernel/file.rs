@@ -66,16 +66,18 @@ impl File for OpenFile {
     }
 }
 
-/// If `pointer` is an inode, a file or a dentry of a remote file system, that one's device; else 0.
-#[inline(never)]
-pub fn remote_device_of(pointer: Address) -> u32 {
-    let as_inode = pointer.follow(Field::InodeSuper);
-    let as_file = pointer.follow(Field::FileInode).follow(Field::InodeSuper);
-    let as_dentry = pointer.follow(Field::DentrySuper);
-    for file_system in [as_inode, as_file, as_dentry] {
-        if is_remote(file_system.read(Field::SuperMagic)) {
-            return file_system.read(Field::SuperDevice);
+crate::checked_once! {
+    /// If `pointer` is an inode, a file or a dentry of a remote file system, that one's device; else 0.
+    pub fn remote_device_of(pointer: u64) -> u64 {
+        let pointer = Address(pointer);
+        let as_inode = pointer.follow(Field::InodeSuper);
+        let as_file = pointer.follow(Field::FileInode).follow(Field::InodeSuper);
+        let as_dentry = pointer.follow(Field::DentrySuper);
+        for file_system in [as_inode, as_file, as_dentry] {
+            if is_remote(file_system.read(Field::SuperMagic)) {
+                return file_system.read::<u32>(Field::SuperDevice).into();
+            }
         }
+        0
     }
-    0
 }

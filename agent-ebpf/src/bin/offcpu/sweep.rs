@@ -156,7 +156,7 @@ fn device(task: Task) -> u32 {
     // waiting have it on their stack.
     let innermost = Address(task.0.address().read(Field::TaskStackPointer));
     for word in 0..STACK_WORDS {
-        let device = remote_device_of(Address(innermost.plus(word * 8).load()));
+        let device = remote_device_of(innermost.plus(word * 8).load()) as u32;
         if device != 0 {
             return device;
         }
