@@ -97,7 +97,7 @@ fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
 }
 
 /// Our stdout or stderr, if that is this file. Replacing it would lose what else was written there.
-pub fn own_stream(path: &Path) -> Option<File> {
+fn own_stream(path: &Path) -> Option<File> {
     let identity = |file: std::fs::Metadata| (file.dev(), file.ino());
     let wanted = identity(path.metadata().ok()?);
     let streams =

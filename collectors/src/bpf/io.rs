@@ -35,6 +35,11 @@ impl Walk {
     pub fn open(&self) -> io::Result<File> {
         sys::iterate(self.0.as_fd())
     }
+
+    /// For a program that writes its findings elsewhere.
+    pub fn run(&self) -> io::Result<()> {
+        io::copy(&mut self.open()?, &mut io::sink()).map(drop)
+    }
 }
 
 /// Empties a hash map, without losing what is added meanwhile.

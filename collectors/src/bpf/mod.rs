@@ -9,7 +9,10 @@ use std::{
     error::Error,
     io::ErrorKind,
     os::fd::{AsFd, OwnedFd},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use aya::maps::{Map, MapError};
@@ -42,6 +45,8 @@ pub struct Loading<'a> {
 pub struct Attached {
     links: Mutex<Vec<OwnedFd>>,
     programs: Vec<OwnedFd>,
+    /// How many skipped runs have been taken.
+    reported: AtomicU64,
 }
 
 impl<'a> Loading<'a> {
@@ -160,6 +165,12 @@ impl Attached {
     /// How often the kernel has skipped these programs, since they were running on that CPU already.
     pub fn skipped_runs(&self) -> u64 {
         self.programs.iter().filter_map(|program| sys::skipped_runs(program.as_fd()).ok()).sum()
+    }
+
+    /// The skipped runs since the last call.
+    pub fn take_skipped(&self) -> u64 {
+        let total = self.skipped_runs();
+        total.saturating_sub(self.reported.fetch_max(total, Relaxed))
     }
 }
 

@@ -54,7 +54,6 @@ pub struct Funclat {
     /// What went wrong in the last period.
     troubles: Vec<Problem>,
     lifecycle: Attached,
-    skipped: u64,
     began: Moment,
 }
 
@@ -130,7 +129,6 @@ impl Funclat {
             losses: loading.map("LOSSES")?,
             troubles: Vec::new(),
             lifecycle,
-            skipped: 0,
             began: Moment::now(),
         })
     }
@@ -227,8 +225,7 @@ impl Session for Funclat {
         self.tallies.write(batch, [&metrics::DURATION, &metrics::ERRORS], &self.owners, name)?;
         let full = self.losses.take(Loss::ThreadsFull as usize);
         batch.dropped(NAME, "threads_full", full);
-        let skipped = self.lifecycle.skipped_runs().max(self.skipped);
-        batch.dropped(NAME, "skipped_run", skipped - std::mem::replace(&mut self.skipped, skipped));
+        batch.dropped(NAME, "skipped_run", self.lifecycle.take_skipped());
         self.troubles = self.tallies.shortfalls(NAME, full);
         self.write_misses(batch);
         if let Some(spans) = &mut self.spans {

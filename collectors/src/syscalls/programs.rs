@@ -1,6 +1,6 @@
 //! Loads the system-call programs, with the table of what they copy.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use aya::maps::{Array, MapData};
 use bytemuck::bytes_of;
@@ -45,7 +45,6 @@ pub struct Programs {
     pub limits: Limits,
     losses: Losses,
     pub attached: Arc<Attached>,
-    skipped: u64,
     /// Whether the kernel can preempt the programs, and skips them on that CPU meanwhile.
     pub can_be_preempted: bool,
 }
@@ -146,8 +145,7 @@ impl Programs {
         if matches!(setup.mode, Mode::Stream | Mode::Filter)
             && !matches!(services.scope, Scope::ChildrenOf { .. })
         {
-            let walk = loading.task_walk("find_calls")?.open();
-            walk.and_then(|mut walk| io::copy(&mut walk, &mut io::sink())).map_err(|error| {
+            loading.task_walk("find_calls")?.run().map_err(|error| {
                 State::Failed(Problem::unexpected("finding the calls underway", &error))
             })?;
         }
@@ -160,7 +158,6 @@ impl Programs {
             limits: Limits::open(&mut loading)?,
             losses: loading.map("LOSSES")?,
             attached: Arc::new(loading.finish()),
-            skipped: 0,
             can_be_preempted,
         })
     }
@@ -168,12 +165,6 @@ impl Programs {
     /// Since the last call.
     pub fn take_lost(&mut self, loss: Loss) -> u64 {
         self.losses.take(loss as usize)
-    }
-
-    /// How often the kernel skipped a program since the last call, for any thread of the node.
-    pub fn take_skipped(&mut self) -> u64 {
-        let total = self.attached.skipped_runs();
-        total.saturating_sub(std::mem::replace(&mut self.skipped, total))
     }
 
     pub fn preemption_problem() -> Problem {

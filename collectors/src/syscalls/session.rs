@@ -77,7 +77,8 @@ impl Syscalls {
 
     fn write_losses(&mut self, batch: &mut Batch) {
         let programs = &mut self.programs;
-        let (full, skipped) = (programs.take_lost(Loss::ThreadsFull), programs.take_skipped());
+        let (full, skipped) =
+            (programs.take_lost(Loss::ThreadsFull), programs.attached.take_skipped());
         batch.dropped(NAME, "threads_full", full);
         batch.dropped(NAME, "skipped_run", skipped);
         batch.dropped(NAME, "missed_exit", programs.take_lost(Loss::MissedExit));

@@ -181,7 +181,7 @@ impl Tracer {
             calls: programs.take_lost(Loss::Call),
             results: programs.take_lost(Loss::Result) + programs.take_lost(Loss::MissedExit),
             threads: programs.take_lost(Loss::ThreadsFull),
-            skipped_runs: programs.take_skipped(),
+            skipped_runs: programs.attached.take_skipped(),
         };
         let is_preempted = lost.skipped_runs > 0 && programs.can_be_preempted;
         (lost, is_preempted.then(Programs::preemption_problem))

@@ -165,7 +165,7 @@ impl Inner {
         self.lost += self.losses.take(0);
         self.walked = Moment::now();
         for _ in 0..MAX_WALKS {
-            io::copy(&mut self.walk.open()?, &mut io::sink())?;
+            self.walk.run()?;
             self.drain();
             if self.losses.take(0) == 0 {
                 break;
