@@ -76,3 +76,19 @@ need_rust() {
     rust_is_recent || rustup toolchain install --profile minimal "$RUST" >&2 ||
         die "Can't install Rust $RUST. Install it, or a newer one, and run this again."
 }
+
+# Installs the packages of package-lock.json, and Node.js if there is none. Fails with the reason.
+need_npm_packages() {
+    local wanted version
+    wanted=$(sed -n 's/.*"node": ">=\([0-9.]*\)".*/\1/p' "$ROOT/package.json")
+    need npm npm || true
+    version=$(node --version 2>/dev/null) || version=v0
+    if ! has npm || ! printf '%s\n' "$wanted" "${version#v}" | sort --version-sort --check=quiet; then
+        echo "Install npm, and Node.js $wanted or newer." >&2
+        return 1
+    fi
+    # npm writes this file last.
+    [[ $ROOT/node_modules/.package-lock.json -nt $ROOT/package-lock.json ]] && return
+    say "Installing npm packages"
+    (cd "$ROOT" && npm ci >&2)
+}
