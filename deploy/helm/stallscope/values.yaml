@@ -1,0 +1,142 @@
+image:
+  # Where you pushed the image, such as REGISTRY/stallscope.
+  repository: stallscope
+  # Empty: the chart's appVersion.
+  tag: ""
+  # "sha256:...". It replaces the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# Such as [{name: registry-login}].
+imagePullSecrets: []
+
+nameOverride: ""
+fullnameOverride: ""
+
+# The agent's settings: the sections and keys of config.example.toml. The pod's capabilities and
+# mounts follow from the collectors that are on. The chart itself sets host.rootfs, http.listen,
+# kubernetes.api, kubernetes.node_name and collectors.offcpu.user_stacks.
+config:
+  kubernetes:
+    # Globs. Empty: all.
+    include_namespaces: []
+    exclude_namespaces: []
+  metrics:
+    # "container", "pod" or "owner".
+    level: container
+  collectors:
+    offcpu:
+      enabled: true
+      stacks: true
+    syscalls:
+      enabled: false
+    funclat:
+      # It runs only if `functions` names any.
+      enabled: true
+      functions: []
+      # Unless this is "fexit", the node's tracefs is mounted writable, for kretprobes.
+      mechanism: auto
+    lbr:
+      enabled: false
+
+# Names the programs' own frames in stacks. This adds SYS_PTRACE, with which the pod can read the
+# memory of every process on the node, and DAC_READ_SEARCH and CHECKPOINT_RESTORE.
+userSymbols: false
+# Adds SYS_RESOURCE, to raise the memlock limit. Only Linux 5.10 needs it.
+raiseMemlock: true
+# Such as [SYS_ADMIN], for kprobes and perf events where kernel.perf_event_paranoid is above 2.
+extraCapabilities: []
+# Merged over the container's, such as {seLinuxOptions: {type: spc_t}}.
+securityContext: {}
+
+kubernetesApi:
+  # Watches the node's pods, to name their owners. RBAC can't confine that to one node, so the token
+  # can list all pods. With false the pod has no token, and names come from the node's files.
+  enabled: true
+rbac:
+  # False: grant list and watch on pods yourself.
+  create: true
+serviceAccount:
+  create: true
+  # Empty: the release's full name if it is created, else "default".
+  name: ""
+  annotations: {}
+
+# For /metrics and the probes. Stacks stay on the pod's loopback, port 9748.
+port: 9747
+# Listens on IPv6 too. Set it if that is the pods' first address.
+ipv6: false
+
+otlp:
+  # A Secret with headers for config.otlp.endpoint, such as "authorization=Bearer%20TOKEN".
+  headersSecret:
+    name: ""
+    key: headers
+
+resources:
+  requests:
+    cpu: 20m
+    memory: 128Mi
+  # BPF maps count as the pod's memory, and so does a command run with `kubectl exec`. There is no
+  # CPU limit: a throttled agent would lose events just when the node is in trouble.
+  limits:
+    memory: 512Mi
+
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxUnavailable: 10%
+# Such as system-node-critical, so that a full node still gets its agent.
+priorityClassName: ""
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        # Fargate and virtual nodes have no kernel to look at.
+        - matchExpressions:
+            - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+            - {key: type, operator: NotIn, values: [virtual-kubelet]}
+            - {key: kubernetes.io/arch, operator: In, values: [amd64, arm64]}
+podLabels: {}
+podAnnotations: {}
+# NODE_NAME and NODE_IP are set before these, so a value can hold $(NODE_IP).
+extraEnv: []
+# For certificates and tokens that `config` names.
+extraVolumes: []
+extraVolumeMounts: []
+
+networkPolicy:
+  # Closes the pod to all but `port`.
+  enabled: false
+  # The peers that may reach `port`. Empty: any.
+  from: []
+  # Egress rules, which must allow the API server and any OTLP endpoint. Empty: no limit.
+  egress: []
+
+# These two need the Prometheus Operator, and the labels by which your Prometheus selects them.
+podMonitor:
+  enabled: false
+  labels: {}
+  # Empty: Prometheus's own.
+  interval: ""
+  scrapeTimeout: ""
+  # After the chart's own.
+  relabelings: []
+  metricRelabelings: []
+  # More fields of the endpoint, such as tlsConfig and authorization.
+  endpoint: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+dashboards:
+  # One ConfigMap each, for Grafana's sidecar.
+  enabled: false
+  # Empty: the release's.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
