@@ -30,7 +30,7 @@ impl std::error::Error for UsageError {}
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// A TOML file of settings; none is needed
+    /// A TOML file of settings; none is needed [default: $STALLSCOPE_CONFIG]
     #[arg(long, global = true, value_name = "FILE", help_heading = "Common options")]
     pub config: Option<PathBuf>,
     /// How logs are written to stderr

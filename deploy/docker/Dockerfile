@@ -7,9 +7,15 @@ ARG RUST_IMAGE=rust:1.95.0-bookworm
 
 # Runs on the builder's own architecture and cross-compiles, so nothing is emulated.
 FROM --platform=$BUILDPLATFORM $RUST_IMAGE AS build
+ARG BUILDARCH
+ARG TARGETARCH
+RUN if [ "$TARGETARCH" != "$BUILDARCH" ]; then \
+        apt-get update && \
+        apt-get install -y --no-install-recommends "crossbuild-essential-$TARGETARCH" && \
+        rustup target add "$(dpkg-architecture -a "$TARGETARCH" -q DEB_HOST_GNU_CPU)-unknown-linux-gnu"; \
+    fi
 WORKDIR /src
 COPY . .
-ARG TARGETARCH
 # The commit, for stallscope_build_info.
 ARG STALLSCOPE_REVISION=unknown
 RUN --mount=type=cache,id=stallscope-target-$TARGETARCH,target=/src/target \

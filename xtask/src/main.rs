@@ -3,6 +3,7 @@
 mod bench;
 mod cache;
 mod cargo;
+mod conda;
 mod debian;
 mod ebpf;
 mod lab;

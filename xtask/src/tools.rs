@@ -1,4 +1,4 @@
-//! Real programs that the tests use, unpacked from Debian.
+//! Real programs that the tests use, from Debian and conda-forge.
 
 mod otelcol;
 
@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::debian::Mirror;
-use crate::{cache, skip};
+use crate::{cache, conda, skip};
 
 #[derive(Debug, PartialEq)]
 pub struct Tool {
@@ -27,13 +27,15 @@ const BACKENDS: &[Tool] = &[
         packages: &["prometheus"],
         files: &["usr/bin/prometheus", "usr/bin/promtool"],
     },
-    Tool {
-        name: "prometheus-3",
-        suite: "forky",
-        packages: &["prometheus", "promtool"],
-        files: &["usr/bin/prometheus", "usr/bin/promtool"],
-    },
+    PROMETHEUS_3,
 ];
+
+pub const PROMETHEUS_3: Tool = Tool {
+    name: "prometheus-3",
+    suite: "forky",
+    packages: &["prometheus", "promtool"],
+    files: &["usr/bin/prometheus", "usr/bin/promtool"],
+};
 
 pub const NODE_EXPORTER: Tool = Tool {
     name: "node-exporter",
@@ -58,6 +60,24 @@ impl Tool {
     }
 }
 
+/// A tool from conda-forge.
+pub struct CondaTool {
+    /// The folder under `$STALLSCOPE_TOOLS`.
+    name: &'static str,
+    package: &'static str,
+}
+
+pub const HELM: CondaTool = CondaTool { name: "helm", package: "kubernetes-helm=4" };
+const ACTIONLINT: CondaTool = CondaTool { name: "actionlint", package: "actionlint=1" };
+
+impl CondaTool {
+    /// Returns the folder with the tool's programs, after installing it if need be.
+    pub fn provide(&self) -> Result<PathBuf> {
+        let install = |into: &_| conda::install(&[self.package], into);
+        Ok(cache::provide(root()?.join(self.name), install)?.join("bin"))
+    }
+}
+
 fn root() -> Result<PathBuf> {
     match cache::env_path("STALLSCOPE_TOOLS") {
         Some(dir) => Ok(dir),
@@ -70,6 +90,12 @@ pub fn run() -> Result<()> {
     for tool in BACKENDS.iter().filter(|tool| !root.join(tool.name).exists()) {
         match Mirror::detect() {
             Ok(mirror) => drop(tool.provide(&mirror)?),
+            Err(why) => skip::unless_ci(&format!("installing {}", tool.name), &why)?,
+        }
+    }
+    for tool in [HELM, ACTIONLINT].iter().filter(|tool| !root.join(tool.name).exists()) {
+        match conda::micromamba() {
+            Ok(_) => drop(tool.provide()?),
             Err(why) => skip::unless_ci(&format!("installing {}", tool.name), &why)?,
         }
     }

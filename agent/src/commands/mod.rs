@@ -34,7 +34,8 @@ pub fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         logging::start(&config.log);
         Ok(config)
     };
-    let file = cli.config.as_deref();
+    let named = env::var_os("STALLSCOPE_CONFIG").filter(|path| !path.is_empty());
+    let file = cli.config.as_deref().or(named.as_deref().map(Path::new));
     match cli.command {
         Command::Run(arguments) => block_on(run::run(arguments, configure(file)?)),
         Command::Explain(arguments) => block_on(explain::run(arguments, configure(file)?)),
