@@ -61,6 +61,10 @@ pub enum Command {
     Lbr(lbr::Command),
     /// Validate a config file, and print the settings that would be in effect
     CheckConfig { file: PathBuf },
+    /// Print a script that completes commands and options in your shell
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
     #[command(hide = true, name = Services::SYMBOL_HELPER)]
     SymbolHelper,
 }

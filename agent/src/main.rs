@@ -8,6 +8,8 @@ mod export;
 mod history;
 mod http;
 mod logging;
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+mod resolver;
 mod runtime;
 mod store;
 mod text;
@@ -19,6 +21,8 @@ use std::{io, process::ExitCode};
 use clap::Parser;
 
 fn main() -> ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    resolver::use_built_in_services();
     match commands::dispatch(cli::Cli::parse()) {
         Ok(status) => status,
         // The reader of our output has seen enough.

@@ -1,10 +1,12 @@
 //! The project's own tooling, run as `cargo xtask COMMAND`.
 
+mod arch;
 mod bench;
 mod cache;
 mod cargo;
 mod conda;
 mod debian;
+mod dist;
 mod ebpf;
 mod lab;
 mod process;
@@ -26,6 +28,8 @@ enum Task {
     Tools,
     /// Run the kernel tests on Debian's kernels, in QEMU
     Lab(lab::Options),
+    /// Build a static tarball and a Debian package, and print their paths
+    Dist(dist::Options),
     /// Measure the agent's cost beside its peers'
     Bench(bench::Options),
     #[command(name = bench::load::SUBCOMMAND, hide = true)]
@@ -42,6 +46,7 @@ fn run() -> Result<()> {
         Task::Ebpf(options) => ebpf::run(&options),
         Task::Tools => tools::run(),
         Task::Lab(options) => lab::run(&options),
+        Task::Dist(options) => dist::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Load { work } => bench::load::serve(work),
         Task::Baseline => bench::funclat::baseline(),

@@ -5,6 +5,7 @@ mod doctor;
 mod explain;
 pub mod funclat;
 pub mod lbr;
+mod manual;
 mod output;
 mod run;
 pub mod schedstat;
@@ -45,6 +46,8 @@ pub fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Schedstat(command) => block_on(schedstat::run(command, configure(file)?)),
         Command::Lbr(command) => block_on(lbr::run(command, configure(file)?)),
         Command::CheckConfig { file } => check_config(&configure(Some(&file))?),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::ManPages { folder } => manual::man_pages(&folder),
         Command::SymbolHelper => Ok(stallscope_collectors::symbols::serve()),
     }
 }

@@ -1,7 +1,7 @@
 //! `cargo xtask ebpf`: builds the BPF objects that are committed in `collectors/bpf`.
 
 pub mod shim;
-mod toolchain;
+pub mod toolchain;
 
 use std::collections::BTreeMap;
 use std::fs;

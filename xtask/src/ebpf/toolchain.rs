@@ -55,7 +55,7 @@ pub fn check_version() -> Result<()> {
     Ok(())
 }
 
-fn rustc(query: &str) -> Result<String> {
+pub fn rustc(query: &str) -> Result<String> {
     let rustc = env::var_os("RUSTC").unwrap_or_else(|| "rustc".into());
     Ok(Command::new(rustc).arg(query).read()?.trim().to_owned())
 }
@@ -80,7 +80,7 @@ fn objcopy() -> Result<PathBuf> {
     process::require("llvm-objcopy", "llvm")
 }
 
-fn library(sysroot: &Path) -> Result<PathBuf> {
+pub fn library(sysroot: &Path) -> Result<PathBuf> {
     let in_sysroot = sysroot.join(LIBRARY);
     let cached = cache::root()?.join(format!("rust-src-{RUST}"));
     if !in_sysroot.exists() && !cached.exists() {
