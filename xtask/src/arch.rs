@@ -44,6 +44,18 @@ impl Arch {
         }
     }
 
+    pub fn target(self) -> String {
+        format!("{}-unknown-linux-gnu", self.machine())
+    }
+
+    /// Tells a cache entry or a boot from its amd64 counterpart.
+    pub fn qualify(self, name: &str) -> String {
+        match self {
+            Self::Amd64 => name.to_owned(),
+            Self::Arm64 => format!("{name}-{self}"),
+        }
+    }
+
     /// The C compiler, which also links.
     pub fn compiler(self) -> Result<Command> {
         if self == Self::native()? {
@@ -57,7 +69,7 @@ impl Arch {
 
     /// A `cargo build` whose executables need no loader and no libraries.
     pub fn static_build(self, workspace: &Workspace) -> Result<Command> {
-        let target = format!("{}-unknown-linux-gnu", self.machine());
+        let target = self.target();
         let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
         // Panic messages hold the paths of dependencies.
         let home =

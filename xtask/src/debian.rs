@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
 use crate::cache;
 use crate::process::CommandExt as _;
 
@@ -38,7 +39,12 @@ impl Mirror {
 
     /// Fetches the current index of `suite`, and checks its signature.
     pub fn suite(&self, suite: &str) -> Result<Suite> {
-        let state = cache::root()?.join("apt").join(suite);
+        self.suite_for(Arch::native()?, suite)
+    }
+
+    /// The same, with the packages of `arch`.
+    pub fn suite_for(&self, arch: Arch, suite: &str) -> Result<Suite> {
+        let state = cache::root()?.join("apt").join(arch.qualify(suite));
         let _lock = cache::lock(&state)?;
         for dir in ["lists/partial", "cache/archives/partial", "empty"] {
             fs::create_dir_all(state.join(dir))?;
@@ -46,7 +52,7 @@ impl Mirror {
         let source = format!("deb [signed-by={KEYRING}] {} {suite} main\n", self.0);
         fs::write(state.join("sources.list"), source)?;
         fs::write(state.join("status"), "")?;
-        fs::write(state.join("apt.conf"), config(&state))?;
+        fs::write(state.join("apt.conf"), config(&state, arch))?;
         let suite = Suite { state, _lock };
         suite.apt("apt-get").arg("update").read()?;
         Ok(suite)
@@ -54,7 +60,7 @@ impl Mirror {
 }
 
 /// Read after the machine's own settings, so that its proxy applies and its hooks don't.
-fn config(state: &Path) -> String {
+fn config(state: &Path, arch: Arch) -> String {
     let state = state.display();
     format!(
         r#"Dir::Etc::sourcelist "{state}/sources.list";
@@ -65,6 +71,9 @@ Dir::State::lists "{state}/lists";
 Dir::State::status "{state}/status";
 Dir::Cache "{state}/cache";
 Dir::Cache::pkgcache "pkgcache.bin";
+APT::Architecture "{arch}";
+#clear APT::Architectures;
+APT::Architectures:: "{arch}";
 Acquire::Languages "none";
 Acquire::Retries "3";
 Acquire::AllowInsecureRepositories "false";

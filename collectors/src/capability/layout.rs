@@ -30,7 +30,9 @@ pub struct Structure {
 
 impl Structure {
     pub fn read(btf: &Btf) -> Self {
-        let stack = btf.size_of("thread_union").unwrap_or(USUAL_STACK_SIZE);
+        // A stack is whole pages, and some arm64 kernels have pages of 64 KiB.
+        let usual = USUAL_STACK_SIZE.max(procfs::page_size() as u32);
+        let stack = btf.size_of("thread_union").unwrap_or(usual);
         // With FRED, x86 keeps 16 bytes free above the registers.
         let padding = if btf.has_function("fred_entry_from_user") { 16 } else { 0 };
         Self {

@@ -1,11 +1,18 @@
 //! `cargo xtask dist`: builds what users install.
 
+mod notices;
+mod packages;
+mod tree;
+mod trial;
+
 use std::path::PathBuf;
 
 use anyhow::Result;
 
+use self::packages::Release;
 use crate::arch::Arch;
 use crate::cargo::{Executables, Workspace};
+use crate::{process, skip};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -15,13 +22,35 @@ pub struct Options {
     /// Build only the static binary
     #[arg(long)]
     binary_only: bool,
+    /// Then lint the packages, and install them and a `cargo install` build under systemd, in QEMU
+    #[arg(long, conflicts_with_all = ["arch", "binary_only"])]
+    test: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let arch = options.arch.map_or_else(Arch::native, Ok)?;
-    let _ = options.binary_only;
-    println!("{}", binary(&Workspace::locate()?, arch)?.display());
-    Ok(())
+    let workspace = Workspace::locate()?;
+    if options.binary_only {
+        println!("{}", binary(&workspace, arch)?.display());
+        return Ok(());
+    }
+    let trial = match options.test.then(trial::Trial::prepare).transpose() {
+        Ok(trial) => trial,
+        Err(why) => return skip::unless_ci("the test of the packages", &why),
+    };
+    process::require("dpkg-deb", "dpkg")?;
+
+    let binary = binary(&workspace, arch)?;
+    let generator = if arch == Arch::native()? {
+        binary.clone()
+    } else {
+        let targets = ["--locked", "--workspace", "--bin=stallscope"];
+        Executables::build(workspace.cargo("build").args(targets))?.get("stallscope")?.to_owned()
+    };
+    let release = Release::gather(&workspace, arch, &binary, &generator)?;
+    let (tarball, deb) = (release.tarball()?, release.deb()?);
+    println!("{}\n{}", tarball.display(), deb.display());
+    trial.map_or(Ok(()), |trial| trial.run(&workspace, &tarball, &deb))
 }
 
 /// Builds the static release binary.

@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::matrix::{NEWEST, SERIES};
+use crate::arch::Arch;
 use crate::cache;
 use crate::debian::Mirror;
-
-const FLAVOUR: &str = "-cloud-amd64";
 
 pub struct Kernel {
     /// What `uname -r` prints.
@@ -18,18 +17,22 @@ pub struct Kernel {
     modules: PathBuf,
 }
 
-fn entry(series: &str) -> Result<PathBuf> {
-    Ok(cache::root()?.join("kernels").join(series))
+fn entry(arch: Arch, series: &str) -> Result<PathBuf> {
+    Ok(cache::root()?.join("kernels").join(arch.qualify(series)))
 }
 
 /// Drops the cached kernel of `series`, so that the newest one is looked up again.
-pub fn forget(series: &str) -> Result<()> {
-    cache::remove(&entry(series)?)
+pub fn forget(arch: Arch, series: &str) -> Result<()> {
+    cache::remove(&entry(arch, series)?)
 }
 
 impl Kernel {
     pub fn provide(series: &str, mirror: &Mirror) -> Result<Self> {
-        let dir = cache::provide(entry(series)?, |into| fetch(series, mirror, into))?;
+        Self::provide_for(Arch::Amd64, series, mirror)
+    }
+
+    pub fn provide_for(arch: Arch, series: &str, mirror: &Mirror) -> Result<Self> {
+        let dir = cache::provide(entry(arch, series)?, |into| fetch(arch, series, mirror, into))?;
         let release = fs::read_to_string(dir.join("release"))?;
         let first_of = |paths: [String; 2]| {
             let found = paths.iter().map(|path| dir.join(path)).find(|path| path.exists());
@@ -68,12 +71,12 @@ impl Kernel {
     }
 }
 
-fn fetch(series: &str, mirror: &Mirror, into: &Path) -> Result<()> {
+fn fetch(arch: Arch, series: &str, mirror: &Mirror, into: &Path) -> Result<()> {
     let known = SERIES.iter().find(|known| known.name == series);
     let suite_name = known.context("this series is not in SERIES")?.suite;
-    let suite = mirror.suite(suite_name)?;
+    let suite = mirror.suite_for(arch, suite_name)?;
     let names = suite.package_names("linux-")?;
-    let release = newest_release(series, &names)
+    let release = newest_release(arch, series, &names)
         .with_context(|| format!("Debian's {suite_name} has no cloud kernel of series {series}"))?;
     // Newer kernels come in several packages.
     let packages: Vec<_> = ["image", "binary", "modules", "base"]
@@ -85,7 +88,7 @@ fn fetch(series: &str, mirror: &Mirror, into: &Path) -> Result<()> {
     Ok(fs::write(into.join("release"), release)?)
 }
 
-fn newest_release<'a>(series: &str, packages: &'a [String]) -> Option<&'a str> {
+fn newest_release<'a>(arch: Arch, series: &str, packages: &'a [String]) -> Option<&'a str> {
     let numbers = |release: &str| -> Vec<u32> {
         let parts = release.split(|c: char| !c.is_ascii_digit());
         parts.filter_map(|part| part.parse().ok()).collect()
@@ -94,7 +97,7 @@ fn newest_release<'a>(series: &str, packages: &'a [String]) -> Option<&'a str> {
         .iter()
         .filter_map(|name| name.strip_prefix("linux-image-"))
         .filter(|release| release.starts_with(|c: char| c.is_ascii_digit()))
-        .filter(|release| release.ends_with(FLAVOUR))
+        .filter(|release| release.ends_with(&format!("-cloud-{arch}")))
         .filter(|release| series == NEWEST || numbers(release).starts_with(&numbers(series)))
         .max_by_key(|release| numbers(release))
 }
@@ -117,7 +120,7 @@ mod tests {
             "linux-modules-7.3.8+deb13-cloud-amd64",
         ]
         .map(str::to_owned);
-        let newest = |series| newest_release(series, &packages);
+        let newest = |series| newest_release(Arch::Amd64, series, &packages);
         assert_eq!(newest("6.1"), Some("6.1.0-50-cloud-amd64"));
         assert_eq!(newest("6.18"), Some("6.18.15+deb13-cloud-amd64"));
         assert_eq!(newest(NEWEST), Some("7.3.4+deb13-cloud-amd64"));

@@ -2,6 +2,7 @@
 
 use xtask::Cgroups::{self, Hybrid, V1, V2};
 
+use crate::arch::Arch;
 use crate::tools::{NODE_EXPORTER, Tool};
 
 /// The name of the series that follows the newest kernel in its suite.
@@ -51,6 +52,7 @@ impl Topology {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Boot {
+    pub arch: Arch,
     pub series: &'static str,
     pub cgroups: Cgroups,
     pub topology: Topology,
@@ -61,8 +63,16 @@ pub struct Boot {
     pub peers: &'static [Tool],
 }
 
-const fn full(series: &'static str, cgroups: Cgroups) -> Boot {
-    Boot { series, cgroups, topology: TWO_CORES, kernel_args: &[], only: None, peers: &[] }
+pub const fn full(series: &'static str, cgroups: Cgroups) -> Boot {
+    Boot {
+        arch: Arch::Amd64,
+        series,
+        cgroups,
+        topology: TWO_CORES,
+        kernel_args: &[],
+        only: None,
+        peers: &[],
+    }
 }
 
 /// CPU quotas differ between the two versions of the controller, so each kernel runs both.
@@ -107,10 +117,20 @@ pub fn select(series: &[String], cgroups: Option<Cgroups>) -> Vec<Boot> {
         .collect()
 }
 
+/// One full run on arm64 for each of the named `series`, or for the usual one.
+pub fn select_arm64(series: &[String], cgroups: Option<Cgroups>) -> Vec<Boot> {
+    let usual = ["6.12".to_owned()];
+    let boots = select(if series.is_empty() { &usual } else { series }, cgroups).into_iter();
+    boots
+        .filter(|boot| boot.only.is_none())
+        .map(|boot| Boot { arch: Arch::Arm64, ..boot })
+        .collect()
+}
+
 impl Boot {
     /// Tells the boot from the others, and is fit for a file name.
     pub fn name(&self) -> String {
-        let mut words = vec![self.series.to_owned(), self.cgroups.to_string()];
+        let mut words = vec![self.arch.qualify(self.series), self.cgroups.to_string()];
         words.extend((self.topology != TWO_CORES).then(|| self.topology.name()));
         words.extend(self.kernel_args.iter().map(|arg| arg.replace('/', "_")));
         words.extend(self.only.map(|only| only.trim_matches(':').to_owned()));

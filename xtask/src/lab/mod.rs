@@ -1,15 +1,16 @@
 //! `cargo xtask lab`: runs the kernel tests on Debian's kernels, in QEMU.
 
 mod console;
-mod cores;
-mod initramfs;
-mod kernel;
-mod matrix;
-mod qemu;
+pub mod cores;
+pub mod initramfs;
+pub mod kernel;
+pub mod matrix;
+pub mod programs;
+pub mod qemu;
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal as _};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -21,27 +22,16 @@ use xtask::{Cgroups, JOB_FILE, Job};
 use self::initramfs::Initramfs;
 use self::kernel::Kernel;
 use self::matrix::{Boot, MODULES, SERIES};
-use self::qemu::{Guest, Hung, Qemu};
-use crate::cargo::{Executables, Workspace};
+use self::programs::{AGENT, TESTS};
+use self::qemu::{Guest, Qemu};
+use crate::arch::Arch;
+use crate::cargo::Workspace;
 use crate::debian::Mirror;
 use crate::process::CommandExt as _;
 use crate::skip;
-use crate::tools::Tool;
 
-const AGENT: &str = "/bin/stallscope";
-const TESTS: &str = "/bin/kernel-tests";
 const SERIES_VARIABLE: &str = "STALLSCOPE_LAB";
 const TOPOLOGY_VARIABLE: &str = "STALLSCOPE_LAB_TOPOLOGY";
-
-const HOST_PROGRAMS: [&str; 4] =
-    ["/usr/bin/strace", "/usr/bin/ls", "/usr/bin/git", "/usr/bin/curl"];
-
-const BUSYBOX: Tool = Tool {
-    name: "busybox",
-    suite: "bookworm",
-    packages: &["busybox-static"],
-    files: &["bin/busybox"],
-};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -49,6 +39,9 @@ pub struct Options {
     #[arg(long = "kernel", value_name = "SERIES")]
     #[arg(value_parser = PossibleValuesParser::new(SERIES.iter().map(|series| series.name)))]
     kernels: Vec<String>,
+    /// With arm64, cross-build, and boot 6.12 or each named kernel once
+    #[arg(long, default_value = "amd64")]
+    arch: Arch,
     /// Boot each kernel once, with this cgroup layout
     #[arg(long, value_name = "LAYOUT")]
     cgroups: Option<Cgroups>,
@@ -56,7 +49,7 @@ pub struct Options {
     #[arg(long, value_name = "COMMAND", conflicts_with = "test_args")]
     shell: Option<String>,
     /// Copy this program into the guest's /usr/bin, for --shell; may be repeated
-    #[arg(long = "with", value_name = "FILE", requires = "shell")]
+    #[arg(long = "with", value_name = "FILE", requires = "shell", conflicts_with = "arch")]
     programs: Vec<PathBuf>,
     /// Count a guest as hung after this long without output
     #[arg(long, value_name = "SECONDS", default_value_t = 180)]
@@ -70,15 +63,18 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let (mirror, mke2fs) = match prerequisites() {
+    let (mirror, mke2fs) = match prerequisites(options.arch) {
         Ok(found) => found,
         Err(why) => return skip::unless_ci("the kernel lab", &why),
     };
-    let boots = matrix::select(&options.kernels, options.cgroups);
+    let boots = match options.arch {
+        Arch::Amd64 => matrix::select(&options.kernels, options.cgroups),
+        Arch::Arm64 => matrix::select_arm64(&options.kernels, options.cgroups),
+    };
     if options.refresh {
-        boots.iter().try_for_each(|boot| kernel::forget(boot.series))?;
+        boots.iter().try_for_each(|boot| kernel::forget(boot.arch, boot.series))?;
     }
-    let qemu = Qemu::provide(&mirror, mke2fs)?;
+    let qemu = Qemu::provide_for(options.arch, &mirror, mke2fs)?;
     let lab = Lab::build(options, mirror, qemu)?;
 
     let outcomes = cores::share_out(&boots, |boot| {
@@ -101,11 +97,12 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn prerequisites() -> Result<(Mirror, PathBuf)> {
+pub fn prerequisites(arch: Arch) -> Result<(Mirror, PathBuf)> {
     ensure!(
         env::consts::ARCH == "x86_64",
         "its guests run this machine's binaries, and they are x86-64"
     );
+    arch.compiler()?;
     Ok((Mirror::detect()?, crate::process::require("mke2fs", "e2fsprogs")?))
 }
 
@@ -122,26 +119,13 @@ struct Lab<'a> {
 impl<'a> Lab<'a> {
     fn build(options: &'a Options, mirror: Mirror, qemu: Qemu) -> Result<Self> {
         let workspace = Workspace::locate()?;
-        // With `--workspace`, features resolve as for `cargo test`, whose artifacts are reused.
-        let targets = ["--workspace", "--bin=stallscope", "--bin=lab-init", "--test=kernel"];
-        let built = Executables::build(workspace.cargo("build").args(targets))?;
-
-        let mut root = Initramfs::default();
-        root.copy_program("/init", built.get("lab-init")?)?;
-        root.copy_program(AGENT, built.get("stallscope")?)?;
-        root.copy_program(TESTS, built.get("kernel")?)?;
-        root.copy("/bin/busybox", &BUSYBOX.provide(&mirror)?.join("busybox"))?;
-        // Tests say which of these they lack.
-        for program in HOST_PROGRAMS.into_iter().filter(|program| Path::new(program).exists()) {
-            root.copy_program(program, Path::new(program))?;
-        }
+        let (mut root, tests) = programs::gather(&workspace, &mirror, options.arch)?;
         for program in &options.programs {
             let name = program.file_name().unwrap_or_default().display();
             root.copy_program(&format!("/usr/bin/{name}"), program)?;
         }
         root.add("/etc/hosts", *b"127.0.0.1 localhost\n");
 
-        let tests = built.get("kernel")?.to_owned();
         let logs = workspace.target.join("lab");
         fs::create_dir_all(&logs)?;
         Ok(Self { options, mirror, qemu, root, tests, logs })
@@ -174,7 +158,7 @@ impl<'a> Lab<'a> {
     }
 
     fn boot(&self, boot: &Boot, program: &str, args: Vec<String>) -> Result<()> {
-        let kernel = Kernel::provide(boot.series, &self.mirror)?;
+        let kernel = Kernel::provide_for(boot.arch, boot.series, &self.mirror)?;
         let mut root = self.root.clone();
         for peer in boot.peers {
             for program in fs::read_dir(peer.provide(&self.mirror)?)? {
@@ -210,19 +194,7 @@ impl<'a> Lab<'a> {
             patience: Duration::from_secs(self.options.timeout),
             console_log: &self.logs.join(format!("{}.log", boot.name())),
         };
-        let mut outcome = self.qemu.run(&guest);
-        let console = fs::read(guest.console_log).unwrap_or_default();
-        // In the scheduler, the same fault can hang the guest before it has printed anything.
-        if let Err(error) = &outcome
-            && (error.is::<Hung>()
-                || console::shows_stale_breakpoint(&String::from_utf8_lossy(&console)))
-        {
-            eprintln!(
-                "\n{error:#}\nQEMU may have run code that the kernel had replaced. Booting once more."
-            );
-            outcome = self.qemu.run(&guest);
-        }
-        let status = outcome?;
+        let status = self.qemu.run_reliably(&guest)?;
         ensure!(status == 0, "exit status {status}");
         Ok(())
     }

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use super::console;
 use super::initramfs::Initramfs;
 use super::matrix::{Boot, Topology};
+use crate::arch::Arch;
 use crate::cache;
 use crate::debian::Mirror;
 use crate::process::{self, CommandExt as _, Owned};
@@ -26,16 +27,44 @@ const CONSOLE_LINES_SHOWN: usize = 80;
 
 const KERNEL_ARGS: &[&str] = &[
     // Warnings and worse.
-    "console=ttyS0 loglevel=5",
+    "loglevel=5",
     // Any crash ends QEMU at once.
-    "oops=panic softlockup_panic=1 panic=-1 reboot=t",
-    // A busy host makes the kernel distrust its fast clock.
-    "tsc=reliable no_timer_check",
+    "oops=panic softlockup_panic=1 panic=-1",
     // These only cost time under emulation.
     "mitigations=off cryptomgr.notests init_on_alloc=0",
 ];
 
+/// What differs between the architectures' guests.
+struct Board {
+    package: &'static str,
+    options: &'static [&'static str],
+    kernel_args: &'static str,
+}
+
+const PC: Board = Board {
+    package: "qemu-system-x86",
+    // Newer models advertise fast string copies, which QEMU emulates byte by byte.
+    options: &["-cpu", "Nehalem"],
+    // A busy host makes the kernel distrust its fast clock.
+    kernel_args: "console=ttyS0 reboot=t tsc=reliable no_timer_check",
+};
+
+const VIRT: Board = Board {
+    package: "qemu-system-arm",
+    // Newer models sign return addresses, which is slow to emulate.
+    options: &["-machine", "virt,gic-version=3", "-cpu", "neoverse-n1"],
+    kernel_args: "console=ttyAMA0",
+};
+
+fn board(arch: Arch) -> Board {
+    match arch {
+        Arch::Amd64 => PC,
+        Arch::Arm64 => VIRT,
+    }
+}
+
 pub struct Qemu {
+    arch: Arch,
     root: PathBuf,
     mke2fs: PathBuf,
 }
@@ -61,20 +90,25 @@ pub struct Guest<'a> {
 impl Qemu {
     /// Unpacks QEMU 10 with its own libraries, so that every host runs the same one.
     pub fn provide(mirror: &Mirror, mke2fs: PathBuf) -> Result<Self> {
-        let root = cache::provide(cache::root()?.join("qemu-trixie"), |into| {
-            let suite = mirror.suite("trixie")?;
-            suite.unpack(&suite.closure(&["qemu-system-x86"])?, into)
-        })?;
-        Ok(Self { root, mke2fs })
+        Self::provide_for(Arch::Amd64, mirror, mke2fs)
     }
 
-    fn launcher(&self) -> Command {
+    /// The same, for guests of `arch`.
+    pub fn provide_for(arch: Arch, mirror: &Mirror, mke2fs: PathBuf) -> Result<Self> {
+        let root = cache::provide(cache::root()?.join(arch.qualify("qemu-trixie")), |into| {
+            let suite = mirror.suite("trixie")?;
+            suite.unpack(&suite.closure(&[board(arch).package])?, into)
+        })?;
+        Ok(Self { arch, root, mke2fs })
+    }
+
+    pub fn launcher(&self) -> Command {
         let libraries = self.root.join("usr/lib/x86_64-linux-gnu");
         let mut command = process::tied(&libraries.join("ld-linux-x86-64.so.2"));
         command
             .arg("--library-path")
             .arg(&libraries)
-            .arg(self.root.join("usr/bin/qemu-system-x86_64"));
+            .arg(self.root.join(format!("usr/bin/qemu-system-{}", self.arch.machine())));
         command.env("QEMU_MODULE_DIR", libraries.join("qemu"));
         for firmware in ["usr/share/seabios", "usr/share/qemu"] {
             command.arg("-L").arg(self.root.join(firmware));
@@ -99,6 +133,22 @@ impl Qemu {
         })
     }
 
+    /// The same, but boots once more if the emulator may be at fault.
+    pub fn run_reliably(&self, guest: &Guest) -> Result<i32> {
+        self.run(guest).or_else(|error| {
+            let console = fs::read(guest.console_log).unwrap_or_default();
+            let is_stale = console::shows_stale_breakpoint(&String::from_utf8_lossy(&console));
+            // In the scheduler, the same fault can hang the guest before it has printed anything.
+            if !is_stale && !error.is::<Hung>() {
+                return Err(error);
+            }
+            eprintln!(
+                "\n{error:#}\nQEMU may have run code that the kernel had replaced. Booting once more."
+            );
+            self.run(guest)
+        })
+    }
+
     fn format(&self, disk: &Path) -> Result<()> {
         File::create(disk)?.set_len(SCRATCH_BYTES)?;
         Command::new(&self.mke2fs)
@@ -114,18 +164,18 @@ impl Qemu {
             "file=scratch,format=raw,if=none,id=scratch,cache=unsafe,\
              throttling.iops-read={SCRATCH_IOPS},throttling.iops-write={SCRATCH_IOPS}"
         );
-        let mut command = self.launcher();
+        let (mut command, board) = (self.launcher(), board(self.arch));
         command
             .args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
-            // Newer models advertise fast string copies, which QEMU emulates byte by byte.
-            .args(["-accel", "tcg", "-cpu", "Nehalem"])
+            .args(["-accel", "tcg"])
+            .args(board.options)
             .args(machine(guest.boot.topology))
             .args(["-serial", "file:/dev/stderr", "-serial", "stdio"])
             .args(["-drive", &disk, "-device", "nvme,drive=scratch,serial=scratch"])
             .args(["-initrd", "initramfs", "-kernel"])
             .arg(guest.kernel)
             .arg("-append")
-            .arg([KERNEL_ARGS, guest.boot.kernel_args].concat().join(" "));
+            .arg([&[board.kernel_args], KERNEL_ARGS, guest.boot.kernel_args].concat().join(" "));
         command
     }
 }

@@ -16,6 +16,8 @@ use nix::sys::wait::{WaitStatus, wait};
 use nix::unistd::Pid;
 use xtask::{EXIT_MARKER, JOB_FILE, Job};
 
+const JOB_PORT: &str = if cfg!(target_arch = "aarch64") { "/dev/ttyAMA1" } else { "/dev/ttyS1" };
+
 fn main() -> Result<()> {
     ensure!(process::id() == 1, "this is the init of a lab guest; run `cargo xtask lab`");
     let report = match set_up().and_then(|job| run(&job)) {
@@ -51,7 +53,7 @@ fn busybox(args: &[&str]) -> Result<()> {
 
 /// Returns the job's exit status as a shell would give it.
 fn run(job: &Job) -> Result<i32> {
-    let port = File::options().write(true).custom_flags(nix::libc::O_NOCTTY).open("/dev/ttyS1")?;
+    let port = File::options().write(true).custom_flags(nix::libc::O_NOCTTY).open(JOB_PORT)?;
     let mut settings = termios::tcgetattr(&port)?;
     termios::cfmakeraw(&mut settings);
     termios::tcsetattr(&port, SetArg::TCSANOW, &settings)?;
