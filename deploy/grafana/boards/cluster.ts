@@ -1,0 +1,96 @@
+import { THREAD_STATES } from "../colours.js";
+import type { Board } from "../dashboard.js";
+import { NODE_LINE, OWNER_LINE, WORKLOAD_ROW } from "../links.js";
+import { THREADS, figure, graph } from "../panels.js";
+import { ACTIVE, FLOOR, NODES, OWNER, OWNER_LEGEND, RANGE, STALLED, Scope, WORKLOAD } from "../promql.js";
+import { table } from "../table.js";
+import { WORKLOAD_COLUMNS, ranking, stallsByState, stuckCount } from "./shared.js";
+
+const scope = new Scope(["node", "namespace"]);
+const ratios = `(${scope.threads(WORKLOAD, STALLED)} > ${FLOOR})\n/ ${scope.threads(WORKLOAD, ACTIVE)}`;
+const unmeasured = NODES.series("collector_state", 'collector="offcpu", state=~"disabled|unsupported|failed"');
+
+const figures = [
+  figure({
+    title: "Stalled workloads",
+    description: `Workloads that are now stalled for over 5% of their active time, and over ${FLOOR * 1000} ms a second.`,
+    unit: "none",
+    query: scope.orZero(`count(${ratios} > 0.05)`),
+    alarms: [[1, "orange"]],
+  }),
+  stuckCount(scope),
+  figure({
+    title: "Workloads",
+    description:
+      "Containers, systemd units and other cgroups that are measured; or pods or owners, by `metrics.level`.",
+    unit: "none",
+    query: `count(${scope.series("threads")})`,
+  }),
+  figure({
+    title: "Nodes not measured",
+    description:
+      "Nodes whose agent is up, but whose `offcpu` collector isn't running. Their workloads are missing here. See the agent dashboard.",
+    unit: "none",
+    query: `sum(${unmeasured})`,
+    alarms: [[1, "red"]],
+  }),
+];
+
+const worstReplicas = graph({
+  title: "Stall ratio of the worst replica",
+  description: `The ten workloads with the highest stall ratio at each time, of those stalled for over ${FLOOR * 1000} ms a second.`,
+  unit: "percentunit",
+  empty: "No workload is stalled",
+  lines: { [OWNER_LEGEND]: `topk(10, max by (${OWNER}) (${ratios}))` },
+  link: OWNER_LINE,
+});
+
+const nodes = graph({
+  title: "Stalled threads by node",
+  description:
+    "The ten nodes with the most stalled threads at each time. If one stands out, suspect the node or a neighbour rather than the workload.",
+  unit: THREADS,
+  lines: { "{{instance}}": `topk(10, ${scope.threads("instance", STALLED)})` },
+  link: NODE_LINE,
+});
+
+const pairs = scope.rate(
+  `${WORKLOAD}, culprit_namespace, culprit`,
+  "runqueue_blame_seconds_total",
+  'culprit_kind=~"pod|cgroup"',
+  RANGE,
+);
+const blame = table({
+  title: "Who waits behind whom",
+  description:
+    "The 25 largest waits for a CPU that another workload, the culprit, was using. Averaged over the time range.",
+  labels: [...WORKLOAD_COLUMNS, "culprit_namespace", "culprit"],
+  values: [{ title: "Waiting", unit: THREADS, query: `topk(25, ${pairs} > 0)` }],
+  links: WORKLOAD_ROW,
+});
+
+const stuck = table({
+  title: "Longest stalls of stuck threads",
+  description:
+    "Workloads that had a stuck thread in the time range, and the greatest age that its stall was seen to reach. Empty if none had.",
+  labels: [...WORKLOAD_COLUMNS, "state"],
+  values: [
+    {
+      title: "Stuck for",
+      unit: "s",
+      query: `topk(25, max by (${WORKLOAD}, state) (max_over_time(${scope.series("oldest_stall_seconds")}[${RANGE}])))`,
+    },
+  ],
+  links: WORKLOAD_ROW,
+  colours: THREAD_STATES,
+});
+
+export const cluster: Board = {
+  name: "cluster",
+  description: "Which workloads are stalled, on what, and behind whom. Start here.",
+  scope,
+  sections: [
+    { title: "Who is stalled", lines: [figures, [ranking(scope)], [worstReplicas, stallsByState(scope), nodes]] },
+    { title: "Why", lines: [[blame], [stuck]] },
+  ],
+};

@@ -1,0 +1,61 @@
+// Panels that several dashboards have, each for its own scope.
+
+import { THREAD_STATES } from "../colours.js";
+import { WORKLOAD_ROW } from "../links.js";
+import { type Panel, THREADS, figure, graph } from "../panels.js";
+import { ACTIVE, FLOOR, RANGE, STALLED, type Scope, WORKLOAD } from "../promql.js";
+import { table } from "../table.js";
+
+export const WORKLOAD_COLUMNS = ["namespace", "owner", "pod", "container", "cgroup", "instance"];
+export const RATIO_ALARMS: [number, string][] = [
+  [0.05, "orange"],
+  [0.25, "red"],
+];
+
+export function ranking(scope: Scope, floor = FLOOR): Panel {
+  const stalled = scope.threads(WORKLOAD, STALLED, RANGE);
+  const ranked = `topk(25, (${stalled} > ${floor})\n/ ${scope.threads(WORKLOAD, ACTIVE, RANGE)})`;
+  const mainState = `topk by (${WORKLOAD}) (1, ${scope.threads(`${WORKLOAD}, state`, STALLED, RANGE)})`;
+  const omitted =
+    floor > 0
+      ? ` Those stalled for under ${floor * 1000} ms a second are left out, so narrow the range to find a brief incident.`
+      : "";
+  return table({
+    title: "Most stalled workloads",
+    description: `The 25 highest stall ratios over the time range: stalled time over stalled plus running time. \`state\` is the main stall.${omitted}`,
+    labels: [...WORKLOAD_COLUMNS, "state"],
+    values: [
+      {
+        title: "Stall ratio",
+        unit: "percentunit",
+        bar: RATIO_ALARMS,
+        query: `${ranked}\n* on (${WORKLOAD}) group_left (state) sgn(${mainState})`,
+      },
+      { title: "Stalled", unit: THREADS, query: `${stalled}\nand ${ranked}` },
+    ],
+    links: WORKLOAD_ROW,
+    colours: THREAD_STATES,
+  });
+}
+
+export function stallsByState(scope: Scope): Panel {
+  return graph({
+    title: "Stalled threads by state",
+    description:
+      "The average number of threads that are stalled. `runqueue` is waiting for a CPU, and `throttled` is held back by a CPU quota.",
+    unit: THREADS,
+    lines: { "{{state}}": scope.threads("state", STALLED) },
+    stacked: true,
+    colours: THREAD_STATES,
+  });
+}
+
+export function stuckCount(scope: Scope): Panel {
+  return figure({
+    title: "Stuck threads",
+    description: "Threads that are now in one stall that has lasted longer than `collectors.offcpu.stuck_threshold`.",
+    unit: "none",
+    query: scope.orZero(`sum(${scope.series("stuck_threads")})`),
+    alarms: [[1, "red"]],
+  });
+}

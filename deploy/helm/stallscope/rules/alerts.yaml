@@ -1,0 +1,89 @@
+# docs/alerts.md says what to do about each. A workload is named by its cgroup, or else by its pod or owner.
+groups:
+  - name: stallscope.workloads
+    rules:
+      # Waiting behind its own threads doesn't count. The floor of 0.1 s a second keeps idle sidecars out.
+      - alert: StallscopeStarvedOfCpu
+        expr: |
+          (
+            sum without (culprit, culprit_namespace, culprit_kind) (
+              rate(stallscope_runqueue_blame_seconds_total{culprit_kind!="self", cgroup!="/", cgroup!="(overflow)"}[5m])
+            ) > 0.1
+          )
+          / sum without (state, class) (rate(stallscope_thread_seconds_total{class=~"stalled|working"}[5m]))
+          > 0.25
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A workload waits for CPUs that others are using.
+          # As a label, a change of culprit would restart the alert.
+          description: >-
+            {{ or $labels.cgroup (printf "%s/%s" $labels.namespace (or $labels.pod $labels.owner)) }}
+            {{- with $labels.container }} ({{ . }}){{ end }} on {{ $labels.instance }}
+            spends {{ $value | humanizePercentage }} of its active time waiting for a CPU
+            {{- $own := printf "instance=%q, namespace=%q, owner=%q, pod=%q, container=%q, cgroup=%q"
+            $labels.instance $labels.namespace $labels.owner $labels.pod $labels.container $labels.cgroup }}
+            {{- range printf "topk(1, rate(stallscope_runqueue_blame_seconds_total{%s, culprit_kind!='self'}[5m]))" $own | query }}
+            {{- if .Labels.culprit }}, above all behind {{ with .Labels.culprit_namespace }}{{ . }}/{{ end }}{{ .Labels.culprit }}
+            {{- else if eq .Labels.culprit_kind "kernel" }}, above all behind kernel threads{{ end }}
+            {{- end }}.
+          runbook: docs/alerts.md#stallscopestarvedofcpu
+
+      - alert: StallscopeThrottled
+        expr: |
+          (
+            sum without (state, class) (
+              rate(stallscope_thread_seconds_total{state="throttled", cgroup!="(overflow)"}[5m])
+            ) > 0.1
+          )
+          / sum without (state, class) (rate(stallscope_thread_seconds_total{class=~"stalled|working"}[5m]))
+          > 0.25
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A CPU quota holds a workload back.
+          description: >-
+            {{ or $labels.cgroup (printf "%s/%s" $labels.namespace (or $labels.pod $labels.owner)) }}
+            {{- with $labels.container }} ({{ . }}){{ end }} on {{ $labels.instance }}
+            is throttled for {{ $value | humanizePercentage }} of its active time.
+          runbook: docs/alerts.md#stallscopethrottled
+
+      # The gauge is the age of one stall, so many short ones never add up to this.
+      - alert: StallscopeStuckThread
+        expr: stallscope_oldest_stall_seconds > 120
+        labels:
+          severity: warning
+        annotations:
+          summary: A thread has been in one stall for over two minutes.
+          description: >-
+            {{ or $labels.cgroup (printf "%s/%s" $labels.namespace (or $labels.pod $labels.owner)) }}
+            {{- with $labels.container }} ({{ . }}){{ end }} on {{ $labels.instance }}
+            has a thread that has been in the state {{ $labels.state }} for {{ $value | humanizeDuration }}.
+          runbook: docs/alerts.md#stallscopestuckthread
+
+  - name: stallscope.agent
+    rules:
+      - alert: StallscopeCollectorFailed
+        expr: stallscope_collector_state{state="failed"} == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A collector has failed, so its metrics are missing.
+          description: The {{ $labels.collector }} collector on {{ $labels.instance }} has failed.
+          runbook: docs/alerts.md#stallscopecollectorfailed
+
+      # `for` is longer than the window, so one burst never fires it.
+      - alert: StallscopeDataLost
+        expr: rate(stallscope_dropped_total[10m]) > 0.2
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent keeps losing data.
+          description: >-
+            The {{ $labels.component }} component on {{ $labels.instance }}
+            loses {{ $value | humanize }} records a second, for the reason {{ $labels.reason }}.
+          runbook: docs/alerts.md#stallscopedatalost

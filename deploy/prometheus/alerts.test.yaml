@@ -1,0 +1,143 @@
+# promtool test rules deploy/prometheus/*.test.yaml
+# 0+30x40 is half a second each second, for 40 minutes.
+rule_files: [../helm/stallscope/rules/alerts.yaml]
+
+tests:
+  - name: a starved pod fires after 15 minutes, and goes on firing when its culprit changes
+    interval: 1m
+    input_series:
+      - series: stallscope_thread_seconds_total{instance="n1", namespace="shop", owner="api", pod="api-1", container="app", class="working", state="running"}
+        values: 0+15x40
+      - series: stallscope_thread_seconds_total{instance="n1", namespace="shop", owner="api", pod="api-1", container="app", class="stalled", state="runqueue"}
+        values: 0+45x40
+      - series: stallscope_runqueue_blame_seconds_total{instance="n1", namespace="shop", owner="api", pod="api-1", container="app", culprit_kind="pod", culprit_namespace="jobs", culprit="batch"}
+        values: 0+45x20 900 stale
+      - series: stallscope_runqueue_blame_seconds_total{instance="n1", namespace="shop", owner="api", pod="api-1", container="app", culprit_kind="kernel"}
+        values: _x20 45+45x20
+    alert_rule_test:
+      - { alertname: StallscopeStarvedOfCpu, eval_time: 14m }
+      - alertname: StallscopeStarvedOfCpu
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: &api { severity: warning, instance: n1, namespace: shop, owner: api, pod: api-1, container: app }
+            exp_annotations:
+              summary: A workload waits for CPUs that others are using.
+              description: shop/api-1 (app) on n1 spends 75% of its active time waiting for a CPU, above all behind jobs/batch.
+              runbook: docs/alerts.md#stallscopestarvedofcpu
+      - alertname: StallscopeStarvedOfCpu
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: *api
+            exp_annotations:
+              summary: A workload waits for CPUs that others are using.
+              description: shop/api-1 (app) on n1 spends 75% of its active time waiting for a CPU, above all behind kernel threads.
+              runbook: docs/alerts.md#stallscopestarvedofcpu
+
+  - name: outside Kubernetes, a cgroup's name stays text
+    interval: 1m
+    input_series:
+      - series: stallscope_thread_seconds_total{instance="n1", cgroup="/a\\x2d\"}", class="stalled", state="runqueue"}
+        values: 0+60x20
+      - series: stallscope_runqueue_blame_seconds_total{instance="n1", cgroup="/a\\x2d\"}", culprit_kind="cgroup", culprit="/hog"}
+        values: 0+60x20
+    alert_rule_test:
+      - alertname: StallscopeStarvedOfCpu
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, cgroup: '/a\x2d"}' }
+            exp_annotations:
+              summary: A workload waits for CPUs that others are using.
+              description: /a\x2d"} on n1 spends 100% of its active time waiting for a CPU, above all behind /hog.
+              runbook: docs/alerts.md#stallscopestarvedofcpu
+
+  - name: an idle sidecar, a big service, a job behind itself and the overflow are neither starved nor throttled
+    interval: 1m
+    input_series:
+      # Stalled for nearly all of its active time, which is 20 ms a second.
+      - { series: 'stallscope_thread_seconds_total{pod="sidecar", class="working", state="running"}', values: 0+0.01x30 }
+      - { series: 'stallscope_thread_seconds_total{pod="sidecar", class="stalled", state="runqueue"}', values: 0+0.6x30 }
+      - { series: 'stallscope_thread_seconds_total{pod="sidecar", class="stalled", state="throttled"}', values: 0+0.6x30 }
+      - { series: 'stallscope_runqueue_blame_seconds_total{pod="sidecar", culprit_kind="other"}', values: 0+0.6x30 }
+      # Stalled for two seconds a second, on 20 CPUs.
+      - { series: 'stallscope_thread_seconds_total{pod="big", class="working", state="running"}', values: 0+1200x30 }
+      - { series: 'stallscope_thread_seconds_total{pod="big", class="stalled", state="runqueue"}', values: 0+60x30 }
+      - { series: 'stallscope_thread_seconds_total{pod="big", class="stalled", state="throttled"}', values: 0+60x30 }
+      - { series: 'stallscope_runqueue_blame_seconds_total{pod="big", culprit_kind="other"}', values: 0+60x30 }
+      - { series: 'stallscope_thread_seconds_total{pod="job", class="stalled", state="runqueue"}', values: 0+600x30 }
+      - { series: 'stallscope_runqueue_blame_seconds_total{pod="job", culprit_kind="self"}', values: 0+600x30 }
+      - { series: 'stallscope_thread_seconds_total{cgroup="(overflow)", class="stalled", state="throttled"}', values: 0+60x30 }
+      - { series: 'stallscope_runqueue_blame_seconds_total{cgroup="(overflow)", culprit_kind="other"}', values: 0+60x30 }
+    alert_rule_test:
+      - { alertname: StallscopeStarvedOfCpu, eval_time: 30m }
+      - { alertname: StallscopeThrottled, eval_time: 30m }
+
+  - name: a throttled owner fires after 15 minutes, however many idle threads it has
+    interval: 1m
+    input_series:
+      - series: stallscope_thread_seconds_total{instance="n1", namespace="shop", owner="api", class="working", state="running"}
+        values: 0+30x20
+      - series: stallscope_thread_seconds_total{instance="n1", namespace="shop", owner="api", class="stalled", state="throttled"}
+        values: 0+30x20
+      - series: stallscope_thread_seconds_total{instance="n1", namespace="shop", owner="api", class="idle", state="poll"}
+        values: 0+6000x20
+    alert_rule_test:
+      - { alertname: StallscopeThrottled, eval_time: 14m }
+      - alertname: StallscopeThrottled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, namespace: shop, owner: api }
+            exp_annotations:
+              summary: A CPU quota holds a workload back.
+              description: shop/api on n1 is throttled for 50% of its active time.
+              runbook: docs/alerts.md#stallscopethrottled
+
+  - name: one long stall fires until it ends, and many short ones never do
+    interval: 1m
+    input_series:
+      - { series: 'stallscope_oldest_stall_seconds{instance="n1", cgroup="/db", state="io"}', values: 30+60x5 stale }
+      - { series: 'stallscope_oldest_stall_seconds{instance="n1", cgroup="/backup", state="io"}', values: 5+0x10 }
+    alert_rule_test:
+      - { alertname: StallscopeStuckThread, eval_time: 1m }
+      - alertname: StallscopeStuckThread
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, cgroup: /db, state: io }
+            exp_annotations:
+              summary: A thread has been in one stall for over two minutes.
+              description: /db on n1 has a thread that has been in the state io for 5m 30s.
+              runbook: docs/alerts.md#stallscopestuckthread
+      - { alertname: StallscopeStuckThread, eval_time: 7m }
+
+  - name: a collector that stays failed fires, and one that recovers or is unsupported doesn't
+    interval: 1m
+    input_series:
+      - { series: 'stallscope_collector_state{instance="n1", collector="offcpu", state="failed"}', values: 1+0x15 }
+      - { series: 'stallscope_collector_state{instance="n2", collector="offcpu", state="failed"}', values: 1+0x8 0+0x6 }
+      - { series: 'stallscope_collector_state{instance="n2", collector="lbr", state="unsupported"}', values: 1+0x15 }
+    alert_rule_test:
+      - { alertname: StallscopeCollectorFailed, eval_time: 8m }
+      - alertname: StallscopeCollectorFailed
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, collector: offcpu, state: failed }
+            exp_annotations:
+              summary: A collector has failed, so its metrics are missing.
+              description: The offcpu collector on n1 has failed.
+              runbook: docs/alerts.md#stallscopecollectorfailed
+
+  - name: a steady loss fires, and a burst or a trickle doesn't
+    interval: 1m
+    input_series:
+      - { series: 'stallscope_dropped_total{instance="n1", component="otlp", reason="queue_full"}', values: 0+120x30 }
+      - { series: 'stallscope_dropped_total{instance="n2", component="otlp", reason="queue_full"}', values: 1 1 90000+0x28 }
+      - { series: 'stallscope_dropped_total{instance="n3", component="offcpu", reason="missed_switch"}', values: 0+6x30 }
+    alert_rule_test:
+      - { alertname: StallscopeDataLost, eval_time: 10m }
+      - alertname: StallscopeDataLost
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, component: otlp, reason: queue_full }
+            exp_annotations:
+              summary: The agent keeps losing data.
+              description: The otlp component on n1 loses 2 records a second, for the reason queue_full.
+              runbook: docs/alerts.md#stallscopedatalost
