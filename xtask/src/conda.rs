@@ -1,10 +1,12 @@
 //! Programs that Debian lacks, from conda-forge.
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::cache;
 use crate::process::{self, CommandExt as _};
 
 pub fn micromamba() -> Result<PathBuf> {
@@ -14,12 +16,19 @@ pub fn micromamba() -> Result<PathBuf> {
     )
 }
 
-/// Installs `packages`, such as `etcd=3.4`, with their programs in `into/bin`.
-pub fn install(packages: &[&str], into: &Path) -> Result<()> {
-    Command::new(micromamba()?)
-        .args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"])
-        .arg("--prefix")
-        .arg(into)
-        .args(packages)
-        .run()
+/// Returns the folder of the programs of `packages`, such as `etcd=3`, cached at `entry`.
+pub fn provide(entry: PathBuf, packages: &[&str]) -> Result<PathBuf> {
+    // Programs have their prefix built in, so it can't be renamed. The entry is a link to it.
+    let prefix = entry.with_added_extension("prefix");
+    let install = |link: &Path| {
+        cache::remove(&prefix)?;
+        Command::new(micromamba()?)
+            .args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"])
+            .arg("--prefix")
+            .arg(&prefix)
+            .args(packages)
+            .run()?;
+        Ok(symlink(prefix.file_name().unwrap_or_default(), link)?)
+    };
+    Ok(cache::provide(entry, install)?.join("bin"))
 }

@@ -73,8 +73,7 @@ const ACTIONLINT: CondaTool = CondaTool { name: "actionlint", package: "actionli
 impl CondaTool {
     /// Returns the folder with the tool's programs, after installing it if need be.
     pub fn provide(&self) -> Result<PathBuf> {
-        let install = |into: &_| conda::install(&[self.package], into);
-        Ok(cache::provide(root()?.join(self.name), install)?.join("bin"))
+        conda::provide(root()?.join(self.name), &[self.package])
     }
 }
 
