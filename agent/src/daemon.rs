@@ -2,14 +2,14 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex, MutexGuard, Weak},
     time::Duration,
 };
 
 use stallscope_collectors::{
     Services, State, lbr,
     model::{Batch, BranchProfile, Event, Exemplar, Moment, Underway},
-    offcpu,
+    offcpu, pressure,
     workload::Scope,
 };
 use tracing::{error, info, warn};
@@ -17,7 +17,7 @@ use tracing::{error, info, warn};
 use crate::{
     config::Config,
     export::{Snapshot, own},
-    history::{Branches, History, Period},
+    history::{Branches, History, Period, Pressure, SlowEvents},
     runtime::{Runtime, Sink, lock},
     store::Store,
     traces::{Clocks, Correlator, Trace},
@@ -29,7 +29,10 @@ struct Memory {
     /// The periods that requests are waiting to see filled.
     recordings: Mutex<Vec<Weak<Mutex<Period>>>>,
     branches: Mutex<Branches>,
+    pressure: Mutex<Pressure>,
+    slow_events: Mutex<SlowEvents>,
     correlator: Mutex<Correlator>,
+    wants_traces: bool,
     min_age: Duration,
 }
 
@@ -42,17 +45,24 @@ impl Sink for Memory {
             });
         } else if collector == lbr::NAME {
             lock(&self.branches).add(&batch);
+        } else if collector == pressure::NAME {
+            lock(&self.pressure).add(&batch);
         }
         lock(&self.store).write(collector, batch);
     }
 
     fn events(&self, events: Vec<Event>) {
-        if let lost @ 1.. = lock(&self.correlator).add(events) {
+        let mut lost = 0;
+        if self.wants_traces {
+            lost = lock(&self.correlator).add(events.clone());
+        }
+        if let lost @ 1.. = lost.max(lock(&self.slow_events).add(events, Clocks::now())) {
             lock(&self.store).dropped("traces", "queue_full", lost as u64);
         }
     }
 
     fn underway(&self, collector: &'static str, calls: Vec<Underway>) {
+        lock(&self.slow_events).expect(collector, calls.clone());
         lock(&self.correlator).expect(collector, calls);
     }
 
@@ -86,12 +96,19 @@ impl Daemon {
             history: Mutex::new(History::new(metrics.min_age, metrics.max_workloads as usize)),
             recordings: Mutex::default(),
             branches: Mutex::default(),
+            pressure: Mutex::default(),
+            slow_events: Mutex::default(),
             correlator: Mutex::default(),
+            wants_traces,
             min_age: metrics.min_age,
         });
         let mut services = Services::new(config.host.clone(), scope.clone());
-        services.wants_events = wants_traces;
-        let runtime = Runtime::start(config.collectors.all(), services, memory.clone())?;
+        services.wants_events = wants_traces || config.http.debug_listen.0.is_some();
+        let mut collectors = config.collectors.clone();
+        if !wants_traces {
+            collectors.omit_span_details();
+        }
+        let runtime = Runtime::start(collectors.all(), services, memory.clone())?;
         Ok(Self { config, scope, runtime, memory })
     }
 
@@ -124,6 +141,18 @@ impl Daemon {
     /// Counts what an exporter lost.
     pub fn dropped(&self, component: &'static str, reason: &'static str, count: u64) {
         lock(&self.memory.store).dropped(component, reason, count);
+    }
+
+    pub fn history(&self) -> MutexGuard<'_, History> {
+        lock(&self.memory.history)
+    }
+
+    pub fn pressure(&self) -> MutexGuard<'_, Pressure> {
+        lock(&self.memory.pressure)
+    }
+
+    pub fn slow_events(&self) -> MutexGuard<'_, SlowEvents> {
+        lock(&self.memory.slow_events)
     }
 
     /// The `past`, up to this instant.

@@ -37,6 +37,13 @@ impl Registry {
         }
         Ok(())
     }
+
+    /// Leaves in the kernel what only an exported span would show.
+    pub fn omit_span_details(&mut self) {
+        self.syscalls.buffer_bytes = 0;
+        self.syscalls.command_lines = false;
+        self.funclat.lbr = false;
+    }
 }
 
 registry! {

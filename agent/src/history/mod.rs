@@ -1,7 +1,10 @@
 //! Where each workload's time went lately, so that the evidence outlasts the incident.
 
 mod branches;
+mod events;
+mod excerpt;
 mod period;
+mod pressure;
 mod stacks;
 mod suspect;
 mod usage;
@@ -9,7 +12,10 @@ mod usage;
 use std::{collections::VecDeque, time::Duration};
 
 pub use branches::Branches;
+pub use events::{SlowEvent, SlowEvents};
+pub use excerpt::{Excerpt, Slice, Window};
 pub use period::Period;
+pub use pressure::Pressure;
 pub use stacks::{Waits, Waker};
 use stallscope_collectors::model::{Batch, Moment};
 pub use suspect::{Suspect, SuspectKind};

@@ -79,7 +79,7 @@ impl Period {
         }
     }
 
-    fn note_freed(&mut self, threads: Vec<OpenWait>) {
+    pub(super) fn note_freed(&mut self, threads: Vec<OpenWait>) {
         self.freed.extend(threads);
         self.freed.sort_by_key(|wait| Reverse(wait.age));
         self.freed.truncate(MAX_ENDED_STUCK);
@@ -145,6 +145,12 @@ impl Period {
 
     /// Adds a later period to this one.
     pub(super) fn merge(&mut self, later: &Self) {
+        self.merge_figures(later);
+        self.stacks.merge(&later.stacks);
+    }
+
+    /// The same without its stacks.
+    pub(super) fn merge_figures(&mut self, later: &Self) {
         later.span.into_iter().for_each(|(start, end)| self.extend_to(start, end));
         for (name, usage) in &later.workloads {
             let sum = self.usage(name);
@@ -153,7 +159,6 @@ impl Period {
                 later.span.filter(|_| usage.worst.is_none()).and_then(|span| usage.incident(span)),
             );
         }
-        self.stacks.merge(&later.stacks);
         self.open_waits.clone_from(&later.open_waits);
         self.note_freed(later.freed.clone());
         for (name, seconds) in &later.neighbours {

@@ -72,6 +72,10 @@ impl Stacks {
         other.0.values().for_each(|waits| self.add(waits));
     }
 
+    pub fn merge_workload(&mut self, other: &Self, name: &str) {
+        other.0.values().filter(|waits| *waits.workload == *name).for_each(|waits| self.add(waits));
+    }
+
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
         self.0.retain(|(workload, ..), _| keep(workload));
     }

@@ -18,7 +18,7 @@ use stallscope_collectors::{
 };
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::branches;
+use super::{branches, page};
 use crate::{
     cli,
     daemon::Daemon,
@@ -62,7 +62,8 @@ pub fn routes(daemon: Arc<Daemon>) -> Router {
         get(move |State(daemon), Query(parameters)| branches::answer(daemon, parameters, usual))
     };
     Router::new()
-        .route("/", get(INDEX))
+        .merge(page::routes())
+        .route("/debug", get(INDEX))
         .route("/debug/explain", view(Format::Text))
         .route("/debug/pprof/offcpu", view(Format::Pprof))
         .route("/debug/lbr", branches(Format::Text))

@@ -5,6 +5,7 @@ mod auth;
 mod branches;
 mod debug;
 mod metrics;
+mod page;
 mod server;
 mod tls;
 mod watched;

@@ -2,8 +2,13 @@
 
 use std::{io, time::Duration};
 
-use inferno::flamegraph::{self, Options, Palette, color::BasicPalette};
+use inferno::flamegraph::{
+    self, Options, Palette,
+    color::{BasicPalette, PaletteMap, parse_hex_color},
+};
+use stallscope_collectors::model::ThreadState;
 
+use super::palette;
 use crate::{history::Waits, text};
 
 /// Stands where a stack's callers may be missing.
@@ -43,7 +48,12 @@ pub fn folded(profile: &[Waits]) -> String {
 
 pub fn svg(profile: &[Waits], length: Duration) -> io::Result<Vec<u8>> {
     let folded = folded(profile);
+    let mut colours = PaletteMap::default();
+    for state in ThreadState::ALL {
+        parse_hex_color(palette::colour(state)).map(|colour| colours.insert(state.name(), colour));
+    }
     let mut options = Options::default();
+    options.palette_map = Some(&mut colours);
     options.title = format!("Off-CPU time over {}", text::seconds(length.as_secs_f64()));
     options.count_name = "µs".into();
     options.colors = Palette::Basic(BasicPalette::Io);
@@ -58,7 +68,7 @@ pub fn svg(profile: &[Waits], length: Duration) -> io::Result<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
-    use stallscope_collectors::model::{Frame, Frames, ThreadState};
+    use stallscope_collectors::model::{Frame, Frames};
 
     use super::*;
 
@@ -75,6 +85,7 @@ mod tests {
         assert_eq!(folded(&profile), "/<script>;io;[incomplete];f:g\\nh_12 500000\n");
         let svg = String::from_utf8(svg(&profile, Duration::from_secs(1)).unwrap()).unwrap();
         assert!(svg.contains("/&lt;script&gt;") && !svg.contains("/<script>"));
+        assert!(svg.contains("rgb(217,179,16)"), "io lacks its colour");
     }
 
     #[test]

@@ -4,6 +4,8 @@ pub mod branches;
 mod context;
 mod finding;
 mod flame;
+pub mod page;
+mod palette;
 mod pprof;
 mod render;
 mod report;

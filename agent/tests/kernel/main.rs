@@ -19,6 +19,7 @@ mod lifecycle;
 mod limits;
 mod namespaces;
 mod otlp;
+mod page;
 mod privileges;
 mod profiles;
 mod prometheus;
@@ -53,6 +54,7 @@ fn main() -> ExitCode {
         limits::tests(),
         namespaces::tests(),
         otlp::tests(),
+        page::tests(),
         privileges::tests(),
         profiles::tests(),
         prometheus::tests(),

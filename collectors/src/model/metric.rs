@@ -119,7 +119,7 @@ pub static DROPPED: Metric = Metric {
 
 pub static TRACES_LIMITED: Metric = Metric {
     name: "stallscope_traces_limited_total",
-    help: "Stalls and calls over their threshold that the workload's or the node's rate limit kept from being traced. Absent without traces.",
+    help: "Stalls and calls over their threshold that the workload's or the node's rate limit kept from being traced. Absent with neither traces nor the debug address.",
     kind: Kind::Counter,
     unit: Unit::Count,
     subject: Subject::Node,

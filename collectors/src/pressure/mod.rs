@@ -13,6 +13,8 @@ use crate::{
     model::{Batch, Kind, Metric, Moment, Subject, Unit},
 };
 
+pub const NAME: &str = "pressure";
+
 static PRESSURE: Metric = Metric {
     name: "stallscope_pressure_seconds_total",
     help: "Time in which some of the node's tasks, or all that weren't idle (full), were stalled on the resource: cpu, io, irq or memory.",
@@ -45,7 +47,7 @@ impl Default for Config {
 
 impl Collector for Config {
     fn name(&self) -> &'static str {
-        "pressure"
+        NAME
     }
 
     fn is_enabled(&self) -> bool {

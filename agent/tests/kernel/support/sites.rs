@@ -51,6 +51,18 @@ macro_rules! sites {
 
 sites!(lock_mutex, rare_long_wait, shorter_wait, longer_wait);
 
+pub const MARKUP: &str = "<img src=x onerror=alert(1)>";
+
+/// A site whose name is [`MARKUP`].
+#[unsafe(export_name = "<img src=x onerror=alert(1)>")]
+#[inline(never)]
+pub unsafe extern "C" fn markup(word: *const u32, how: c_int, value: u32, limit: *const timespec) {
+    // SAFETY: as for any site.
+    unsafe { enter_kernel(word, how, value, limit) };
+    // A tail call would leave no frame.
+    std::hint::black_box(());
+}
+
 /// Waits at `site` while `word` holds `value`, for at most `seconds`.
 pub fn wait(site: Site, word: &AtomicU32, value: u32, seconds: f64) {
     let timeout = timespec { tv_sec: seconds as _, tv_nsec: (seconds.fract() * 1e9) as _ };

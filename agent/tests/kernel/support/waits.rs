@@ -30,6 +30,10 @@ pub fn forever(way: &str) -> Result<Infallible> {
             static WORD: AtomicU32 = AtomicU32::new(0);
             contend([&WORD; 2], set_mutex)
         }
+        "markup" => repeat(|| {
+            sites::wait(sites::markup, &AtomicU32::new(0), 0, DELAY);
+            Ok(())
+        }),
         "flock" => contend(one_file_twice()?, |file, held| {
             Ok(if held { file.lock() } else { file.unlock() }?)
         }),

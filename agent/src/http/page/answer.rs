@@ -1,0 +1,199 @@
+//! What the page asks for. It only reads what the agent keeps anyway.
+
+use std::{
+    fs,
+    sync::Arc,
+    time::{Duration, Instant, UNIX_EPOCH},
+};
+
+use axum::{
+    Json, Router,
+    extract::{Query, State},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use serde::{Deserialize, Serialize};
+use stallscope_collectors::{Problem, model::Moment, offcpu, workload::CpuControls};
+use tokio::sync::Mutex;
+
+use crate::{
+    cli,
+    daemon::Daemon,
+    history::{History, Window},
+    http::debug::{Refusal, parse},
+    traces::Clocks,
+    views::{
+        Format, View,
+        page::{Choice, Evidence, MAX_EVENTS, Order, Page},
+    },
+};
+
+/// Pages take turns among themselves, and none of the other routes'. It holds when one last measured.
+static TURN: Mutex<Option<Instant>> = Mutex::const_new(None);
+/// However many pages are open, they have the collectors measure no more often than this.
+const FRESH: Duration = Duration::from_secs(2);
+/// A page waits this many times as long as its answer took, within these limits.
+const REST: u32 = 50;
+const LONGEST_REST: Duration = Duration::from_secs(15);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Parameters {
+    since: Option<String>,
+    from: Option<String>,
+    to: Option<String>,
+    workload: Option<String>,
+    #[serde(default)]
+    find: String,
+    #[serde(default)]
+    order: Order,
+    state: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Answer {
+    node: String,
+    version: &'static str,
+    /// When to ask again.
+    rest_seconds: f64,
+    collectors: Vec<Collector>,
+    has_stacks: bool,
+    stuck_threshold_seconds: f64,
+    trace_threshold_seconds: f64,
+    #[serde(flatten)]
+    page: Page,
+}
+
+#[derive(Serialize)]
+struct Collector {
+    name: &'static str,
+    state: &'static str,
+    problem: Option<Problem>,
+}
+
+pub fn routes() -> Router<Arc<Daemon>> {
+    let file = |format| get(move |State(daemon), Query(asked)| download(daemon, asked, format));
+    Router::new()
+        .route("/page/answer", get(answer))
+        .route("/page/offcpu.svg", file(Format::Svg))
+        .route("/page/offcpu.pb.gz", file(Format::Pprof))
+}
+
+fn moment(clocks: Clocks, text: &str) -> Result<Moment, String> {
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let time = time.ok_or_else(|| format!("{text:?} is not a number of seconds since 1970"))?;
+    let now = clocks.wall.duration_since(UNIX_EPOCH).unwrap_or_default();
+    Ok((clocks.monotonic + time.saturating_sub(now)).minus(now.saturating_sub(time)))
+}
+
+impl Parameters {
+    fn read(self) -> Result<(Window, Choice), Refusal> {
+        let clocks = Clocks::now();
+        let since = parse("since", self.since, cli::recent_past)?;
+        let from = parse("from", self.from, |text| match since {
+            Some(_) => Err("give either from or since".into()),
+            None => moment(clocks, text),
+        })?;
+        let from = from.unwrap_or(clocks.monotonic.minus(since.unwrap_or(History::LENGTH)));
+        let to = parse("to", self.to, |text| match moment(clocks, text)? {
+            to if to < from => Err("it is before the start".into()),
+            to => Ok(to),
+        })?;
+        let (workload, find, order) = (self.workload, self.find, self.order);
+        let states = parse("state", self.state, str::parse)?;
+        Ok((Window { from, to }, Choice { workload, find, order, states }))
+    }
+}
+
+/// Does `work` on fresh figures, off the thread that answers scrapes. It is told when its turn began.
+async fn in_turn<T: Send + 'static>(
+    daemon: Arc<Daemon>,
+    work: impl FnOnce(&Daemon, Instant) -> anyhow::Result<T> + Send + 'static,
+) -> Result<T, Refusal> {
+    let mut measured = TURN.lock().await;
+    let began = Instant::now();
+    if measured.is_none_or(|last| last.elapsed() >= FRESH) {
+        *measured = Some(began);
+        daemon.runtime.refresh().await;
+    }
+    let done = tokio::task::spawn_blocking(move || {
+        let _turn = measured;
+        work(&daemon, began)
+    });
+    (done.await.unwrap_or_else(|error| Err(error.into())))
+        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")))
+}
+
+fn gather(daemon: &Daemon, window: Window, choice: &Choice) -> Evidence {
+    let workload = choice.workload.as_deref();
+    let (excerpt, timeline) = {
+        let history = daemon.history();
+        (history.excerpt(window, workload), history.timeline(workload))
+    };
+    let pressure = daemon.pressure().timeline();
+    let mut bars = (if timeline.is_empty() { &pressure } else { &timeline })
+        .iter()
+        .filter(|bar| window.overlaps(bar.start, bar.end));
+    let first = bars.next();
+    let stretch = first.zip(bars.next_back().or(first)).map(|(first, last)| (first.start, last.end));
+    // Events are from the same whole periods as the figures.
+    let whole = stretch.map_or(window, |(from, end)| Window { from, to: window.to.map(|_| end) });
+    let events = daemon.slow_events().pick(MAX_EVENTS, |event| {
+        whole.overlaps(event.start, event.end) && choice.wants(&event.thread.workload.name)
+    });
+    Evidence { stretch, excerpt, timeline, pressure, events }
+}
+
+async fn answer(
+    State(daemon): State<Arc<Daemon>>,
+    Query(asked): Query<Parameters>,
+) -> Result<Response, Refusal> {
+    let (window, choice) = asked.read()?;
+    in_turn(daemon, move |daemon, began| {
+        let (host, offcpu) = (&daemon.config.host, &daemon.config.collectors.offcpu);
+        let evidence = gather(daemon, window, &choice);
+        let page = Page::new(evidence, &choice, &CpuControls::new(host), Clocks::now());
+        let collectors = daemon.runtime.states().map(|(name, state)| Collector {
+            name,
+            state: state.as_ref().map_or("starting", |state| state.name()),
+            problem: state.and_then(|state| state.problem().cloned()),
+        });
+        let node = fs::read_to_string(host.procfs.join("sys/kernel/hostname"));
+        let answer = Answer {
+            node: node.unwrap_or_default().trim().into(),
+            version: env!("CARGO_PKG_VERSION"),
+            rest_seconds: (began.elapsed() * REST).clamp(FRESH, LONGEST_REST).as_secs_f64(),
+            collectors: collectors.collect(),
+            has_stacks: offcpu.stacks,
+            stuck_threshold_seconds: offcpu.stuck_threshold.as_secs_f64(),
+            trace_threshold_seconds: offcpu.trace_threshold.as_secs_f64(),
+            page,
+        };
+        Ok(Json(answer).into_response())
+    })
+    .await
+}
+
+async fn download(
+    daemon: Arc<Daemon>,
+    asked: Parameters,
+    format: Format,
+) -> Result<Response, Refusal> {
+    let (window, Choice { workload, states, .. }) = asked.read()?;
+    let workload =
+        workload.ok_or((StatusCode::BAD_REQUEST, "workload: give a workload's name\n".into()))?;
+    (daemon.runtime.require_measuring(offcpu::NAME))
+        .map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"))?;
+    let body = in_turn(daemon, move |daemon, _| {
+        let excerpt = daemon.history().excerpt(window, Some(&workload));
+        let controls = &CpuControls::new(&daemon.config.host);
+        View { format, states: states.as_ref(), controls, cgroup: None }
+            .show(&excerpt.narrow(&workload))
+    });
+    let headers = [
+        (header::CONTENT_TYPE, format.content_type()),
+        (header::CONTENT_DISPOSITION, "attachment"),
+    ];
+    Ok((headers, body.await?).into_response())
+}

@@ -1,0 +1,55 @@
+//! The page on the debug address: its files, and the answers that it asks for.
+
+mod answer;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    http::{HeaderValue, header},
+    middleware,
+    response::Response,
+    routing::get,
+};
+
+use crate::daemon::Daemon;
+
+/// Only its own files and answers, and no way to turn text into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+
+macro_rules! files {
+    ($($kind:literal: $($name:literal),+;)*) => {
+        [$($((concat!("/page/", $name), $kind, include_str!($name))),+),*]
+    };
+}
+
+pub fn routes() -> Router<Arc<Daemon>> {
+    let index = ("/", "text/html; charset=utf-8", include_str!("index.html"));
+    let files = files! {
+        "image/svg+xml": "icon.svg";
+        "text/css; charset=utf-8": "page.css", "charts.css";
+        "text/javascript; charset=utf-8": "main.js", "place.js", "dom.js", "words.js", "parts.js",
+            "views.js", "timeline.js", "workloads.js", "threads.js", "flame.js";
+    };
+    (files.into_iter().chain([index]))
+        .fold(answer::routes(), |router, (path, kind, text)| {
+            router.route(path, get(([(header::CONTENT_TYPE, kind)], text)))
+        })
+        .layer(middleware::map_response(protect))
+}
+
+async fn protect(mut response: Response) -> Response {
+    for (name, value) in [
+        ("content-security-policy", POLICY),
+        ("cross-origin-resource-policy", "same-origin"),
+        ("x-content-type-options", "nosniff"),
+        ("referrer-policy", "no-referrer"),
+        // The same local port leads to another agent tomorrow.
+        ("cache-control", "no-store"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

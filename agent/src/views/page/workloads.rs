@@ -1,0 +1,165 @@
+//! The page's ranking of workloads, their findings, and who waits behind whom.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use stallscope_collectors::{
+    model::{Class, ThreadState},
+    workload::CpuControls,
+};
+
+use super::{ByState, Choice};
+use crate::{
+    history::{Excerpt, Period, SuspectKind, Usage},
+    views::{
+        context::Controls,
+        finding,
+        report::{Report, ratio},
+    },
+};
+
+pub const MAX_ROWS: usize = 50;
+const MAX_FINDINGS: usize = 3;
+const MAX_BLAME: usize = 8;
+/// Smaller shares of a victim's waiting are noise.
+const BLAME_FLOOR: f64 = 0.05;
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Order {
+    /// By stalled time.
+    #[default]
+    Time,
+    /// As `explain` has them.
+    Ratio,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    pub name: Arc<str>,
+    threads: u32,
+    seconds: ByState,
+    stalled_seconds: f64,
+    stall_ratio: f64,
+    /// Whether its stalls are worth a look.
+    pub stalled: bool,
+    cause: Option<&'static str>,
+    stuck_threads: usize,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    workload: Arc<str>,
+    cause: Option<&'static str>,
+    text: String,
+}
+
+#[derive(Serialize)]
+pub struct Blame {
+    victim: Arc<str>,
+    /// A name, or words such as "kernel threads".
+    culprit: String,
+    kind: SuspectKind,
+    /// Whether the culprit is another workload with figures of its own.
+    is_measured: bool,
+    seconds: f64,
+    /// Of the victim's run-queue time.
+    share: f64,
+}
+
+pub fn rank(period: &Period, order: Order) -> Vec<Row> {
+    let mut stuck = FxHashMap::<&str, usize>::default();
+    for wait in period.open_waits.iter().filter(|wait| wait.state.class() == Class::Stalled) {
+        *stuck.entry(&wait.thread.workload.name).or_default() += 1;
+    }
+    let row = |(name, usage): (&Arc<str>, &Usage)| {
+        let stuck_threads = stuck.get(&**name).copied().unwrap_or(0);
+        let stalled =
+            usage.is_stalled(period.length()) || usage.worst.is_some() || stuck_threads > 0;
+        Row {
+            name: Arc::clone(name),
+            threads: usage.threads,
+            seconds: ByState(usage.seconds),
+            stalled_seconds: usage.in_class(Class::Stalled),
+            stall_ratio: usage.stall_ratio(),
+            stalled,
+            cause: usage.states(Class::Stalled).first().filter(|_| stalled).map(|s| s.0.name()),
+            stuck_threads,
+        }
+    };
+    let key = |row: &Row| match order {
+        Order::Ratio if row.stalled => 1.0 + row.stall_ratio,
+        _ => 0.0,
+    };
+    let mut rows: Vec<_> = period.workloads.iter().map(row).collect();
+    rows.sort_by(|a, b| {
+        (key(b).total_cmp(&key(a)))
+            .then(b.stalled_seconds.total_cmp(&a.stalled_seconds))
+            .then_with(|| a.name.cmp(&b.name))
+    });
+    rows
+}
+
+/// Those of the first stalled `rows`, or of `any` first ones; and those about the node.
+pub fn findings(
+    excerpt: &Excerpt,
+    rows: &[Row],
+    any: bool,
+    cpu: &CpuControls,
+) -> (Vec<Finding>, Vec<String>) {
+    // A report reads cgroup files, so it is made for only a few.
+    let rows: Vec<_> = rows.iter().filter(|row| any || row.stalled).take(MAX_FINDINGS).collect();
+    let place = |name: &str| rows.iter().position(|row| *row.name == *name);
+    let mut period = excerpt.period.clone();
+    period.retain(|name| place(name).is_some());
+    let mut report = Report::new(&period, &period.profile(), &Controls { cpu, cgroup: None });
+    report.workloads.sort_by_key(|workload| place(&workload.name));
+    let notes = finding::node(&report).collect();
+    let findings = report.workloads.into_iter().map(|mut workload| {
+        if let Some(incident) = &mut workload.incident {
+            incident.ended_seconds_ago += excerpt.gap.as_secs_f64();
+        }
+        Finding {
+            text: finding::finding(&workload),
+            cause: workload.cause.map(ThreadState::name),
+            workload: workload.name,
+        }
+    });
+    (findings.collect(), notes)
+}
+
+/// The longest waits of the chosen workloads, and of others behind them.
+pub fn blame(period: &Period, choice: &Choice) -> Vec<Blame> {
+    // A thousandth of the time is less than anyone notices.
+    let floor = period.length().as_secs_f64() / 1000.0;
+    let (mut own, mut others) = (Vec::new(), Vec::new());
+    for (victim, usage) in &period.workloads {
+        let queued = usage.seconds[ThreadState::Runqueue as usize];
+        for (suspect, seconds) in &usage.blame {
+            if *seconds < floor.max(BLAME_FLOOR * queued) {
+                continue;
+            }
+            if choice.wants(victim) {
+                own.push((victim, suspect, *seconds, queued));
+            } else if suspect.name.as_ref().is_some_and(|name| choice.wants(name)) {
+                others.push((victim, suspect, *seconds, queued));
+            }
+        }
+    }
+    let longest = [own, others].into_iter().flat_map(|mut waits| {
+        waits.sort_by(|a, b| b.2.total_cmp(&a.2));
+        waits.into_iter().take(MAX_BLAME)
+    });
+    longest
+        .map(|(victim, suspect, seconds, queued)| Blame {
+            victim: Arc::clone(victim),
+            culprit: finding::culprit(suspect).into(),
+            kind: suspect.kind,
+            is_measured: (suspect.name.as_ref())
+                .is_some_and(|name| name != victim && period.workloads.contains_key(name)),
+            seconds,
+            share: ratio(seconds, queued),
+        })
+        .collect()
+}

@@ -1,0 +1,159 @@
+// The page in Chromium. On the stage, `victim` has two threads that share a CPU with the much
+// heavier `hog`; the workload named with markup has a thread stuck in a page fault, and one that
+// keeps waiting on a futex; and a fourth, with a very long name, sleeps.
+
+/** @import { Page } from "playwright-core" */
+
+import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { test } from "node:test";
+
+import { open, stage } from "./support.js";
+
+const [victim, hog, markup] = [`${stage.root}/victim`, `${stage.root}/hog`, `${stage.root}/${stage.markup}`];
+/** The kernel keeps 15 bytes of a thread's name. */
+const markupThread = stage.markup.slice(0, 15);
+
+/**
+ * Waits for an element that has all of these texts.
+ * @param {Page} page
+ * @param {string} selector
+ * @param {(string | RegExp)[]} texts
+ */
+async function see(page, selector, ...texts) {
+  const found = texts.reduce((locator, hasText) => locator.filter({ hasText }), page.locator(selector)).first();
+  await found.waitFor().catch(async () => {
+    assert.fail(`no ${selector} with ${texts.join(", ")} in:\n${await page.locator("body").innerText()}`);
+  });
+  return found;
+}
+
+await test("the victim leads, with a bar in its state's colour, and waits behind the hog", async (t) => {
+  const { page, response } = await open(t);
+  assert.match(response?.headers()["content-security-policy"] ?? "", /^default-src 'none'; script-src 'self';/);
+  const row = await see(page, "#workloads tbody tr:first-child", victim, "runqueue", /(9\d|100)%/);
+  const piece = row.locator(".bar i").first();
+  assert.equal(await piece.evaluate((element) => getComputedStyle(element).backgroundColor), "rgb(229, 72, 77)");
+  const [part, whole] = [await piece.boundingBox(), await row.locator(".bar").boundingBox()];
+  assert(part && whole && part.width > 0.8 * whole.width);
+  await see(page, "#findings li", victim, "waiting for a CPU", `behind ${hog}`);
+  await see(page, "#blame li", `${victim}↳ behind ${hog}`);
+  await see(page, "#events li", victim, "preempted", "runqueue", hog);
+  await see(page, "#collectors li", "offcpu", /running|degraded/);
+
+  await page.getByLabel("Find by name").fill("hog");
+  await see(page, "#workloads tbody tr:only-child", hog);
+  await page.locator("#workloads").getByRole("link", { name: "hog" }).click();
+  await see(page, "h1", hog);
+  await see(page, "#blame li", `${victim}↳ behind ${hog}`);
+  await page.goBack();
+  await see(page, "#workloads tbody tr:only-child", hog);
+});
+
+await test("markup in the names of a workload, a thread and a function stays text", async (t) => {
+  const { page } = await open(t);
+  await see(page, "#stuck li", markup, `${markupThread} ${String(stage.stuckTid)}`, "stuck", "memory");
+  await see(page, "#findings li", markup, "still stuck");
+  assert.equal(await page.locator("main img").count(), 0);
+
+  await page.locator("#workloads").getByRole("link", { name: stage.markup }).click();
+  await see(page, "#flame a.kernel", "handle_userfault");
+  assert((await page.title()).startsWith(markup));
+  await page.locator("#flame").getByRole("link", { name: "Waiting" }).click();
+  await (await see(page, "#flame a.user", stage.markup)).click();
+  await page.waitForURL(/zoom=/);
+  const [download] = await Promise.all([page.waitForEvent("download"), page.getByRole("link", { name: "SVG" }).click()]);
+  const svg = await readFile(await download.path(), "utf8");
+  assert(svg.includes("&lt;img src=x onerror=alert(1)&gt;") && !svg.includes("<img") && !svg.includes("victim"));
+
+  await (await see(page, "#events summary", markupThread, "futex")).click();
+  await see(page, "#events [open] .stack li", stage.markup);
+  await see(page, "#status", "Paused while a stack is open");
+  assert.equal(await page.locator("main img").count(), 0);
+});
+
+await test("it asks nothing while hidden or paused, and goes on afterwards", async (t) => {
+  const { page, asked } = await open(t, { fakeClock: true });
+  /** @param {boolean} value A headless browser hides no page. */
+  const hide = (value) =>
+    page.evaluate((value) => {
+      Object.defineProperty(document, "hidden", { value, configurable: true });
+      document.dispatchEvent(new Event("visibilitychange"));
+    }, value);
+  const press = () => page.locator("#pause").click();
+  for (const { stop, go } of [{ stop: () => hide(true), go: () => hide(false) }, { stop: press, go: press }]) {
+    await stop();
+    await see(page, "#status", "Paused");
+    const [count, stretch] = [asked(), await page.locator("#stretch").innerText()];
+    await page.clock.runFor(60_000);
+    assert.equal(asked(), count);
+    await go();
+    await page.locator("#stretch").filter({ hasNotText: stretch }).waitFor();
+  }
+});
+
+await test("a broken port-forward is reported, and the page recovers", async (t) => {
+  const { page, setCut } = await open(t, { fakeClock: true });
+  setCut(true);
+  await page.clock.fastForward(20_000);
+  await see(page, "#error", "doesn't answer", "port-forward");
+  await see(page, "#workloads tr", victim);
+  setCut(false);
+  await page.clock.fastForward(20_000);
+  await page.locator("#error").waitFor({ state: "hidden" });
+  await see(page, "#status", "Live");
+});
+
+await test("without privileges it gives the cause and the remedy, and claims no calm", async (t) => {
+  const { page } = await open(t, { port: stage.unprivilegedPort });
+  await see(page, "main .banner", "offcpu collector is unsupported", "CAP_BPF");
+  await see(page, "#collectors li .remedy", /root|CAP_BPF/);
+  assert.doesNotMatch(await page.locator("main").innerText(), /No kernel stall|None in this stretch/);
+  if (existsSync("/proc/pressure/cpu")) await see(page, "#stretch", /Node pressure: cpu [1-9]/);
+});
+
+await test("a phone's width needs no scrolling sideways", async (t) => {
+  const { page } = await open(t, { width: 360 });
+  const overflow = () => page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
+  assert.equal(await overflow(), 0);
+  await page.locator("#workloads").getByRole("link", { name: "idle-xxx" }).click();
+  await see(page, "#findings li", "No kernel stall");
+  assert.equal(await overflow(), 0);
+});
+
+await test("a name is matched whole, and a mistake in the address has a way out", async (t) => {
+  const { page } = await open(t, { place: { workload: stage.root } });
+  await see(page, "main .note", "No workload of this name");
+  await page.goto(page.url().replace(/#.*/, "#from=1&to=2"));
+  await see(page, "#stretch", "nothing from this stretch");
+  assert.doesNotMatch(await page.locator("main").innerText(), /No kernel stall|None in this stretch/);
+  await page.getByRole("link", { name: "15 min" }).click();
+  await see(page, "#workloads tr", victim);
+});
+
+await test("a click or a drag in the timeline chooses a stretch", async (t) => {
+  const { page } = await open(t, { place: { since: "15m" } });
+  const bars = page.locator(".plot a");
+  await bars.nth(1).waitFor();
+  const first = /^\S+/.exec((await bars.first().getAttribute("title")) ?? "")?.[0] ?? assert.fail();
+  await bars.first().click();
+  await see(page, "#status", "A past stretch");
+  await see(page, "#stretch", new RegExp(`^${first} to \\S+ \\([12]\\d s\\)`));
+  await see(page, "h1", /were stalled/);
+  await see(page, "#stuck li", String(stage.stuckTid));
+  assert.equal(await page.locator(".plot a.chosen").count(), 1);
+
+  const [start, end] = [await bars.first().boundingBox(), await page.locator(".plot").boundingBox()];
+  assert(start && end);
+  await page.mouse.move(start.x + 2, start.y + 10);
+  await page.mouse.down();
+  await page.mouse.move(end.x + end.width + 5, start.y + 10, { steps: 3 });
+  await page.mouse.up();
+  await page.waitForURL((url) => {
+    const place = new URLSearchParams(url.hash.slice(1));
+    return Number(place.get("to")) > Number(place.get("from"));
+  });
+  await page.reload();
+  await page.locator(".plot a.chosen").nth(1).waitFor();
+});
