@@ -63,7 +63,10 @@ await test("markup in the names of a workload, a thread and a function stays tex
   await page.locator("#flame").getByRole("link", { name: "Waiting" }).click();
   await (await see(page, "#flame a.user", stage.markup)).click();
   await page.waitForURL(/zoom=/);
-  const [download] = await Promise.all([page.waitForEvent("download"), page.getByRole("link", { name: "SVG" }).click()]);
+  const [download] = await Promise.all([
+    page.waitForEvent("download"),
+    page.getByRole("link", { name: "SVG" }).click(),
+  ]);
   const svg = await readFile(await download.path(), "utf8");
   assert(svg.includes("&lt;img src=x onerror=alert(1)&gt;") && !svg.includes("<img") && !svg.includes("victim"));
 
@@ -82,7 +85,10 @@ await test("it asks nothing while hidden or paused, and goes on afterwards", asy
       document.dispatchEvent(new Event("visibilitychange"));
     }, value);
   const press = () => page.locator("#pause").click();
-  for (const { stop, go } of [{ stop: () => hide(true), go: () => hide(false) }, { stop: press, go: press }]) {
+  for (const { stop, go } of [
+    { stop: () => hide(true), go: () => hide(false) },
+    { stop: press, go: press },
+  ]) {
     await stop();
     await see(page, "#status", "Paused");
     const [count, stretch] = [asked(), await page.locator("#stretch").innerText()];

@@ -79,7 +79,10 @@ export async function open(test, { port = stage.port, place = {}, width = 1280, 
     await page.close();
     setCut(true);
     assert.deepEqual(troubles, []);
-    assert.deepEqual(requests.filter((url) => !url.startsWith(`${origin}/`)), []);
+    assert.deepEqual(
+      requests.filter((url) => !url.startsWith(`${origin}/`)),
+      [],
+    );
   });
   if (fakeClock) await page.clock.install();
   const response = await page.goto(`${origin}/#${new URLSearchParams(place).toString()}`);

@@ -43,7 +43,14 @@ function grow(answer, flame, zoom) {
     const descend = (/** @type {string} */ name, /** @type {Box["kind"]} */ kind) => {
       const parent = way.at(-1) ?? root;
       const key = `${kind} ${name}`;
-      const box = parent.children.get(key) ?? { id: hash(parent.id + key), name, kind, colour, seconds: 0, children: new Map() };
+      const box = parent.children.get(key) ?? {
+        id: hash(parent.id + key),
+        name,
+        kind,
+        colour,
+        seconds: 0,
+        children: new Map(),
+      };
       parent.children.set(key, box);
       way.push(box);
       if (box.id === zoom) path = [...way];
@@ -101,7 +108,12 @@ function draw(root, path) {
 export function flameGraph(answer, flame) {
   const title = "Where it waits";
   if (!answer.has_stacks) {
-    return section("flame", title, [], note("The agent keeps no stacks. Set ", h("code", {}, "collectors.offcpu.stacks = true"), "."));
+    return section(
+      "flame",
+      title,
+      [],
+      note("The agent keeps no stacks. Set ", h("code", {}, "collectors.offcpu.stacks = true"), "."),
+    );
   }
   const { root, path } = grow(answer, flame, chosen("zoom"));
   const classes = { stalled: "Stalled", waiting: "Waiting", idle: "Idle", all: "All" };
@@ -110,7 +122,12 @@ export function flameGraph(answer, flame) {
     h("nav.tabs", {}, tabs("state", flame.states, classes, { zoom: null })),
   ];
   if (root.seconds <= 0) {
-    return section("flame", title, controls, note("No such stacks in this stretch. A wait gives its stack when it ends."));
+    return section(
+      "flame",
+      title,
+      controls,
+      note("No such stacks in this stretch. A wait gives its stack when it ends."),
+    );
   }
   const file = (/** @type {string} */ name, /** @type {string} */ label) =>
     h("a", { href: `page/${name}?${query({ state: flame.states })}`, download: name }, label);

@@ -103,5 +103,9 @@ export function bar(times, states, full) {
 
 /** @param {State[]} states */
 export function legend(states) {
-  return h("div.legend", {}, states.map((state) => badge(state)));
+  return h(
+    "div.legend",
+    {},
+    states.map((state) => badge(state)),
+  );
 }

@@ -80,7 +80,9 @@ export function events(answer) {
     "events",
     "Slow events",
     [h("span.hint", {}, "Each workload's longest stalls and calls, newest first")],
-    rows.length ? h("ul.lines", {}, rows) : note(`None in this stretch. A stall counts from ${threshold}, once it has ended.`),
+    rows.length
+      ? h("ul.lines", {}, rows)
+      : note(`None in this stretch. A stall counts from ${threshold}, once it has ended.`),
     shown.length < answer.events.length && note(h("a", { href: link({ events: "all" }) }, "Show more")),
   );
 }

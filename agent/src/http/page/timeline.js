@@ -114,7 +114,12 @@ export function timeline(answer) {
   }
   if (!answer.pressure.length) return null;
   const states = pressureStates(answer);
-  return section("timeline", "Pressure on the node", [hint, legend(states)], chart(answer, answer.pressure, states, percent));
+  return section(
+    "timeline",
+    "Pressure on the node",
+    [hint, legend(states)],
+    chart(answer, answer.pressure, states, percent),
+  );
 }
 
 /** Lets a drag over the bars choose a stretch. Returns a function that says whether one is going on. */
@@ -124,7 +129,10 @@ export function watchDrags() {
   const bars = () => [...document.querySelectorAll(".plot a")].filter((bar) => bar instanceof HTMLElement);
   const covered = (/** @type {PointerEvent} */ event) => {
     const all = bars();
-    const last = Math.max(0, all.findLastIndex((bar) => bar.getBoundingClientRect().left <= event.clientX));
+    const last = Math.max(
+      0,
+      all.findLastIndex((bar) => bar.getBoundingClientRect().left <= event.clientX),
+    );
     const start = first ? all.indexOf(first) : -1;
     return start < 0 ? [] : all.slice(Math.min(start, last), Math.max(start, last) + 1);
   };

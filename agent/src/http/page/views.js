@@ -46,7 +46,12 @@ function warnings(answer) {
   );
   const banners = troubled.map((collector) => {
     const effect = collector.name === "offcpu" ? ", so workloads aren't being measured." : ".";
-    return h("div.banner", {}, h("b", {}, `The ${collector.name} collector is ${collector.state.replace("failed", "failing")}${effect}`), problemOf(collector));
+    return h(
+      "div.banner",
+      {},
+      h("b", {}, `The ${collector.name} collector is ${collector.state.replace("failed", "failing")}${effect}`),
+      problemOf(collector),
+    );
   });
   const lost = `${count(answer.dropped, "record")} lost in this stretch, so some figures may be low.`;
   return h("div.warnings", {}, banners, answer.dropped > 0 && note(lost));
@@ -59,8 +64,15 @@ function stretch(answer) {
   return h(
     "p.faint",
     { id: "stretch" },
-    from && to ? `${clock(from)} to ${clock(to)} (${length(to - from)})` : "The agent has nothing from this stretch. It keeps 15 minutes.",
-    psi && h("span", { title: "The share of the time in which some thread of the node was stalled on each" }, ` · Node pressure: ${psi}`),
+    from && to
+      ? `${clock(from)} to ${clock(to)} (${length(to - from)})`
+      : "The agent has nothing from this stretch. It keeps 15 minutes.",
+    psi &&
+      h(
+        "span",
+        { title: "The share of the time in which some thread of the node was stalled on each" },
+        ` · Node pressure: ${psi}`,
+      ),
   );
 }
 
@@ -75,7 +87,12 @@ function findings(answer) {
       ".",
     ),
   );
-  return h("ul", { id: "findings" }, items, answer.notes.map((text) => h("li.faint", {}, `${text}.`)));
+  return h(
+    "ul",
+    { id: "findings" },
+    items,
+    answer.notes.map((text) => h("li.faint", {}, `${text}.`)),
+  );
 }
 
 /** @param {Answer} answer */
@@ -120,7 +137,11 @@ function workload(answer, name) {
 export function sections(answer) {
   const name = chosen("workload");
   // Where nothing was measured, an empty list of stalls would be a false comfort.
-  const rest = () => [(answer.stretch || answer.timeline.length > 0) && stretch(answer), timeline(answer), answer.events.length > 0 && events(answer)];
+  const rest = () => [
+    (answer.stretch || answer.timeline.length > 0) && stretch(answer),
+    timeline(answer),
+    answer.events.length > 0 && events(answer),
+  ];
   const body = !answer.timeline.length || !answer.stretch ? rest() : name ? workload(answer, name) : node(answer);
   return [warnings(answer), ...body, collectors(answer)];
 }

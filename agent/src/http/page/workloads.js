@@ -51,7 +51,9 @@ export function ranking(answer) {
     h("input", { id: "find", type: "search", placeholder: "Find by name", "aria-label": "Find by name", value: find }),
     h("nav.tabs", {}, tabs("bars", isWhole ? "all" : "", { "": "Active", all: "All time" })),
   ];
-  const nothing = find ? `No workload's name has “${find}” in it.` : "No workload in the agent's scope had threads in this stretch.";
+  const nothing = find
+    ? `No workload's name has “${find}” in it.`
+    : "No workload in the agent's scope had threads in this stretch.";
   return section(
     "workloads",
     "Workloads",
@@ -63,7 +65,9 @@ export function ranking(answer) {
       shown.length < answer.match_count &&
         note(
           `The first ${String(shown.length)} of ${count(answer.match_count, "workload")}. `,
-          shown.length < answer.workloads.length ? h("a", { href: link({ rows: "all" }) }, "Show more") : "Find others by name.",
+          shown.length < answer.workloads.length
+            ? h("a", { href: link({ rows: "all" }) }, "Show more")
+            : "Find others by name.",
         ),
       legend(states.filter((state) => shown.some((workload) => workload.seconds[state.name]))),
     ),
