@@ -77,7 +77,14 @@ await test("markup in the names of a workload, a thread and a function stays tex
 });
 
 await test("it asks nothing while hidden or paused, and goes on afterwards", async (t) => {
-  const { page, asked } = await open(t, { fakeClock: true });
+  const { page } = await open(t, { fakeClock: true });
+  // Counted in the page, since the browser reports a request some time after it is made.
+  const counter = await page.evaluateHandle(() => {
+    const [counter, fetch] = [{ count: 0 }, window.fetch.bind(window)];
+    window.fetch = (...words) => (counter.count++, fetch(...words));
+    return counter;
+  });
+  const asked = () => counter.evaluate(({ count }) => count);
   /** @param {boolean} value A headless browser hides no page. */
   const hide = (value) =>
     page.evaluate((value) => {
@@ -91,11 +98,12 @@ await test("it asks nothing while hidden or paused, and goes on afterwards", asy
   ]) {
     await stop();
     await see(page, "#status", "Paused");
-    const [count, stretch] = [asked(), await page.locator("#stretch").innerText()];
+    const [count, stretch] = [await asked(), await page.locator("#stretch").innerText()];
     await page.clock.runFor(60_000);
-    assert.equal(asked(), count);
+    assert.equal(await asked(), count);
     await go();
     await page.locator("#stretch").filter({ hasNotText: stretch }).waitFor();
+    assert((await asked()) > count);
   }
 });
 

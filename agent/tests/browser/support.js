@@ -87,6 +87,5 @@ export async function open(test, { port = stage.port, place = {}, width = 1280, 
   if (fakeClock) await page.clock.install();
   const response = await page.goto(`${origin}/#${new URLSearchParams(place).toString()}`);
   await page.locator("#collectors").waitFor();
-  const asked = () => requests.filter((url) => url.includes("/page/answer")).length;
-  return { page, response, asked, setCut };
+  return { page, response, setCut };
 }

@@ -118,7 +118,7 @@ export function flameGraph(answer, flame) {
   const { root, path } = grow(answer, flame, chosen("zoom"));
   const classes = { stalled: "Stalled", waiting: "Waiting", idle: "Idle", all: "All" };
   const controls = [
-    h("span.hint", {}, "Callers above, the kernel paler. Click to zoom"),
+    h("span.hint", {}, "Callers above, kernel frames fainter. Click to zoom"),
     h("nav.tabs", {}, tabs("state", flame.states, classes, { zoom: null })),
   ];
   if (root.seconds <= 0) {

@@ -84,7 +84,7 @@ async function ask(asked) {
 async function tick() {
   showStatus();
   const asked = query();
-  const isWanted = asked !== shown?.query || !hold();
+  const isWanted = asked !== shown?.query || !hold() || (hasFailed && due === 0);
   if (isAsking || document.hidden || !isWanted || performance.now() < due) return;
   isAsking = true;
   await ask(asked);
@@ -97,7 +97,7 @@ async function tick() {
 function moved(before) {
   if (before !== chosen("workload")) scrollTo(0, 0);
   if (shown?.query === query()) show(shown.answer);
-  else due = 0;
+  if (shown?.query !== query() || hasFailed) due = 0;
   void tick();
 }
 

@@ -101,11 +101,14 @@ export function bar(times, states, full) {
   return h("div.bar", { role: "img", "aria-label": label }, pieces);
 }
 
-/** @param {State[]} states */
-export function legend(states) {
+/**
+ * @param {State[]} states
+ * @param {(state: State) => string} label
+ */
+export function legend(states, label = (state) => state.name) {
   return h(
     "div.legend",
     {},
-    states.map((state) => badge(state)),
+    states.map((state) => badge(state, label(state))),
   );
 }

@@ -26,13 +26,13 @@ function row(answer, wait, when, length, what) {
   const line = [
     h("span.when", {}, when),
     h("span.number.length", {}, length),
-    h("span.what", {}, badge(stateOf(answer, wait.state)), what),
     h(
       "span.who",
       {},
       !chosen("workload") && workloadLink(wait.workload),
       h("span.thread", { title: "The thread's name and id" }, h("bdi", {}, wait.thread), ` ${String(wait.tid)}`),
     ),
+    h("span.what", {}, badge(stateOf(answer, wait.state)), what),
   ];
   if (!wait.stack.length) return h("li", {}, h("div.line", {}, line));
   const frames = wait.stack.map(([name, isKernel]) => h(isKernel ? "li.faint" : "li", {}, name));
@@ -47,7 +47,10 @@ export function stuck(answer) {
       thread,
       thread.ongoing ? h("span.mark.bad", {}, "stuck") : h("span.mark", {}, "freed"),
       (thread.at_least ? "≥ " : "") + seconds(thread.seconds),
-      [thread.mount && h("span", {}, "on ", h("code", {}, thread.mount.path), ` (${thread.mount.file_system})`)],
+      [
+        thread.stack[0] && h("span.faint", {}, "in ", h("code", {}, thread.stack[0][0])),
+        thread.mount && h("span", {}, "on ", h("code", {}, thread.mount.path), ` (${thread.mount.file_system})`),
+      ],
     ),
   );
   return section(
@@ -65,9 +68,20 @@ function behind({ culprit, culprit_kind }) {
   return who && h("span.faint", {}, "behind ", who);
 }
 
+/**
+ * The newest of each workload, then each one's second, and so on, in their old order.
+ * @param {SlowEvent[]} all
+ */
+function first(all) {
+  const rank = (/** @type {SlowEvent} */ event) =>
+    all.filter((other) => other.workload === event.workload).indexOf(event);
+  const kept = all.toSorted((a, b) => rank(a) - rank(b)).slice(0, FIRST_EVENTS);
+  return all.filter((event) => kept.includes(event));
+}
+
 /** @param {Answer} answer */
 export function events(answer) {
-  const shown = answer.events.slice(0, chosen("events") ? undefined : FIRST_EVENTS);
+  const shown = chosen("events") ? answer.events : first(answer.events);
   const rows = shown.map((event) =>
     row(answer, event, clock(event.end), seconds(event.seconds), [
       h("code", {}, event.name),

@@ -87,6 +87,11 @@ function pressureStates(answer) {
   return answer.states.filter((state) => ["runqueue", "memory", "io"].includes(state.name));
 }
 
+/** @param {State} state One of pressure, by the kernel's name for it. */
+function resource(state) {
+  return state.name.replace("runqueue", "cpu");
+}
+
 /**
  * Such as "cpu 12%, memory 0%, io 3%", for the chosen stretch.
  * @param {Answer} answer
@@ -97,7 +102,7 @@ export function pressure(answer) {
   if (length < 0.5) return null;
   const shares = pressureStates(answer).map((state) => {
     const time = sum(bars.map((bar) => timeIn(bar.seconds, [state])));
-    return `${state.name.replace("runqueue", "cpu")} ${percent(Math.min(1, time / length))}`;
+    return `${resource(state)} ${percent(Math.min(1, time / length))}`;
   });
   return shares.join(", ");
 }
@@ -117,7 +122,7 @@ export function timeline(answer) {
   return section(
     "timeline",
     "Pressure on the node",
-    [hint, legend(states)],
+    [hint, legend(states, resource)],
     chart(answer, answer.pressure, states, percent),
   );
 }

@@ -37,7 +37,7 @@ function collectors(answer) {
 }
 
 /**
- * What makes the figures missing or incomplete comes before them.
+ * What makes the figures missing comes before them.
  * @param {Answer} answer
  */
 function warnings(answer) {
@@ -53,8 +53,7 @@ function warnings(answer) {
       problemOf(collector),
     );
   });
-  const lost = `${count(answer.dropped, "record")} lost in this stretch, so some figures may be low.`;
-  return h("div.warnings", {}, banners, answer.dropped > 0 && note(lost));
+  return h("div.warnings", {}, banners);
 }
 
 /** @param {Answer} answer */
@@ -67,6 +66,7 @@ function stretch(answer) {
     from && to
       ? `${clock(from)} to ${clock(to)} (${length(to - from)})`
       : "The agent has nothing from this stretch. It keeps 15 minutes.",
+    answer.dropped > 0 && h("span", { title: "Some figures may be low" }, ` · ${count(answer.dropped, "record")} lost`),
     psi &&
       h(
         "span",
@@ -106,7 +106,8 @@ function node(answer) {
   return [
     h("div.title", {}, h("h1", {}, headline), stretch(answer)),
     timeline(answer),
-    all > 0 && !stalled ? note(blind) : findings(answer),
+    all > 0 && !stalled && note(blind),
+    findings(answer),
     h("div.pair", {}, ranking(answer), blame(answer)),
     stuck(answer),
     events(answer),

@@ -33,7 +33,7 @@ export function ranking(answer) {
       h("td", {}, workloadLink(workload.name), stuckMark(workload)),
       h("td.wide", {}, bar(workload.seconds, states, isWhole ? timeIn(workload.seconds, states) : longest)),
       h("td.number", {}, seconds(workload.stalled_seconds)),
-      h("td.number", {}, percent(workload.stall_ratio)),
+      h("td.number", { title: !workload.stalled && "Too little to count as stalled" }, percent(workload.stall_ratio)),
       h("td.extra", {}, badge(stateOf(answer, workload.cause))),
     ),
   );
