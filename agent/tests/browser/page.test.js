@@ -29,7 +29,7 @@ async function see(page, selector, ...texts) {
   return found;
 }
 
-await test("the victim leads, with a bar in its state's colour, and waits behind the hog", async (t) => {
+void test("the victim leads, with a bar in its state's colour, and waits behind the hog", async (t) => {
   const { page, response } = await open(t);
   assert.match(response?.headers()["content-security-policy"] ?? "", /^default-src 'none'; script-src 'self';/);
   const row = await see(page, "#workloads tbody tr:first-child", victim, "runqueue", /(9\d|100)%/);
@@ -51,7 +51,7 @@ await test("the victim leads, with a bar in its state's colour, and waits behind
   await see(page, "#workloads tbody tr:only-child", hog);
 });
 
-await test("markup in the names of a workload, a thread and a function stays text", async (t) => {
+void test("markup in the names of a workload, a thread and a function stays text", async (t) => {
   const { page } = await open(t);
   await see(page, "#stuck li", markup, `${markupThread} ${String(stage.stuckTid)}`, "stuck", "memory");
   await see(page, "#findings li", markup, "still stuck");
@@ -76,7 +76,7 @@ await test("markup in the names of a workload, a thread and a function stays tex
   assert.equal(await page.locator("main img").count(), 0);
 });
 
-await test("it asks nothing while hidden or paused, and goes on afterwards", async (t) => {
+void test("it asks nothing while hidden or paused, and goes on afterwards", async (t) => {
   const { page } = await open(t, { fakeClock: true });
   // Counted in the page, since the browser reports a request some time after it is made.
   const counter = await page.evaluateHandle(() => {
@@ -107,7 +107,7 @@ await test("it asks nothing while hidden or paused, and goes on afterwards", asy
   }
 });
 
-await test("a broken port-forward is reported, and the page recovers", async (t) => {
+void test("a broken port-forward is reported, and the page recovers", async (t) => {
   const { page, setCut } = await open(t, { fakeClock: true });
   setCut(true);
   await page.clock.fastForward(20_000);
@@ -119,7 +119,7 @@ await test("a broken port-forward is reported, and the page recovers", async (t)
   await see(page, "#status", "Live");
 });
 
-await test("without privileges it gives the cause and the remedy, and claims no calm", async (t) => {
+void test("without privileges it gives the cause and the remedy, and claims no calm", async (t) => {
   const { page } = await open(t, { port: stage.unprivilegedPort });
   await see(page, "main .banner", "offcpu collector is unsupported", "CAP_BPF");
   await see(page, "#collectors li .remedy", /root|CAP_BPF/);
@@ -127,7 +127,7 @@ await test("without privileges it gives the cause and the remedy, and claims no 
   if (existsSync("/proc/pressure/cpu")) await see(page, "#stretch", /Node pressure: cpu [1-9]/);
 });
 
-await test("a phone's width needs no scrolling sideways", async (t) => {
+void test("a phone's width needs no scrolling sideways", async (t) => {
   const { page } = await open(t, { width: 360 });
   const overflow = () => page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
   assert.equal(await overflow(), 0);
@@ -136,7 +136,7 @@ await test("a phone's width needs no scrolling sideways", async (t) => {
   assert.equal(await overflow(), 0);
 });
 
-await test("a name is matched whole, and a mistake in the address has a way out", async (t) => {
+void test("a name is matched whole, and a mistake in the address has a way out", async (t) => {
   const { page } = await open(t, { place: { workload: stage.root } });
   await see(page, "main .note", "No workload of this name");
   await page.goto(page.url().replace(/#.*/, "#from=1&to=2"));
@@ -146,7 +146,7 @@ await test("a name is matched whole, and a mistake in the address has a way out"
   await see(page, "#workloads tr", victim);
 });
 
-await test("a click or a drag in the timeline chooses a stretch", async (t) => {
+void test("a click or a drag in the timeline chooses a stretch", async (t) => {
   const { page } = await open(t, { place: { since: "15m" } });
   const bars = page.locator(".plot a");
   await bars.nth(1).waitFor();

@@ -24,7 +24,10 @@ import { chromium } from "playwright-core";
 const given = JSON.parse(process.env.STAGE ?? assert.fail("run this with: cargo test --test kernel page::"));
 export const stage = /** @type {Stage} */ (given);
 
-const browser = await chromium.launch({ executablePath: stage.chromium, args: ["--disable-gpu", "--disable-quic"] });
+const browser = await chromium.launch({
+  executablePath: stage.chromium,
+  args: ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost"],
+});
 after(() => browser.close());
 
 /**

@@ -136,7 +136,8 @@ fn gather(daemon: &Daemon, window: Window, choice: &Choice) -> Evidence {
         .iter()
         .filter(|bar| window.overlaps(bar.start, bar.end));
     let first = bars.next();
-    let stretch = first.zip(bars.next_back().or(first)).map(|(first, last)| (first.start, last.end));
+    let stretch =
+        first.zip(bars.next_back().or(first)).map(|(first, last)| (first.start, last.end));
     // Events are from the same whole periods as the figures.
     let whole = stretch.map_or(window, |(from, end)| Window { from, to: window.to.map(|_| end) });
     let events = daemon.slow_events().pick(MAX_EVENTS, |event| {
