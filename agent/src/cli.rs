@@ -3,7 +3,10 @@
 use std::{ffi::OsString, fmt, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, builder::PossibleValuesParser};
-use stallscope_collectors::{Registry, Services, duration, workload::CgroupPath};
+use stallscope_collectors::{
+    Registry, Services, duration,
+    workload::{CgroupPath, PodName},
+};
 
 use crate::{
     commands::{funclat, lbr, schedstat, trace},
@@ -45,11 +48,11 @@ pub struct Cli {
 pub enum Command {
     /// Run the agent, and serve metrics until stopped
     Run(Run),
-    /// Show where the time of a command, a process, a cgroup or the whole node goes
+    /// Show where the time of a command, a process, a pod, a cgroup or the whole node goes
     Explain(Explain),
     /// Show what each collector can do on this kernel; if nothing, why, and the remedy
     Doctor(Doctor),
-    /// Show the system calls of a command, a process or a cgroup, with decoded arguments
+    /// Show the system calls of a command, a process, a pod or a cgroup, with decoded arguments
     Trace(trace::Arguments),
     /// Show how long kernel functions take
     Funclat(funclat::Arguments),
@@ -119,6 +122,9 @@ pub struct Target {
     /// Look at this cgroup and its descendants
     #[arg(long, value_name = "PATH")]
     pub cgroup: Option<CgroupPath>,
+    /// Look at this pod of this node
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    pub pod: Option<PodName>,
     /// Run this command, and look at it and its descendants
     #[arg(last = true)]
     pub command: Vec<OsString>,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use stallscope_collectors::{
-    Services, State, lbr,
+    State, lbr,
     model::{Batch, BranchProfile, Event, Exemplar, Moment, Underway},
     offcpu, pressure,
     workload::Scope,
@@ -18,6 +18,7 @@ use crate::{
     config::Config,
     export::{Snapshot, own},
     history::{Branches, History, Period, Pressure, SlowEvents},
+    kubernetes,
     runtime::{Runtime, Sink, lock},
     store::Store,
     traces::{Clocks, Correlator, Trace},
@@ -102,7 +103,7 @@ impl Daemon {
             wants_traces,
             min_age: metrics.min_age,
         });
-        let mut services = Services::new(config.host.clone(), scope.clone());
+        let mut services = kubernetes::services(&config, scope.clone())?;
         services.wants_events = wants_traces || config.http.debug_listen.0.is_some();
         let mut collectors = config.collectors.clone();
         if !wants_traces {
@@ -115,9 +116,8 @@ impl Daemon {
     /// Every series, freshly measured.
     pub async fn snapshot(&self) -> Snapshot {
         self.runtime.refresh().await;
-        let mut snapshot = lock(&self.memory.store).export();
-        own::add(&mut snapshot, self.runtime.states());
-        snapshot
+        let own = own::snapshot(self.runtime.states(), self.runtime.services.directory.is_api_up());
+        lock(&self.memory.store).export(own)
     }
 
     /// The traces that are complete; with `all`, as at exit, the rest too.

@@ -3,6 +3,7 @@
 use std::io;
 
 use tracing::Level;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::config::{Log, LogFormat, LogLevel};
 
@@ -19,8 +20,10 @@ pub fn start(settings: &Log) {
         .with_target(false)
         .with_writer(io::stderr)
         .log_internal_errors(false);
+    // Libraries repeat what the agent reports itself, and at their finest they quote whole pods.
+    let own = Targets::new().with_target("stallscope", level);
     match settings.format {
-        LogFormat::Text => logs.init(),
-        LogFormat::Json => logs.json().flatten_event(true).init(),
+        LogFormat::Text => logs.finish().with(own).init(),
+        LogFormat::Json => logs.json().flatten_event(true).finish().with(own).init(),
     }
 }

@@ -7,6 +7,7 @@ mod daemon;
 mod export;
 mod history;
 mod http;
+mod kubernetes;
 mod logging;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 mod resolver;

@@ -15,7 +15,7 @@ use crate::{
     capability::{Capabilities, Needs},
     model::{Batch, Event, Metric, Underway},
     symbols::Symbols,
-    workload::{Cgroups, Scope},
+    workload::{Cgroups, Directory, Namespaces, Scope, Workload},
 };
 
 /// A source of measurements. The type that implements this is the collector's settings.
@@ -165,6 +165,8 @@ pub struct Services {
     pub host: Host,
     pub scope: Scope,
     pub capabilities: Capabilities,
+    /// Names pods and containers. Replace it, if at all, before a collector starts.
+    pub directory: Arc<Directory>,
     /// Whether anyone reads timed events. If not, collectors don't pay for them.
     pub wants_events: bool,
     /// Whether any collector will ask for user symbols. The first to ask for symbols may not.
@@ -182,6 +184,7 @@ impl Services {
             capabilities: Capabilities::probe(&host),
             host,
             scope,
+            directory: Directory::new(Namespaces::default()),
             wants_events: false,
             wants_user_symbols: false,
             cgroups: Mutex::default(),
@@ -198,6 +201,11 @@ impl Services {
     /// Waits, for no longer than `limit`, until the stacks written so far have their names.
     pub fn settle_symbols(&self, limit: Duration) {
         self.symbols.get().iter().for_each(|symbols| symbols.settle(limit));
+    }
+
+    /// Every cgroup of the node that has held a thread, in scope or not.
+    pub fn workloads(&self) -> Result<Vec<Arc<Workload>>, State> {
+        Ok(self.cgroups()?.live())
     }
 
     /// The service that names stacks, which starts when it is first asked for.
@@ -220,7 +228,7 @@ impl Services {
         let mut slot = self.cgroups.lock().unwrap_or_else(PoisonError::into_inner);
         Ok(Arc::clone(match &*slot {
             Some(cgroups) => cgroups,
-            None => slot.insert(Cgroups::start(&self.capabilities)?),
+            None => slot.insert(Cgroups::start(self)?),
         }))
     }
 }

@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 pub struct Host {
     pub procfs: PathBuf,
     pub sysfs: PathBuf,
+    pub rootfs: PathBuf,
 }
 
 impl Default for Host {
     fn default() -> Self {
-        Self { procfs: "/proc".into(), sysfs: "/sys".into() }
+        Self { procfs: "/proc".into(), sysfs: "/sys".into(), rootfs: "/".into() }
     }
 }
 

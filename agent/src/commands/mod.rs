@@ -7,6 +7,7 @@ pub mod funclat;
 pub mod lbr;
 mod manual;
 mod output;
+pub mod pod;
 mod run;
 pub mod schedstat;
 mod target;

@@ -1,4 +1,4 @@
-//! The command, process or cgroup that a one-shot command looks at.
+//! The command, process, pod or cgroup that a one-shot command looks at.
 
 use std::{
     fs,
@@ -19,11 +19,11 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Signals, child::run_command, scope_of};
+use super::{Signals, child::run_command, pod, scope_of};
 use crate::{
     cli::{Target, UsageError},
     config::Config,
-    text,
+    kubernetes, text,
 };
 
 const USUAL_DURATION: Duration = Duration::from_secs(10);
@@ -142,8 +142,17 @@ async fn end_of(process: Option<&Path>) {
     }
 }
 
+/// What collectors share, with the target as their scope.
+pub async fn services(target: &Target, config: &Config) -> anyhow::Result<Services> {
+    let mut services = kubernetes::services(config, scope(target, config)?)?;
+    if let Some(name) = &target.pod {
+        services.scope = pod::scope(name, &services).await?;
+    }
+    Ok(services)
+}
+
 /// Without a target, it is the configured scope.
-pub fn scope(arguments: &Target, config: &Config) -> Result<Scope, UsageError> {
+fn scope(arguments: &Target, config: &Config) -> Result<Scope, UsageError> {
     if let Some(pid) = arguments.pid {
         return process_scope(pid, &config.host);
     }

@@ -45,6 +45,7 @@ pub fn load(
     config
         .http
         .check()
+        .and(config.kubernetes.check())
         .and(config.collectors.check())
         .map_err(|mistake| UsageError(mistake.into()))?;
     let text = |text: OsString| text.to_string_lossy().into_owned();

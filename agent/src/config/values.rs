@@ -7,10 +7,6 @@ use std::{
 
 use clap::ValueEnum;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
-use stallscope_collectors::{
-    Registry,
-    model::{Kind, Subject},
-};
 
 /// An address to listen on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -89,7 +85,7 @@ pub enum LogLevel {
     Debug,
 }
 
-fn not_allowed<E: Error>(text: &str, allowed: &[String]) -> E {
+pub fn not_allowed<E: Error>(text: &str, allowed: &[String]) -> E {
     E::custom(format!("{text:?} is not one of: {}", allowed.join(", ")))
 }
 
@@ -101,19 +97,4 @@ pub fn one_of<'de, D: Deserializer<'de>, T: ValueEnum>(deserializer: D) -> Resul
             .filter_map(|choice| Some(choice.to_possible_value()?.get_name().to_owned()));
         not_allowed(&text, &names.collect::<Vec<_>>())
     })
-}
-
-pub fn workload_histograms<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Vec<String>, D::Error> {
-    let metrics = Registry::default().all().into_iter().flat_map(|collector| collector.metrics());
-    let allowed: Vec<String> = metrics
-        .filter(|metric| metric.kind == Kind::Histogram && metric.subject == Subject::Workload)
-        .map(|metric| metric.name.to_owned())
-        .collect();
-    let names = Vec::<String>::deserialize(deserializer)?;
-    match names.iter().find(|name| !allowed.contains(name)) {
-        Some(name) => Err(not_allowed(name, &allowed)),
-        None => Ok(names),
-    }
 }

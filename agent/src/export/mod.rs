@@ -8,9 +8,22 @@ mod reference;
 
 use std::collections::BTreeMap;
 
-use stallscope_collectors::model::{Label, Metric, Moment, Value};
+use stallscope_collectors::{
+    Registry,
+    model::{Label, Metric, Moment, Value},
+    workload::Identity,
+};
+
+/// Every metric that the agent can give.
+pub fn metrics() -> impl Iterator<Item = &'static Metric> {
+    let collectors = Registry::default().all().into_iter();
+    collectors.flat_map(|collector| collector.metrics()).chain(own::ALL)
+}
 
 pub struct Series {
+    /// `None` for a series of the node.
+    pub workload: Option<Identity>,
+    /// The workload's first.
     pub labels: Vec<(&'static str, Label)>,
     /// A counter's or histogram's total.
     pub value: Value,
@@ -28,6 +41,7 @@ pub struct Family {
 pub struct Snapshot(BTreeMap<&'static str, Family>);
 
 impl Snapshot {
+    /// Adds a series of the node.
     pub fn add(
         &mut self,
         metric: &'static Metric,
@@ -35,11 +49,16 @@ impl Snapshot {
         value: Value,
         start: Moment,
     ) {
-        self.0
-            .entry(metric.name)
-            .or_insert(Family { metric, series: Vec::new() })
-            .series
-            .push(Series { labels, value, start });
+        self.push(metric, Series { workload: None, labels, value, start });
+    }
+
+    pub fn push(&mut self, metric: &'static Metric, series: Series) {
+        let family = self.0.entry(metric.name).or_insert(Family { metric, series: Vec::new() });
+        family.series.push(series);
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&Metric) -> bool) {
+        self.0.retain(|_, family| keep(family.metric));
     }
 
     /// In the order of their names.

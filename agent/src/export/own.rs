@@ -2,7 +2,7 @@
 
 use stallscope_collectors::{
     State,
-    model::{Fold, Kind, Metric, Moment, Subject, Unit},
+    model::{DROPPED, Fold, Kind, Metric, Moment, Subject, TRACES_LIMITED, Unit},
 };
 
 use super::Snapshot;
@@ -25,7 +25,35 @@ pub static BUILD_INFO: Metric = Metric {
     labels: &["version", "revision"],
 };
 
-pub fn add(snapshot: &mut Snapshot, states: impl Iterator<Item = (&'static str, Option<State>)>) {
+pub static SERIES: Metric = Metric {
+    name: "stallscope_series",
+    help: "Series in this scrape, as the text format has them. Workloads share the overflow series as it nears metrics.max_series.",
+    kind: Kind::Gauge(Fold::Max),
+    unit: Unit::Count,
+    subject: Subject::Node,
+    labels: &[],
+};
+
+pub static WATCH_UP: Metric = Metric {
+    name: "stallscope_kubernetes_watch_up",
+    help: "1 while the API server tells the agent of this node's pods, and 0 while new ones are named from the node's files. Absent without kubernetes.api.",
+    kind: Kind::Gauge(Fold::Max),
+    unit: Unit::Count,
+    subject: Subject::Node,
+    labels: &[],
+};
+
+pub static ALL: [&Metric; 6] =
+    [&COLLECTOR_STATE, &DROPPED, &TRACES_LIMITED, &SERIES, &WATCH_UP, &BUILD_INFO];
+
+pub fn snapshot(
+    states: impl Iterator<Item = (&'static str, Option<State>)>,
+    is_api_up: Option<bool>,
+) -> Snapshot {
+    let mut snapshot = Snapshot::default();
+    if let Some(is_up) = is_api_up {
+        snapshot.add(&WATCH_UP, Vec::new(), f64::from(is_up).into(), Moment::default());
+    }
     let build = vec![
         ("version", env!("CARGO_PKG_VERSION").into()),
         ("revision", env!("STALLSCOPE_REVISION").into()),
@@ -43,4 +71,5 @@ pub fn add(snapshot: &mut Snapshot, states: impl Iterator<Item = (&'static str, 
             );
         }
     }
+    snapshot
 }

@@ -4,7 +4,7 @@ use std::{env, fs, path::Path};
 
 use stallscope_collectors::{
     Registry,
-    model::{DROPPED, Kind, Metric, Subject, TRACES_LIMITED},
+    model::{Kind, Metric, Subject},
 };
 
 use super::own;
@@ -18,13 +18,13 @@ fn section(title: &str, metrics: &[&Metric]) -> String {
             Kind::Gauge(_) => "gauge",
             Kind::Histogram => "histogram",
         };
-        let subject: &[&str] = match metric.subject {
-            Subject::Node => &[],
-            Subject::Workload => &["cgroup"],
-            Subject::Victim => &["cgroup", "culprit", "culprit_kind"],
+        let subject = match metric.subject {
+            Subject::Node => None,
+            Subject::Workload => Some("workload's"),
+            Subject::Victim => Some("workload's, `culprit`, `culprit_namespace`, `culprit_kind`"),
         };
-        let labels: Vec<_> =
-            subject.iter().chain(metric.labels).map(|label| format!("`{label}`")).collect();
+        let own = metric.labels.iter().map(|label| format!("`{label}`"));
+        let labels: Vec<_> = subject.map(String::from).into_iter().chain(own).collect();
         format!("| `{}` | {kind} | {} | {} |\n", metric.name, labels.join(", "), metric.help)
     };
     format!(
@@ -42,10 +42,7 @@ fn the_reference_lists_every_declared_metric() {
         expected +=
             &section(&format!("The `{}` collector", collector.name()), &collector.metrics());
     }
-    expected += &section(
-        "The agent",
-        &[&own::COLLECTOR_STATE, &DROPPED, &TRACES_LIMITED, &own::BUILD_INFO],
-    );
+    expected += &section("The agent", &own::ALL);
     if env::var_os("UPDATE_DOCS").is_some() {
         fs::write(&path, &expected).unwrap();
     }

@@ -5,8 +5,9 @@
 use std::{cmp::Reverse, collections::VecDeque, sync::Arc, time::Duration};
 
 use rustc_hash::FxHashMap;
-use stallscope_collectors::model::{
-    Attribute, Event, Label, Moment, Stack, Thread, ThreadState, Underway,
+use stallscope_collectors::{
+    model::{Attribute, Event, Label, Moment, Stack, Thread, ThreadState, Underway},
+    workload::Identity,
 };
 
 use super::History;
@@ -78,9 +79,9 @@ fn thin(events: &mut Vec<SlowEvent>, most: usize) {
         return;
     }
     events.sort_by_key(|event| Reverse(event.length()));
-    let mut counts = FxHashMap::<Arc<str>, usize>::default();
+    let mut counts = FxHashMap::<Identity, usize>::default();
     let rank = |event: SlowEvent| {
-        let count = counts.entry(Arc::clone(&event.thread.workload.name)).or_default();
+        let count = counts.entry(event.thread.workload.identity()).or_default();
         *count += 1;
         (*count, event)
     };

@@ -85,7 +85,7 @@ impl Excerpt {
     /// The period of one workload, with only those parts of its open waits that lie inside.
     pub fn narrow(self, workload: &str) -> Period {
         let Self { mut period, gap } = self;
-        period.retain(|name| name == workload);
+        period.retain(|name| **name == *workload);
         period.open_waits.iter_mut().for_each(|wait| wait.age = wait.age.saturating_sub(gap));
         period
     }

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_collectors::{
     model::{Batch, Class, DROPPED, Moment, OpenWait, Point, Sample, ThreadState},
     offcpu::metrics,
-    workload::Workload,
+    workload::{Identity, Level},
 };
 
 use super::{Suspect, Usage, Waits, stacks::Stacks};
@@ -23,14 +23,14 @@ const MAX_GROWING_WORKLOADS: usize = 20_000;
 pub struct Period {
     /// `None` until a batch is added.
     pub span: Option<(Moment, Moment)>,
-    pub workloads: FxHashMap<Arc<str>, Usage>,
+    pub workloads: FxHashMap<Identity, Usage>,
     pub stacks: Stacks,
     /// As of its end.
     pub open_waits: Vec<OpenWait>,
     /// Threads that were stuck in it and are free again, as last seen; the longest only.
     pub freed: Vec<OpenWait>,
     /// The running time of workloads outside the scope.
-    pub neighbours: FxHashMap<Arc<str>, f64>,
+    pub neighbours: FxHashMap<Identity, f64>,
     /// Seconds of the node's CPUs. The last two are parts of the first.
     pub busy: f64,
     pub steal: f64,
@@ -48,14 +48,19 @@ impl Period {
         self.span = Some((self.span.map_or(start, |(start, _)| start), end));
     }
 
-    fn usage(&mut self, name: &Arc<str>) -> &mut Usage {
-        self.workloads.entry(Arc::clone(name)).or_default()
+    /// The latest identity of a name stands, since it says where a restarted container is now.
+    fn usage(&mut self, name: &Identity) -> &mut Usage {
+        let is_outdated = |old: &Identity| old.cgroup() != name.cgroup() || old.pod() != name.pod();
+        let known = self.workloads.get_key_value(name);
+        let usage =
+            known.is_some_and(|(old, _)| is_outdated(old)).then(|| self.workloads.remove(name));
+        self.workloads.entry(name.clone()).or_insert_with(|| usage.flatten().unwrap_or_default())
     }
 
     /// Cgroups that were removed younger than `min_age` count towards their surviving ancestors.
     pub fn add(&mut self, batch: &Batch, min_age: Duration) {
         self.extend_to(batch.start, batch.end);
-        self.add_points(&batch.points, min_age);
+        self.add_points(&batch.points, min_age, batch.end);
         self.add_samples(&batch.samples, None, min_age);
         let ages: FxHashMap<u32, Duration> =
             batch.open_waits.iter().map(|wait| (wait.thread.tid, wait.age)).collect();
@@ -66,8 +71,9 @@ impl Period {
         });
         self.note_freed(ended);
         for (workload, seconds) in &batch.surroundings.neighbours {
-            *self.neighbours.entry(Arc::clone(&workload.or_survivor(min_age).name)).or_default() +=
-                seconds;
+            if let Some(name) = workload.or_survivor(min_age, batch.end).mentioned() {
+                *self.neighbours.entry(name).or_default() += seconds;
+            }
         }
         self.busy += batch.surroundings.busy;
         self.steal += batch.surroundings.steal;
@@ -86,30 +92,29 @@ impl Period {
         self.freed.shrink_to_fit();
     }
 
-    fn add_points(&mut self, points: &[Point], min_age: Duration) {
-        let mut threads: FxHashMap<&Arc<str>, u32> = FxHashMap::default();
+    fn add_points(&mut self, points: &[Point], min_age: Duration, now: Moment) {
+        let mut threads: FxHashMap<Identity, u32> = FxHashMap::default();
         for Point { metric, workload, labels, culprit, value } in points {
             // Lost names lose no time.
             if *metric == &DROPPED && labels[0] != "symbols" {
                 self.dropped += value.total() as u64;
             }
-            let Some(workload) = workload else { continue };
-            let home = &workload.or_survivor(min_age).name;
+            let home = workload.as_ref().and_then(|own| own.or_survivor(min_age, now).shown());
+            let Some(home) = home else { continue };
             if *metric == &metrics::THREADS {
                 *threads.entry(home).or_default() += value.total() as u32;
             } else if let Some(culprit) = culprit {
-                self.usage(home).blame(
-                    &Suspect::of(culprit, workload, min_age).for_victim(home),
-                    value.total(),
-                );
+                let suspect =
+                    Suspect::of(culprit, min_age, now).for_victim(&home, Level::Container);
+                self.usage(&home).blame(&suspect, value.total());
             } else if *metric == &metrics::THREAD_SECONDS
                 && let Some(state) = ThreadState::from_name(&labels[0])
             {
-                self.usage(home).seconds[state as usize] += value.total();
+                self.usage(&home).seconds[state as usize] += value.total();
             }
         }
         for (name, count) in threads {
-            let usage = self.usage(name);
+            let usage = self.usage(&name);
             usage.threads = usage.threads.max(count);
         }
     }
@@ -120,11 +125,13 @@ impl Period {
         for sample in samples {
             let inside =
                 end.map_or(sample.end, |end| end.min(sample.end)).since(sample.start.max(start));
-            if !inside.is_zero() {
+            if !inside.is_zero()
+                && let Some(workload) = sample.workload.or_survivor(min_age, Moment::now()).shown()
+            {
                 let seconds =
                     sample.seconds * inside.div_duration_f64(sample.end.since(sample.start));
                 self.stacks.add(&Waits {
-                    workload: Arc::clone(&sample.workload.or_survivor(min_age).name),
+                    workload,
                     state: sample.state,
                     frames: Some(Arc::clone(&sample.stack)),
                     seconds,
@@ -162,7 +169,7 @@ impl Period {
         self.open_waits.clone_from(&later.open_waits);
         self.note_freed(later.freed.clone());
         for (name, seconds) in &later.neighbours {
-            *self.neighbours.entry(Arc::clone(name)).or_default() += seconds;
+            *self.neighbours.entry(name.clone()).or_default() += seconds;
         }
         self.busy += later.busy;
         self.steal += later.steal;
@@ -172,7 +179,7 @@ impl Period {
 
     /// Folds all but the most active workloads, and the smaller culprits and stacks, into remainders.
     pub(super) fn shrink(&mut self, max_workloads: usize) {
-        let overflow: Arc<str> = Workload::OVERFLOW.into();
+        let overflow = Identity::overflow();
         let mut ranked: Vec<_> = std::mem::take(&mut self.workloads).into_iter().collect();
         ranked.sort_by(|a, b| b.1.active().total_cmp(&a.1.active()));
         for (rank, (name, usage)) in ranked.iter().enumerate() {
@@ -188,18 +195,18 @@ impl Period {
         self.neighbours.retain(|name, _| blamed.contains(name));
         self.neighbours.shrink_to_fit();
         self.stacks.shrink(MAX_STACKS, |name| {
-            Arc::clone(if self.workloads.contains_key(name) { name } else { &overflow })
+            if self.workloads.contains_key(name) { name.clone() } else { overflow.clone() }
         });
     }
 
     /// Narrows the scope. Those left out can still be culprits.
-    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+    pub fn retain(&mut self, keep: impl Fn(&Identity) -> bool) {
         for (name, usage) in self.workloads.extract_if(|name, _| !keep(name)) {
             self.neighbours.insert(name, usage.in_class(Class::Working));
         }
         self.stacks.retain(&keep);
-        self.open_waits.retain(|wait| keep(&wait.thread.workload.name));
-        self.freed.retain(|wait| keep(&wait.thread.workload.name));
+        self.open_waits.retain(|wait| keep(&wait.thread.workload.identity()));
+        self.freed.retain(|wait| keep(&wait.thread.workload.identity()));
     }
 
     /// Every stack by name, including those of the waits that haven't ended.
@@ -207,7 +214,7 @@ impl Period {
         let mut stacks = self.stacks.clone();
         for stuck in self.open_waits.iter().filter(|stuck| stuck.stack.is_some()) {
             stacks.add(&Waits {
-                workload: Arc::clone(&stuck.thread.workload.name),
+                workload: stuck.thread.workload.identity(),
                 state: stuck.state,
                 frames: stuck.stack.clone(),
                 seconds: stuck.age.min(self.length()).as_secs_f64(),

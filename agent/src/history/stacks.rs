@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use stallscope_collectors::model::{Class, Frame, Frames, Stack, Thread, ThreadState};
+use stallscope_collectors::{
+    model::{Class, Frame, Frames, Stack, Thread, ThreadState},
+    workload::Identity,
+};
 
 const MAX_WAKERS: usize = 4;
 
@@ -13,7 +16,7 @@ pub struct Waker {
     pub name: String,
     pub tid: u32,
     pub pid: u32,
-    pub workload: Arc<str>,
+    pub workload: Identity,
 }
 
 impl From<&Thread> for Waker {
@@ -22,7 +25,7 @@ impl From<&Thread> for Waker {
             name: thread.name.clone(),
             tid: thread.tid,
             pid: thread.pid,
-            workload: Arc::clone(&thread.workload.name),
+            workload: thread.workload.identity(),
         }
     }
 }
@@ -30,7 +33,7 @@ impl From<&Thread> for Waker {
 /// The waits that have one stack.
 #[derive(Clone, Debug)]
 pub struct Waits<F = Frames> {
-    pub workload: Arc<str>,
+    pub workload: Identity,
     pub state: ThreadState,
     pub frames: F,
     pub seconds: f64,
@@ -53,12 +56,12 @@ impl<F> Waits<F> {
 type Kept = Waits<Option<Arc<Stack>>>;
 
 #[derive(Clone, Debug, Default)]
-pub struct Stacks(FxHashMap<(Arc<str>, ThreadState, usize), Kept>);
+pub struct Stacks(FxHashMap<(Identity, ThreadState, usize), Kept>);
 
 impl Stacks {
     pub fn add(&mut self, waits: &Kept) {
         let key = (
-            Arc::clone(&waits.workload),
+            waits.workload.clone(),
             waits.state,
             waits.frames.as_ref().map_or(0, |stack| Arc::as_ptr(stack) as usize),
         );
@@ -76,7 +79,7 @@ impl Stacks {
         other.0.values().filter(|waits| *waits.workload == *name).for_each(|waits| self.add(waits));
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+    pub fn retain(&mut self, keep: impl Fn(&Identity) -> bool) {
         self.0.retain(|(workload, ..), _| keep(workload));
     }
 
@@ -85,7 +88,7 @@ impl Stacks {
     }
 
     /// Keeps the `most` that matter most, and the time of the rest under the name that `home` gives.
-    pub fn shrink(&mut self, most: usize, home: impl Fn(&Arc<str>) -> Arc<str>) {
+    pub fn shrink(&mut self, most: usize, home: impl Fn(&Identity) -> Identity) {
         // By time alone, big idle pools would push out every stall.
         let worth = |waits: &Kept| match (&waits.frames, waits.state.class()) {
             (None, _) => 0.0,
@@ -116,7 +119,7 @@ impl Stacks {
             let frames =
                 frames.as_ref().map_or(&folded, |stack| stack.frames().unwrap_or(&unnamed));
             let new = || Waits {
-                workload: Arc::clone(workload),
+                workload: workload.clone(),
                 state: *state,
                 frames: frames.clone(),
                 seconds: 0.0,

@@ -1,15 +1,19 @@
 //! A culprit as a victim sees it.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use stallscope_collectors::{model::Culprit, workload::Workload};
+use serde::Serialize;
+use stallscope_collectors::{
+    model::{Culprit, Moment},
+    workload::{Identity, Level, Standing},
+};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SuspectKind {
     #[serde(rename = "self")]
     Itself,
+    Pod,
     Cgroup,
     Kernel,
     Idle,
@@ -20,6 +24,7 @@ impl SuspectKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Itself => "self",
+            Self::Pod => "pod",
             Self::Cgroup => "cgroup",
             Self::Kernel => "kernel",
             Self::Idle => "idle",
@@ -28,37 +33,42 @@ impl SuspectKind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Suspect {
     pub kind: SuspectKind,
-    pub name: Option<Arc<str>>,
+    pub name: Option<Identity>,
 }
 
 impl Suspect {
     pub const OTHER: Self = Self { kind: SuspectKind::Other, name: None };
 
     /// A cgroup that was removed younger than `min_age` is blamed through its surviving ancestor.
-    pub fn of(culprit: &Culprit, victim: &Workload, min_age: Duration) -> Self {
-        let (kind, name) = match culprit {
-            Culprit::Workload(workload) if workload.name == victim.name => {
-                (SuspectKind::Itself, Some(&victim.name))
-            }
-            Culprit::Workload(workload) => {
-                (SuspectKind::Cgroup, Some(&workload.or_survivor(min_age).name))
-            }
-            Culprit::Kernel => (SuspectKind::Kernel, None),
-            Culprit::Idle => (SuspectKind::Idle, None),
-            Culprit::Unknown => (SuspectKind::Other, None),
+    pub fn of(culprit: &Culprit, min_age: Duration, now: Moment) -> Self {
+        let nameless = |kind| Self { kind, name: None };
+        let naming = match culprit {
+            Culprit::Workload(workload) => workload.or_survivor(min_age, now).naming(now),
+            Culprit::Kernel => return nameless(SuspectKind::Kernel),
+            Culprit::Idle => return nameless(SuspectKind::Idle),
+            Culprit::Unknown => return Self::OTHER,
         };
-        Self { kind, name: name.cloned() }
+        let kind = match (naming.standing, naming.identity.pod()) {
+            (Standing::Hidden, _) | (Standing::Quiet, None) => return Self::OTHER,
+            (_, Some(_)) => SuspectKind::Pod,
+            (_, None) => SuspectKind::Cgroup,
+        };
+        Self { kind, name: Some(naming.identity) }
     }
 
-    /// As seen from the workload that the victim has been folded into.
-    pub fn for_victim(self, victim: &Arc<str>) -> Self {
-        if self.kind == SuspectKind::Itself || self.name.as_ref() == Some(victim) {
-            Self { kind: SuspectKind::Itself, name: Some(Arc::clone(victim)) }
-        } else {
-            self
+    /// As seen by this victim, where pods are told apart down to `level`.
+    pub fn for_victim(self, victim: &Identity, level: Level) -> Self {
+        match &self.name {
+            Some(name) if name.at(level) == victim => Self { kind: SuspectKind::Itself, ..self },
+            _ => self,
         }
+    }
+
+    /// Whether it is another workload.
+    pub fn is_neighbour(&self) -> bool {
+        matches!(self.kind, SuspectKind::Pod | SuspectKind::Cgroup)
     }
 }

@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use axum::response::Response;
 use serde::Deserialize;
-use stallscope_collectors::{lbr, workload::CgroupPath};
+use stallscope_collectors::lbr;
 
-use super::debug::{Refusal, Stretch, narrow, parse, respond, take_turn};
+use super::{
+    debug::{Refusal, Stretch, parse, respond, take_turn},
+    subset::Subset,
+};
 use crate::{
     daemon::Daemon,
     views::{
@@ -21,6 +24,7 @@ pub struct Parameters {
     seconds: Option<String>,
     since: Option<String>,
     cgroup: Option<String>,
+    pod: Option<String>,
     top: Option<String>,
     format: Option<String>,
 }
@@ -31,7 +35,7 @@ pub async fn answer(
     usual: Format,
 ) -> Result<Response, Refusal> {
     let stretch = Stretch::parse(parameters.since, parameters.seconds)?;
-    let cgroup = parse("cgroup", parameters.cgroup, str::parse::<CgroupPath>)?;
+    let subset = Subset::parse(parameters.cgroup, parameters.pod, &daemon)?;
     let top = parse("top", parameters.top, |text| match text.parse() {
         Ok(top @ 1..=MAX_TOP) => Ok(top),
         _ => Err(format!("{text:?} is not a whole number from 1 to {MAX_TOP}")),
@@ -48,11 +52,11 @@ pub async fn answer(
         Stretch::Next(length) => (daemon.record_branches(length).await, length),
         Stretch::Past(length) => daemon.recall_branches(length).await,
     };
-    if let Some(path) = cgroup {
-        narrow(&daemon, &path, |top| {
-            profile.retain(|name| top.contains(name));
-            profile.totals.is_empty()
-        })?;
+    if let Some(subset) = subset {
+        profile.retain(|name| subset.contains(name));
+        if profile.totals.is_empty() {
+            subset.explain_absence(&daemon)?;
+        }
     }
     daemon.runtime.settle_symbols().await;
     let format = format.unwrap_or(usual);

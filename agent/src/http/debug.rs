@@ -12,13 +12,10 @@ use axum::{
 };
 use clap::ValueEnum;
 use serde::Deserialize;
-use stallscope_collectors::{
-    offcpu,
-    workload::{CgroupPath, CpuControls, Mounts},
-};
+use stallscope_collectors::{offcpu, workload::CpuControls};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{branches, page};
+use super::{branches, page, subset::Subset};
 use crate::{
     cli,
     daemon::Daemon,
@@ -34,13 +31,13 @@ const INDEX: &str = "\
 /debug/explain        where the time went, and why
 /debug/pprof/offcpu   off-CPU stacks; add format=svg for a flame graph
 
-Both take seconds=N or since=DURATION, cgroup=PATH, state=STATES, and
+Both take seconds=N or since=DURATION, cgroup=PATH or pod=NAMESPACE/NAME, state=STATES, and
 format=text, json, svg, folded or pprof.
 
 /debug/lbr            the hottest and the most mispredicted branches
 /debug/pprof/lbr      the same as a profile
 
-Both take seconds=N or since=DURATION, cgroup=PATH, top=N, and format=text, json or pprof.
+Both take seconds=N or since=DURATION, cgroup=PATH or pod=NAMESPACE/NAME, top=N, and format=text, json or pprof.
 ";
 
 pub type Refusal = (StatusCode, String);
@@ -51,6 +48,7 @@ struct Parameters {
     seconds: Option<String>,
     since: Option<String>,
     cgroup: Option<String>,
+    pod: Option<String>,
     state: Option<String>,
     format: Option<String>,
 }
@@ -133,18 +131,18 @@ async fn answer(
     })?;
     let (format, states) =
         (format.unwrap_or(usual), parse("state", parameters.state, str::parse::<States>)?);
-    let cgroup = parse("cgroup", parameters.cgroup, str::parse::<CgroupPath>)?;
+    let subset = Subset::parse(parameters.cgroup, parameters.pod, &daemon)?;
 
     let turn = take_turn(&daemon, offcpu::NAME)?;
     let mut period = match stretch {
         Stretch::Next(length) => daemon.record(length).await,
         Stretch::Past(length) => daemon.recall(length).await,
     };
-    if let Some(path) = cgroup {
-        narrow(&daemon, &path, |top| {
-            period.retain(|name| top.contains(name));
-            period.workloads.is_empty()
-        })?;
+    if let Some(subset) = subset {
+        period.retain(|name| subset.contains(name));
+        if period.workloads.is_empty() {
+            subset.explain_absence(&daemon)?;
+        }
     }
     daemon.runtime.settle_symbols().await;
     respond(turn, format, move || {
@@ -165,25 +163,6 @@ pub fn take_turn(daemon: &Daemon, collector: &str) -> Result<SemaphorePermit<'st
             "4 profiles are being made; try again when one is done\n".into(),
         )
     })
-}
-
-/// `retain` keeps what is under the cgroup, and says whether that is nothing.
-pub fn narrow(
-    daemon: &Daemon,
-    path: &CgroupPath,
-    retain: impl FnOnce(&CgroupPath) -> bool,
-) -> Result<(), Refusal> {
-    let mounts = Mounts::find(&daemon.config.host);
-    let top = mounts.relative(path);
-    if retain(&top) && (mounts.lacks(&top) || !daemon.scope.overlaps(&top)) {
-        let reason = if mounts.lacks(&top) {
-            "does not exist, and had no threads in that time"
-        } else {
-            "is outside the agent's scope.cgroups"
-        };
-        return Err((StatusCode::BAD_REQUEST, format!("cgroup: {top} {reason}\n")));
-    }
-    Ok(())
 }
 
 pub async fn respond(

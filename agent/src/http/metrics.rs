@@ -50,7 +50,7 @@ async fn metrics(State(daemon): State<Arc<Daemon>>, request: HeaderMap) -> Respo
     // Off the thread that answers health checks and exports spans.
     let encoded = tokio::task::spawn_blocking(move || -> anyhow::Result<Vec<u8>> {
         let _turn = turn;
-        let body = format.encode(&snapshot, &daemon.config.metrics.classic_buckets)?;
+        let body = format.encode(&snapshot, &daemon.config.metrics)?;
         if !gzip {
             return Ok(body);
         }

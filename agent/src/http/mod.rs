@@ -7,6 +7,7 @@ mod debug;
 mod metrics;
 mod page;
 mod server;
+mod subset;
 mod tls;
 mod watched;
 

@@ -39,7 +39,7 @@ pub fn lock<T>(data: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub struct Runtime {
     workers: Vec<Worker>,
-    services: Arc<Services>,
+    pub services: Arc<Services>,
 }
 
 impl Runtime {

@@ -164,15 +164,21 @@ impl Shared {
                 self.status.send_modify(|status| status.served = served);
                 rest(&mut *session, Moment::now().since(now));
             }
-            self.sink.events(session.take_events());
+            self.pass_on_events(&mut *session);
             if let Some(calls) = session.take_underway() {
                 self.sink.underway(self.name, calls);
             }
             self.sleep(&*session);
         }
         session.drain();
-        self.sink.events(session.take_events());
+        self.pass_on_events(&mut *session);
         Ok(())
+    }
+
+    fn pass_on_events(&self, session: &mut dyn Session) {
+        let mut events = session.take_events();
+        events.retain(|event| event.thread.workload.mentioned().is_some());
+        self.sink.events(events);
     }
 
     fn sleep(&self, session: &dyn Session) {

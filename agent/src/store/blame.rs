@@ -33,6 +33,9 @@ pub struct TopCulprits {
 }
 
 impl TopCulprits {
+    /// With the remainder.
+    pub const MAX_SERIES: usize = PLACES + MAX_RETIRED + 1;
+
     pub fn add(&mut self, suspect: Suspect, seconds: f64) {
         *self.pending.entry(suspect).or_default() += seconds;
     }
@@ -127,7 +130,7 @@ mod tests {
     const LINGER: Duration = Duration::from_secs(60);
 
     fn cgroup(number: u8) -> Suspect {
-        Suspect { kind: SuspectKind::Cgroup, name: Some(format!("/{number}").into()) }
+        Suspect { kind: SuspectKind::Cgroup, name: Some(format!("/{number}").as_str().into()) }
     }
 
     fn totals(top: &TopCulprits) -> BTreeMap<Suspect, f64> {

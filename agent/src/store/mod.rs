@@ -1,21 +1,23 @@
 //! Adds up collectors' batches into series, and decides which workloads get series of their own.
 
 mod blame;
+mod slot;
 mod table;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use blame::TopCulprits;
 use rustc_hash::FxHashSet;
+use slot::Slot;
 use stallscope_collectors::{
-    model::{Batch, Exemplar, Kind, Label, Metric, Moment, Point, Subject, Value},
-    workload::{Scope, Workload},
+    model::{Batch, Culprit, Exemplar, Kind, Label, Metric, Moment, Point, Subject, Value},
+    workload::{Identity, Labels, Level, Scope, Standing, Workload},
 };
 use table::Table;
 
 use crate::{
     config,
-    export::Snapshot,
+    export::{Snapshot, own},
     history::{Suspect, SuspectKind},
 };
 
@@ -24,22 +26,28 @@ const PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// Points that wait for their cgroups to come of age. Any more go to the overflow series.
 const MAX_HELD: usize = 100_000;
 
-/// The series under one name.
-struct Slot {
-    /// The latest cgroup of that name.
-    workload: Arc<Workload>,
-    table: Table,
-    blame: Option<(&'static str, &'static Metric, TopCulprits)>,
-    changed: Moment,
-    is_scraped: bool,
+/// A new workload gets series only if this many are free, so that those which have some stay whole.
+const TYPICAL_SERIES: usize = 20;
+
+/// Where a workload's figures go.
+enum Home {
+    /// With this cgroup's, under this name.
+    With(Arc<Workload>, Identity),
+    Overflow,
+    /// It is too young to tell, or waits for its name.
+    Later,
+    Nowhere,
 }
 
 pub struct Store {
     settings: config::Metrics,
     scope: Scope,
     node: Table,
-    slots: BTreeMap<Arc<str>, Slot>,
-    overflow: Arc<Workload>,
+    slots: BTreeMap<Labels, Slot>,
+    overflow: Option<Slot>,
+    /// The series that are taken, of `max_series`.
+    taken: usize,
+    disabled: FxHashSet<&'static str>,
     held: Vec<(&'static str, Point, Moment)>,
     /// Collectors that have stopped measuring. Their counters are kept for when they go on.
     hidden: FxHashSet<&'static str>,
@@ -52,11 +60,13 @@ pub struct Store {
 impl Store {
     pub fn new(settings: config::Metrics, scope: Scope) -> Self {
         Self {
+            disabled: settings.disabled_metrics().map(|metric| metric.name).collect(),
             settings,
             scope,
             node: Table::default(),
             slots: BTreeMap::new(),
-            overflow: Workload::new(Workload::OVERFLOW, None, None),
+            overflow: None,
+            taken: 0,
             held: Vec::new(),
             hidden: FxHashSet::default(),
             withdrawn: BTreeMap::new(),
@@ -65,10 +75,16 @@ impl Store {
     }
 
     pub fn write(&mut self, collector: &'static str, batch: Batch) {
-        let Batch { start, end: now, points, withdrawn, .. } = batch;
+        let Batch { start, end: now, mut points, withdrawn, .. } = batch;
         self.withdrawn.insert(collector, withdrawn);
         self.node.clear_gauges(collector, false);
-        self.slots.values_mut().for_each(|slot| slot.table.clear_gauges(collector, true));
+        for slot in self.slots.values_mut().chain(&mut self.overflow) {
+            slot.table.clear_gauges(collector, true);
+        }
+        let weigh = |metric: &Metric| self.settings.series_of(metric);
+        self.taken = self.slots.values().map(|slot| slot.weight(weigh)).sum::<usize>()
+            + self.node.weight(weigh);
+        points.retain(|point| !self.disabled.contains(point.metric.name));
         let fresh = points.into_iter().map(|point| (collector, point, start));
         for (collector, point, start) in std::mem::take(&mut self.held).into_iter().chain(fresh) {
             self.add(collector, point, start, now);
@@ -76,13 +92,13 @@ impl Store {
         self.written.insert(collector, now);
         // Until every collector has got past a removal, last seconds may be to come.
         let complete = self.written.values().copied().min().unwrap_or(now);
-        let linger = self.settings.linger;
-        self.slots.retain(|_, slot| {
+        let config::Metrics { linger, level, .. } = self.settings;
+        for slot in self.slots.values_mut().chain(&mut self.overflow) {
             slot.blame.iter_mut().for_each(|(_, _, top)| top.settle(start, now, linger));
+        }
+        self.slots.retain(|_, slot| {
             let stay = if slot.is_scraped { linger } else { linger + PATIENCE };
-            slot.workload
-                .removed()
-                .is_none_or(|removed| complete.since(removed.max(slot.changed)) <= stay)
+            slot.has_members(level.into(), now) || complete.since(slot.changed) <= stay
         });
     }
 
@@ -103,10 +119,12 @@ impl Store {
     ) {
         let table = match metric.subject {
             Subject::Node => Some(&mut self.node),
-            _ => self
-                .home_of(workload, Moment::now())
-                .and_then(|home| self.slots.get_mut(&home.name))
-                .map(|slot| &mut slot.table),
+            _ => match self.home_of(workload, Moment::now()) {
+                Home::With(_, name) => self.slots.get_mut(name.labels()),
+                Home::Overflow => self.overflow.as_mut(),
+                Home::Later | Home::Nowhere => None,
+            }
+            .map(|slot| &mut slot.table),
         };
         if let Some(table) = table {
             table.exemplify(metric, labels, exemplar);
@@ -122,60 +140,60 @@ impl Store {
         }
     }
 
-    /// Every series. The caller is taken to export them.
-    pub fn export(&mut self) -> Snapshot {
-        let mut snapshot = Snapshot::default();
+    /// Adds every series to the agent's own. The caller is taken to export them.
+    pub fn export(&mut self, mut snapshot: Snapshot) -> Snapshot {
         let shown = |collector: &str, metric: &Metric| {
             let mut withdrawn = self.withdrawn.get(collector).into_iter().flatten();
             !self.hidden.contains(collector) && !withdrawn.any(|gone| gone.name == metric.name)
         };
-        let named = |metric: &Metric, values: &[Label]| -> Vec<_> {
-            metric.labels.iter().copied().zip(values.iter().cloned()).collect()
-        };
         for (values, cell) in self.node.cells(shown) {
-            snapshot.add(cell.metric, named(cell.metric, values), cell.value.clone(), cell.start);
+            let labels = cell.metric.labels.iter().copied().zip(values.iter().cloned());
+            snapshot.add(cell.metric, labels.collect(), cell.value.clone(), cell.start);
         }
-        for (name, slot) in &mut self.slots {
-            slot.is_scraped = true;
-            let identity = ("cgroup", Label::from(name.to_string()));
-            for (values, cell) in slot.table.cells(shown) {
-                let labels = [identity.clone()].into_iter().chain(named(cell.metric, values));
-                snapshot.add(cell.metric, labels.collect(), cell.value.clone(), cell.start);
-            }
-            let Some((_, metric, top)) =
-                slot.blame.as_ref().filter(|(collector, metric, _)| shown(collector, metric))
-            else {
-                continue;
-            };
-            for (suspect, seconds, start) in top.counters() {
-                let name = suspect.name.as_ref().map(|name| ("culprit", name.to_string().into()));
-                let labels = [identity.clone()]
-                    .into_iter()
-                    .chain(name)
-                    .chain([("culprit_kind", suspect.kind.name().into())]);
-                snapshot.add(metric, labels.collect(), seconds.into(), start);
-            }
+        for slot in self.overflow.iter_mut().chain(self.slots.values_mut()) {
+            slot.export(&mut snapshot, shown);
+        }
+        snapshot.retain(|metric| !self.disabled.contains(metric.name));
+        if !self.disabled.contains(own::SERIES.name) {
+            let families = snapshot.families();
+            let others = families.map(|all| all.series.len() * self.settings.series_of(all.metric));
+            let count = others.sum::<usize>() + 1;
+            snapshot.add(&own::SERIES, Vec::new(), (count as f64).into(), Moment::default());
         }
         snapshot
     }
 
-    /// The workload under whose name this one's figures go. `None` while it is too young to tell.
-    fn home_of(&self, workload: &Arc<Workload>, now: Moment) -> Option<Arc<Workload>> {
-        if self.slots.contains_key(&workload.name) {
-            return Some(Arc::clone(workload));
+    fn has_room_for(&self, series: usize) -> bool {
+        self.taken + series <= self.settings.max_series as usize
+    }
+
+    fn home_of(&self, workload: &Arc<Workload>, now: Moment) -> Home {
+        let (level, min_age) = (self.settings.level.into(), self.settings.min_age);
+        let has_slot = |identity: &Identity| self.slots.contains_key(identity.at(level).labels());
+        let (mut home, mut naming) = (workload, workload.naming(now));
+        let mut is_known = has_slot(&naming.identity);
+        if !is_known && workload.removed().is_some() {
+            home = workload.or_survivor(min_age, now);
+            naming = home.naming(now);
+            is_known = has_slot(&naming.identity);
         }
-        let home = workload.or_survivor(self.settings.min_age);
-        let named = self.slots.len() - usize::from(self.slots.contains_key(Workload::OVERFLOW));
-        let fits = if self.slots.contains_key(&home.name) {
-            true
-        } else if !home.is_younger_than(self.settings.min_age, now) {
-            named < self.settings.max_workloads as usize && self.scope.contains_cgroup(&home.name)
-        } else if self.held.len() < MAX_HELD {
-            return None;
-        } else {
-            false
+        // A container of a pod has its series however short its life.
+        let is_young = naming.identity.pod().is_none() && home.is_younger_than(min_age, now);
+        let fits = || {
+            self.slots.len() < self.settings.max_workloads as usize
+                && self.has_room_for(TYPICAL_SERIES)
+                && self.scope.contains_cgroup(&home.path)
+                && &*home.path != Workload::OVERFLOW
         };
-        Some(Arc::clone(if fits { home } else { &self.overflow }))
+        if naming.is_awaited || is_young && !is_known {
+            if self.held.len() < MAX_HELD { Home::Later } else { Home::Overflow }
+        } else if naming.standing != Standing::Shown {
+            Home::Nowhere
+        } else if is_known || fits() {
+            Home::With(Arc::clone(home), naming.identity.at(level).clone())
+        } else {
+            Home::Overflow
+        }
     }
 
     fn add(&mut self, collector: &'static str, point: Point, start: Moment, now: Moment) {
@@ -183,41 +201,60 @@ impl Store {
             return self.node.add(collector, point, start);
         };
         let is_gauge = matches!(point.metric.kind, Kind::Gauge(_));
-        let Some(home) = self.home_of(workload, now) else {
-            return self.held.extend((!is_gauge).then_some((collector, point, start)));
+        let awaits_culprit = matches!(&point.culprit, Some(Culprit::Workload(culprit))
+            if culprit.naming(now).is_owner_awaited && self.held.len() < MAX_HELD);
+        let home = match self.home_of(workload, now) {
+            Home::Nowhere => return,
+            Home::With(member, name) if !awaits_culprit => Some((member, name)),
+            Home::Overflow if !awaits_culprit => None,
+            _ => return self.held.extend((!is_gauge).then_some((collector, point, start))),
         };
-        let slot = self.slots.entry(Arc::clone(&home.name)).or_insert_with(|| Slot {
-            workload: Arc::clone(&home),
-            table: Table::default(),
-            blame: None,
-            changed: now,
-            is_scraped: false,
+        let suspect = point.culprit.as_ref().map(|culprit| self.suspect(culprit, workload, now));
+        let own = home.and_then(|(member, name)| {
+            let room = (self.settings.max_series as usize).saturating_sub(self.taken);
+            let labels = Arc::clone(name.labels());
+            let slot = self.slots.entry(labels).or_insert_with(|| Slot::new(name, now));
+            slot.admit(&member);
+            let new = match &point.culprit {
+                Some(_) if slot.blame.is_none() => TopCulprits::MAX_SERIES,
+                None if !slot.table.has(&point) => self.settings.series_of(point.metric),
+                _ => 0,
+            };
+            (new <= room).then(|| {
+                self.taken += new;
+                slot
+            })
         });
-        if slot.workload.removed().is_some() && home.removed().is_none() {
-            slot.workload = Arc::clone(&home);
-        }
+        let is_shared = own.is_none();
+        let new = || Slot::new(Identity::overflow(), now);
+        let slot = own.unwrap_or_else(|| self.overflow.get_or_insert_with(new));
         if !is_gauge && point.value.total() > 0.0 {
             (slot.changed, slot.is_scraped) = (now, false);
         }
-        match (&point.culprit, &point.value) {
-            (Some(culprit), Value::Number(seconds)) => {
-                let suspect = match Suspect::of(culprit, workload, self.settings.min_age) {
-                    // The series is shared, so "itself" would say nothing true.
-                    suspect
-                        if suspect.kind == SuspectKind::Itself
-                            && Arc::ptr_eq(&home, &self.overflow) =>
-                    {
-                        Suspect::OTHER
-                    }
-                    suspect => suspect.for_victim(&home.name),
-                };
+        match (suspect, &point.value) {
+            (Some(suspect), Value::Number(seconds)) => {
+                // Of a shared series, "itself" would say nothing true.
+                let is_vague = is_shared && suspect.kind == SuspectKind::Itself;
                 slot.blame
                     .get_or_insert_with(|| (collector, point.metric, TopCulprits::default()))
                     .2
-                    .add(suspect, *seconds);
+                    .add(if is_vague { Suspect::OTHER } else { suspect }, *seconds);
             }
             _ => slot.table.add(collector, point, start),
         }
+    }
+
+    /// The culprit as labels name it: a pod by its owner, and anything else by its path.
+    fn suspect(&self, culprit: &Culprit, victim: &Arc<Workload>, now: Moment) -> Suspect {
+        let (level, min_age) = (self.settings.level.into(), self.settings.min_age);
+        let victim = victim.or_survivor(min_age, now).naming(now).identity;
+        let Suspect { kind, name } =
+            Suspect::of(culprit, min_age, now).for_victim(victim.at(level), level);
+        let name = name.map(|name| match name.label("cgroup") {
+            Some(path) if path != &*name => path.into(),
+            _ => name.at(Level::Owner).clone(),
+        });
+        Suspect { kind, name }
     }
 }
 

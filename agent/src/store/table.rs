@@ -39,6 +39,15 @@ impl Table {
         }
     }
 
+    pub fn has(&self, point: &Point) -> bool {
+        self.cells.contains_key(&(point.metric.name, point.labels.clone()))
+    }
+
+    /// How many series its cells make.
+    pub fn weight(&self, weigh: impl Fn(&Metric) -> usize) -> usize {
+        self.cells.values().map(|cell| weigh(cell.metric)).sum()
+    }
+
     pub fn exemplify(&mut self, metric: &'static Metric, labels: Vec<Label>, exemplar: Exemplar) {
         let key = (metric.name, labels);
         match self.cells.get_mut(&key) {

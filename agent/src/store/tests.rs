@@ -1,6 +1,10 @@
-use stallscope_collectors::offcpu::metrics::{SWITCHES, THREADS};
+use stallscope_collectors::{
+    offcpu::metrics::{SWITCHES, THREADS},
+    workload::{Container, Directory, Listing, Namespaces, Pod, Source},
+};
 
 use super::*;
+use crate::export::Series;
 
 fn at(seconds: u64) -> Moment {
     Moment::default() + Duration::from_secs(seconds)
@@ -21,7 +25,7 @@ fn write(store: &mut Store, workloads: &[&Arc<Workload>], now: u64) {
 }
 
 fn scrape(store: &mut Store, metric: &Metric) -> Vec<String> {
-    let snapshot = store.export();
+    let snapshot = store.export(Snapshot::default());
     let series = snapshot
         .families()
         .filter(|family| family.metric == metric)
@@ -99,4 +103,48 @@ fn another_collector_s_batch_does_not_end_a_series_before_its_last_seconds() {
     store.write("pressure", Batch::new(at(1), at(100)));
     write(&mut store, &[&gone], 100);
     assert_eq!(scrape(&mut store, &SWITCHES), ["/gone 2"]);
+}
+
+#[test]
+fn the_series_limit_holds_and_totals_still_add_up() {
+    let settings = config::Metrics { max_series: 100, ..config::Metrics::default() };
+    let mut store = Store::new(settings, Scope::Node);
+    let all: Vec<_> = (0..90).map(|n| Workload::new(&format!("/{n}"), None, None)).collect();
+    write(&mut store, &all.iter().collect::<Vec<_>>(), 1);
+    let mut batch = Batch::new(at(1), at(2));
+    all.iter().for_each(|one| batch.workload(&SWITCHES, one, ["involuntary".into()], 1.0));
+    store.write("offcpu", batch);
+
+    let snapshot = store.export(Snapshot::default());
+    let series = || snapshot.families().flat_map(|family| &family.series);
+    let is_named =
+        |series: &&Series| series.workload.as_ref().is_some_and(|own| own.cgroup().is_some());
+    assert_eq!(series().filter(is_named).count(), 100);
+    let switches = snapshot.families().find(|family| family.metric == &SWITCHES).unwrap();
+    assert_eq!(switches.series.iter().map(|series| series.value.total()).sum::<f64>(), 180.0);
+}
+
+#[test]
+fn a_pod_whose_owner_becomes_known_leaves_its_old_series_and_counts_nothing_twice() {
+    let (uid, id) = ("0f4c8a1e-7b3d-4e55-9a10-2c6d8e9f1b23", "a".repeat(64));
+    let directory = Directory::new(Namespaces::default());
+    let publish = |source, owner_kind: Option<&str>| {
+        let [namespace, name, owner] = ["shop", "db-0", "db"].map(String::from);
+        let pod = Pod { namespace, name, owner, uid: None, owner_kind: owner_kind.map(Into::into) };
+        let container = Container::InPod { uid: uid.into(), name: "app".into() };
+        let (pods, containers) = (vec![(uid.into(), Arc::new(pod))], vec![(id.clone(), container)]);
+        directory.publish(source, Listing { pods, containers });
+    };
+    let root = Workload::root(Arc::clone(&directory));
+    let app = Workload::new(&format!("/kubepods/pod{uid}/{id}"), Some(root), None);
+    let mut store = store(10);
+    directory.lose_api();
+    publish(Source::LogLinks, None);
+    write(&mut store, &[&app], 1);
+    publish(Source::Api, Some("StatefulSet"));
+    write(&mut store, &[&app, &app], 2);
+    assert_eq!(scrape(&mut store, &SWITCHES), ["shop 1", "shop 2"]);
+    assert_eq!(scrape(&mut store, &THREADS), ["shop 0", "shop 2"]);
+    write(&mut store, &[], 100);
+    assert_eq!(scrape(&mut store, &SWITCHES), ["shop 2"]);
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use stallscope_collectors::model::{BranchProfile, Counts, Edge, Site, Whose};
 
-use super::pprof::Builder;
+use super::pprof::{self, Builder};
 use crate::text;
 
 /// The rows of each table, by default and at most.
@@ -207,15 +207,15 @@ pub fn pprof(profile: &BranchProfile, length: Duration) -> io::Result<Vec<u8>> {
 
     let mut builder = Builder::new(&KINDS.map(|kind| (kind, "count")), length);
     for (edge, [from, to], counts) in &edges {
-        let labels =
-            [("cgroup", edge.owner.as_deref()), ("from", from.as_deref()), ("to", to.as_deref())];
-        let labels = labels.into_iter().filter_map(|(key, text)| Some((key, text?)));
+        let ends = [("from", from.as_deref()), ("to", to.as_deref())];
+        let ends = ends.into_iter().filter_map(|(key, text)| Some((key, text?)));
+        let labels = edge.owner.iter().flat_map(pprof::labels).chain(ends);
         builder.add([(&*edge.from.function, edge.from.is_kernel)], labels, &values(counts));
         let left = rest.get_mut(&edge.owner).into_iter().flatten();
         left.zip(values(counts)).for_each(|(left, listed)| *left = (*left - listed).max(0));
     }
     for (whose, left) in rest.into_iter().filter(|(_, left)| *left != [0; 4]) {
-        builder.add([("[other]", false)], whose.as_deref().map(|name| ("cgroup", name)), &left);
+        builder.add([("[other]", false)], whose.iter().flat_map(pprof::labels), &left);
     }
     builder.finish()
 }

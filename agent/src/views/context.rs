@@ -3,7 +3,7 @@
 use serde::Serialize;
 use stallscope_collectors::{
     model::{Class, ThreadState},
-    workload::CpuControls,
+    workload::{CpuControls, Identity},
 };
 
 use super::report::ratio;
@@ -49,21 +49,25 @@ fn branch<'a>(path: &'a str, other: &str) -> Option<&'a str> {
 }
 
 impl Controls<'_> {
-    pub fn contest(&self, victim: &str, culprit: &str) -> Contest {
-        let victim = self.cgroup.unwrap_or(victim);
+    pub fn cgroup_of<'a>(&'a self, workload: &'a Identity) -> Option<&'a str> {
+        self.cgroup.or(workload.cgroup())
+    }
+
+    pub fn contest(&self, victim: &Identity, culprit: &Identity) -> Option<Contest> {
+        let (victim, culprit) = (self.cgroup_of(victim)?, culprit.cgroup()?);
         let weight = |path, other| {
             let cgroup = branch(path, other)?;
             Some(Weight { weight: self.cpu.weight(cgroup)?, cgroup: cgroup.into() })
         };
-        Contest {
+        Some(Contest {
             setting: self.cpu.weight_file(),
             victim: weight(victim, culprit),
             culprit: weight(culprit, victim),
-        }
+        })
     }
 
-    pub fn quota(&self, workload: &str, usage: &Usage, duration: f64) -> Option<QuotaUse> {
-        let quota = self.cpu.quota(self.cgroup.unwrap_or(workload))?;
+    pub fn quota(&self, workload: &Identity, usage: &Usage, duration: f64) -> Option<QuotaUse> {
+        let quota = self.cpu.quota(self.cgroup_of(workload)?)?;
         let runnable = [ThreadState::Running, ThreadState::Runqueue, ThreadState::Throttled]
             .map(|state| usage.seconds[state as usize]);
         Some(QuotaUse {

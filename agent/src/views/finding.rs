@@ -1,6 +1,9 @@
 //! Puts a workload's figures into sentences.
 
-use stallscope_collectors::model::{Class, ThreadState};
+use stallscope_collectors::{
+    model::{Class, ThreadState},
+    workload::{Identity, Level},
+};
 
 use super::{
     context::Weight,
@@ -22,7 +25,9 @@ pub fn culprit(suspect: &Suspect) -> &str {
         SuspectKind::Itself => "its own threads",
         SuspectKind::Kernel => "kernel threads",
         SuspectKind::Idle => "a CPU waking from idle",
-        SuspectKind::Cgroup | SuspectKind::Other => suspect.name.as_deref().unwrap_or("others"),
+        SuspectKind::Pod | SuspectKind::Cgroup | SuspectKind::Other => {
+            suspect.name.as_deref().unwrap_or("others")
+        }
     }
 }
 
@@ -107,16 +112,15 @@ fn contest(workload: &WorkloadReport, blame: &Share) -> Option<String> {
         ));
     }
     let (weights, name) = (blame.weights.as_ref()?, culprit(&blame.suspect));
-    let weighed = |weight: &Option<Weight>, own: &str| match weight {
-        Some(Weight { weight, cgroup }) if cgroup == own => {
-            format!(" with {} {weight}", weights.setting)
-        }
+    let weighed = |weight: &Option<Weight>, own: &Identity| match weight {
         Some(Weight { weight, cgroup }) => {
-            format!(" with {} {weight} on {cgroup}", weights.setting)
+            let place = place(cgroup, own).map_or(String::new(), |place| format!(" on {place}"));
+            format!(" with {} {weight}{place}", weights.setting)
         }
         None => String::new(),
     };
-    let (own, theirs) = (weighed(&weights.victim, &workload.name), weighed(&weights.culprit, name));
+    let own = weighed(&weights.victim, &workload.name);
+    let theirs = weighed(&weights.culprit, blame.suspect.name.as_ref()?);
     let other = blame.cpus_used.map_or("ran".into(), |cpus| format!("used {cpus:.2}"));
     let unweighed = if own.is_empty() && theirs.is_empty() {
         ", and no CPU weight was found that separates them"
@@ -126,13 +130,16 @@ fn contest(workload: &WorkloadReport, blame: &Share) -> Option<String> {
     Some(format!("It used {used:.2} CPUs{own}; {name} {other}{theirs}{unweighed}"))
 }
 
+/// What to call a cgroup that holds a workload. `None` if it is the workload's own.
+fn place<'a>(cgroup: &'a str, workload: &Identity) -> Option<&'a str> {
+    let is_pod = workload.at(Level::Pod).cgroup() == Some(cgroup);
+    (workload.cgroup() != Some(cgroup)).then_some(if is_pod { "its pod" } else { cgroup })
+}
+
 fn quota(workload: &WorkloadReport) -> Option<String> {
     let quota = workload.quota.as_ref()?;
-    let place = if *quota.cgroup == *workload.name {
-        String::new()
-    } else {
-        format!(", shared by all in {}", quota.cgroup)
-    };
+    let place = place(&quota.cgroup, &workload.name)
+        .map_or(String::new(), |place| format!(", shared by all in {place}"));
     Some(format!(
         "The quota is {:.2} CPUs in each {}{place}, and on average {:.1} of its {} wanted a CPU",
         quota.cpus,

@@ -8,6 +8,7 @@ use std::{
 use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 use rustc_hash::FxHashMap;
+use stallscope_collectors::workload::Identity;
 
 use super::flame::INCOMPLETE;
 use crate::history::Waits;
@@ -150,16 +151,18 @@ impl<'a> Builder<'a> {
     }
 }
 
+/// The same as in metrics.
+pub fn labels(workload: &Identity) -> impl Iterator<Item = (&str, &str)> {
+    workload.labels().iter().map(|(name, value)| (*name, &**value))
+}
+
 pub fn encode(profile: &[Waits], length: Duration) -> io::Result<Vec<u8>> {
     let mut builder = Builder::new(&[("off_cpu", "nanoseconds")], length);
     for waits in profile {
         let frames = waits.frames.frames.iter().map(|frame| (&*frame.function, frame.is_kernel));
         let frames = frames.chain(waits.frames.is_incomplete.then_some((INCOMPLETE, false)));
-        let labels = [
-            ("cgroup", &*waits.workload),
-            ("state", waits.state.name()),
-            ("class", waits.state.class().name()),
-        ];
+        let state = [("state", waits.state.name()), ("class", waits.state.class().name())];
+        let labels = labels(&waits.workload).chain(state);
         builder.add(frames, labels, &[(waits.seconds * 1e9) as i64]);
     }
     builder.finish()

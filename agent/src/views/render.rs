@@ -63,7 +63,7 @@ pub fn render(report: &Report) -> String {
     if detailed.is_empty() {
         findings.push(
             "No kernel stall to speak of in any workload. Waits on locks, sockets and pipes, or inside a runtime, \
-             are not counted as stalls: `stallscope explain --cgroup PATH` shows them for one workload"
+             are not counted as stalls: `stallscope explain --cgroup PATH`, or `--pod NAMESPACE/NAME`, shows them for one workload"
                 .into(),
         );
     }

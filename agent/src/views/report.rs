@@ -1,15 +1,18 @@
 //! What `explain` found. Its JSON is this, serialised.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Serialize, Serializer};
-use stallscope_collectors::model::{Class, Frames, Mount, OpenWait, ThreadState};
+use stallscope_collectors::{
+    model::{Class, Frames, Mount, OpenWait, ThreadState},
+    workload::Identity,
+};
 
 use super::{
     context::{Contest, Controls, QuotaUse, cpus_used},
     finding,
 };
-use crate::history::{Incident, Period, Suspect, SuspectKind, Usage, Waits, Waker};
+use crate::history::{Incident, Period, Suspect, Usage, Waits, Waker};
 
 const MAX_STACKS: usize = 10;
 const MAX_STUCK: usize = 100;
@@ -28,9 +31,12 @@ pub struct Report {
 
 #[derive(Serialize)]
 pub struct WorkloadReport {
-    /// A cgroup's path, or the process or command that was asked about.
-    pub name: Arc<str>,
+    /// `NAMESPACE/POD/CONTAINER`, a cgroup's path, or the process or command that was asked about.
+    pub name: Identity,
     pub cgroup: Option<String>,
+    /// Those that it has in metrics, but for `cgroup`.
+    #[serde(flatten)]
+    pub labels: BTreeMap<&'static str, Arc<str>>,
     /// The most that were seen at once.
     pub threads: u32,
     #[serde(rename = "seconds", serialize_with = "by_state")]
@@ -166,7 +172,7 @@ impl Report {
 
 impl WorkloadReport {
     fn new(
-        name: &Arc<str>,
+        name: &Identity,
         usage: &Usage,
         period: &Period,
         profile: &[Waits],
@@ -175,7 +181,7 @@ impl WorkloadReport {
         let duration = period.length().as_secs_f64();
         let own = |waits: &[OpenWait], ongoing| {
             let own = waits.iter().filter(|wait| {
-                wait.thread.workload.name == *name && wait.state.class() == Class::Stalled
+                wait.state.class() == Class::Stalled && wait.thread.workload.identity() == *name
             });
             let mut own: Vec<_> = own.map(|wait| Stuck::new(wait, ongoing)).collect();
             own.sort_by(|a, b| b.age_seconds.total_cmp(&a.age_seconds));
@@ -194,12 +200,9 @@ impl WorkloadReport {
                 && waits.seconds >= stalled_time / 20.0)
         });
         let mut report = Self {
-            name: Arc::clone(name),
-            cgroup: controls
-                .cgroup
-                .or(Some(name))
-                .filter(|path| path.starts_with('/'))
-                .map(str::to_owned),
+            name: name.clone(),
+            cgroup: controls.cgroup_of(name).map(str::to_owned),
+            labels: name.labels().iter().filter(|(label, _)| *label != "cgroup").cloned().collect(),
             threads: usage.threads,
             usage: usage.clone(),
             cpus_used: ratio(usage.in_class(Class::Working), duration),
@@ -226,19 +229,21 @@ impl WorkloadReport {
 
 /// Weights take file reads, so they are only looked up where there are `controls`.
 fn culprits(
-    victim: &str,
+    victim: &Identity,
     usage: &Usage,
     period: &Period,
     controls: Option<&Controls>,
 ) -> Vec<Share> {
     let share = |(suspect, seconds): &(Suspect, f64)| {
-        let neighbour = suspect.name.as_deref().filter(|_| suspect.kind == SuspectKind::Cgroup);
+        let neighbour = suspect.name.as_ref().filter(|_| suspect.is_neighbour());
         Share {
             suspect: suspect.clone(),
             seconds: *seconds,
             share: ratio(*seconds, usage.seconds[ThreadState::Runqueue as usize]),
             cpus_used: suspect.name.as_deref().and_then(|name| cpus_used(period, name)),
-            weights: controls.zip(neighbour).map(|(controls, name)| controls.contest(victim, name)),
+            weights: controls
+                .zip(neighbour)
+                .and_then(|(controls, name)| controls.contest(victim, name)),
         }
     };
     let mut culprits: Vec<_> = usage.blame.iter().map(share).collect();

@@ -20,6 +20,7 @@ mod limits;
 mod namespaces;
 mod otlp;
 mod page;
+mod pods;
 mod privileges;
 mod profiles;
 mod prometheus;
@@ -55,6 +56,7 @@ fn main() -> ExitCode {
         namespaces::tests(),
         otlp::tests(),
         page::tests(),
+        pods::tests(),
         privileges::tests(),
         profiles::tests(),
         prometheus::tests(),

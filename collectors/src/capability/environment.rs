@@ -110,8 +110,11 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        let found =
-            Environment::read(&Host { procfs: root.path().into(), sysfs: root.path().into() });
+        let found = Environment::read(&Host {
+            procfs: root.path().into(),
+            sysfs: root.path().into(),
+            ..Host::default()
+        });
         assert_eq!(found.lockdown, "integrity");
         let pmus: Vec<_> =
             found.pmus.iter().map(|pmu| (pmu.name.as_str(), pmu.branch_depth)).collect();

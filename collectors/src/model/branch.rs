@@ -8,7 +8,7 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use crate::workload::Workload;
+use crate::workload::Identity;
 
 /// One instruction, by name. It never holds an address from the running kernel.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -86,7 +86,7 @@ pub(crate) fn keep_heaviest<K>(edges: &mut Vec<(K, Counts)>, most: usize) {
 }
 
 /// A workload's name. The branches of a file have none.
-pub type Whose = Option<Arc<str>>;
+pub type Whose = Option<Identity>;
 
 /// The heaviest edges of some time. The totals include those that were let go.
 #[derive(Clone, Debug, Default)]
@@ -104,7 +104,7 @@ impl BranchProfile {
         if self.totals.len() < Self::MAX_WORKLOADS || self.totals.contains_key(whose) {
             whose.clone()
         } else {
-            Some(Workload::OVERFLOW.into())
+            Some(Identity::overflow())
         }
     }
 
@@ -159,8 +159,8 @@ impl BranchProfile {
         }
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
-        let keep = |whose: &Whose| whose.as_deref().is_some_and(&keep);
+    pub fn retain(&mut self, keep: impl Fn(&Identity) -> bool) {
+        let keep = |whose: &Whose| whose.as_ref().is_some_and(&keep);
         self.totals.retain(|whose, _| keep(whose));
         self.edges.retain(|edge, _| keep(&edge.owner));
         self.unnamed.retain(|(edge, _)| keep(&edge.owner));

@@ -111,9 +111,13 @@ impl OffCpu {
     fn drain_waits(&mut self) {
         self.programs.waits.drain(|record| {
             let Some((wait, frames)) = parse::<Wait>(record) else { return };
+            // Before anything reads its binaries.
+            if self.owners.named(wait.who.owner).mentioned().is_none() {
+                return;
+            }
             let stack = self.stacks.as_mut().and_then(|stacks| stacks.add(&wait, frames));
             if let Some(events) = self.events.as_mut().filter(|_| wait.traced != 0) {
-                let waker = (wait.waker.tid != 0).then(|| self.owners.thread(&wait.waker));
+                let waker = self.owners.waker(&wait.waker);
                 let (thread, culprit) =
                     (self.owners.thread(&wait.who), self.owners.culprit(wait.culprit));
                 events.extend(spans::events(&wait, Cast { thread, waker, culprit, stack }));
@@ -171,7 +175,8 @@ impl OffCpu {
     }
 
     fn write_stuck(&self, batch: &mut Batch, stuck: &Stuck) {
-        let Some(workload) = self.owners.in_scope(stuck.who.owner) else { return };
+        let workload = self.owners.in_scope(stuck.who.owner);
+        let Some(workload) = workload.filter(|workload| workload.shown().is_some()) else { return };
         let state = ThreadState::from_number(stuck.state as u8);
         if state.class() == Class::Stalled {
             batch.workload(&metrics::STUCK_THREADS, &workload, [state.name().into()], 1.0);
@@ -239,11 +244,13 @@ impl Session for OffCpu {
         batch.end = self.swept;
         let mut all_waits = Histogram::default();
         for (owner, tally) in tallies {
+            let running = seconds(tally.times[ThreadState::Running as usize]);
             if let Some(workload) = self.owners.in_scope(owner) {
+                workload.note_running(running, batch.start, batch.end);
                 all_waits.merge(&tally.waits);
                 self.write_tally(batch, owner, &workload, tally);
-            } else if let running @ 1.. = tally.times[ThreadState::Running as usize] {
-                batch.surroundings.neighbours.push((self.owners.named(owner), seconds(running)));
+            } else if running > 0.0 {
+                batch.surroundings.neighbours.push((self.owners.named(owner), running));
             }
         }
         batch.node(&metrics::STALL, [ThreadState::Runqueue.name().into()], all_waits);

@@ -29,16 +29,19 @@ fn activity(wait: &Wait) -> Label {
 }
 
 fn culprit_attributes(cast: &Cast) -> Vec<(Label, Attribute)> {
-    let (kind, name) = match &cast.culprit {
-        Culprit::Workload(other) if other.name == cast.thread.workload.name => {
-            ("self", Some(other))
-        }
-        Culprit::Workload(other) => ("cgroup", Some(other)),
-        Culprit::Kernel => ("kernel", None),
-        Culprit::Idle => ("idle", None),
-        Culprit::Unknown => ("other", None),
+    let name = match &cast.culprit {
+        Culprit::Workload(other) => other.mentioned(),
+        _ => None,
     };
-    let name = name.map(|workload| text("stallscope.culprit.name", workload.name.to_string()));
+    let kind = match (&name, &cast.culprit) {
+        (Some(name), _) if *name == cast.thread.workload.identity() => "self",
+        (Some(name), _) if name.pod().is_some() => "pod",
+        (Some(_), _) => "cgroup",
+        (None, Culprit::Kernel) => "kernel",
+        (None, Culprit::Idle) => "idle",
+        (None, _) => "other",
+    };
+    let name = name.map(|name| text("stallscope.culprit.name", name.to_string()));
     name.into_iter().chain([text("stallscope.culprit.kind", kind)]).collect()
 }
 
@@ -47,7 +50,7 @@ fn waker_attributes(waker: &Thread) -> Vec<(Label, Attribute)> {
         text("stallscope.waker.name", waker.name.clone()),
         ("stallscope.waker.tid".into(), Attribute::Integer(waker.tid.into())),
         ("stallscope.waker.pid".into(), Attribute::Integer(waker.pid.into())),
-        text("stallscope.waker.cgroup", waker.workload.name.to_string()),
+        text("stallscope.waker.cgroup", waker.workload.path.to_string()),
     ]
 }
 

@@ -116,7 +116,7 @@ impl Stacks {
                     seconds: part.weight / 1e9,
                     start: Moment::from_nanos(part.start),
                     end: Moment::from_nanos(part.end),
-                    waker: (key.waker != 0).then(|| owners.thread(&waker)),
+                    waker: owners.waker(&waker).filter(|_| key.waker != 0),
                 })
             },
         ));

@@ -139,7 +139,7 @@ fn the_first_batch_starts_at_boot_as_its_totals_do() {
 
     let root = tempfile::tempdir().unwrap();
     std::fs::write(root.path().join("schedstat"), file(17, "1", &[0; 45])).unwrap();
-    let host = Host { procfs: root.path().into(), sysfs: root.path().into() };
+    let host = Host { procfs: root.path().into(), sysfs: root.path().into(), ..Host::default() };
     let mut poller = session::Poller::start(&Config::default(), &host).unwrap();
     let now = Moment::now();
     let starts = [(); 2].map(|()| {

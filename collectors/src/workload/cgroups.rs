@@ -13,11 +13,10 @@ use aya::maps::{HashMap, MapData};
 use nix::poll::{PollFd, PollFlags, poll};
 use stallscope_ebpf::cgroups::{CgroupId, Notice};
 
-use super::{CgroupPath, Workload, tree::Tree};
+use super::{CgroupPath, Workload, files, tree::Tree};
 use crate::{
-    Problem, State,
+    Problem, Services, State,
     bpf::{Attached, Loading, Losses, Plain, Ring, Walk, parse},
-    capability::Capabilities,
     model::Moment,
 };
 
@@ -48,13 +47,13 @@ struct Inner {
 }
 
 impl Cgroups {
-    pub fn start(capabilities: &Capabilities) -> Result<Arc<Self>, State> {
-        let mut loading = Loading::new(OBJECT, capabilities, &[], &[])?;
+    pub fn start(services: &Services) -> Result<Arc<Self>, State> {
+        let mut loading = Loading::new(OBJECT, &services.capabilities, &[], &[])?;
         loading.tracepoint("name_removed", "cgroup_rmdir")?;
         loading.tracepoint("name_moved", "cgroup_attach_task")?;
         loading.tracepoint("name_new", "task_newtask")?;
         let mut inner = Inner {
-            tree: Tree::new(),
+            tree: Tree::new(Workload::root(Arc::clone(&services.directory))),
             walk: loading.task_walk("name_all")?,
             notices: loading.map("NOTICES")?,
             named: loading.map("NAMED")?,
@@ -70,6 +69,7 @@ impl Cgroups {
             |error: io::Error| State::Failed(Problem::unexpected("naming cgroups", &error));
         inner.name_all().map_err(failed)?;
         inner.is_starting = false;
+        files::follow(&services.directory, &services.host.rootfs).map_err(failed)?;
 
         let ring = inner.notices.as_fd().try_clone_to_owned().map_err(failed)?;
         let cgroups = Arc::new(Self(Mutex::new(inner)));
@@ -110,6 +110,12 @@ impl Cgroups {
         let has_changed = version.replace(inner.version) != Some(inner.version);
         has_changed
             .then(|| paths.iter().flat_map(|path| inner.tree.find(path.as_str(), now)).collect())
+    }
+
+    pub fn live(&self) -> Vec<Arc<Workload>> {
+        let mut inner = self.lock();
+        inner.drain();
+        inner.tree.live(Moment::now())
     }
 
     /// How many notices were lost since the last call.

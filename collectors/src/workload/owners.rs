@@ -50,7 +50,7 @@ impl Owners {
     /// `None` if the owner is out of scope.
     pub fn in_scope(&self, owner: Owner) -> Option<Arc<Workload>> {
         Some(self.named(owner)).filter(|workload| {
-            owner == Owner::FOLLOWED || self.scope.contains_cgroup(&workload.name)
+            owner == Owner::FOLLOWED || self.scope.contains_cgroup(&workload.path)
         })
     }
 
@@ -61,6 +61,12 @@ impl Owners {
             name: to_text(who.name()),
             workload: self.named(who.owner),
         }
+    }
+
+    /// `None` if there was none, or it must not be named.
+    pub fn waker(&self, who: &Who) -> Option<Thread> {
+        let thread = (who.tid != 0).then(|| self.thread(who));
+        thread.filter(|thread| thread.workload.mentioned().is_some())
     }
 
     pub fn culprit(&self, owner: Owner) -> Culprit {

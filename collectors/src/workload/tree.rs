@@ -29,8 +29,8 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new() -> Self {
-        Self { root: Workload::new("/", None, None), nodes: FxHashMap::default() }
+    pub fn new(root: Arc<Workload>) -> Self {
+        Self { root, nodes: FxHashMap::default() }
     }
 
     /// `appeared` is `None` for a cgroup that is older than the agent.
@@ -73,7 +73,7 @@ impl Tree {
         // Taken out meanwhile, so that a cycle ends.
         let mut node = self.nodes.remove(&id)?;
         node.workload = self.get(node.parent, now).map(|parent| {
-            let path = format!("{}/{}", parent.name.trim_end_matches('/'), node.name);
+            let path = format!("{}/{}", parent.path.trim_end_matches('/'), node.name);
             let workload = Workload::new(&path, Some(parent), node.appeared);
             node.removed.into_iter().for_each(|when| workload.remove(when));
             workload
@@ -90,8 +90,15 @@ impl Tree {
             .filter(|(_, node)| node.removed.is_none() && &*node.name == last)
             .map(|(id, _)| *id)
             .collect();
-        ids.retain(|&id| self.get(id, now).is_some_and(|workload| &*workload.name == path));
+        ids.retain(|&id| self.get(id, now).is_some_and(|workload| &*workload.path == path));
         ids
+    }
+
+    /// Every cgroup that has held a thread, and is still there.
+    pub fn live(&mut self, now: Moment) -> Vec<Arc<Workload>> {
+        let live = self.nodes.iter().filter(|(_, node)| node.removed.is_none());
+        let ids: Vec<CgroupId> = live.map(|(id, _)| *id).collect();
+        ids.into_iter().filter_map(|id| self.get(id, now)).collect()
     }
 
     /// Forgets what is gone or unused, and returns it.
@@ -118,7 +125,7 @@ mod tests {
 
     #[test]
     fn a_parent_lasts_as_long_as_a_child_is_in_use() {
-        let (mut tree, start) = (Tree::new(), Moment::default());
+        let (mut tree, start) = (Tree::new(Workload::new("/", None, None)), Moment::default());
         tree.add(CgroupId(7), CgroupId::ROOT, b"a", None, start);
         tree.add(CgroupId(8), CgroupId(7), b"b", None, start);
         tree.get(CgroupId(8), start);
@@ -129,7 +136,7 @@ mod tests {
 
     #[test]
     fn a_removed_cgroup_keeps_its_name_for_a_while_beside_its_successor() {
-        let (mut tree, start) = (Tree::new(), Moment::default());
+        let (mut tree, start) = (Tree::new(Workload::new("/", None, None)), Moment::default());
         tree.add(CgroupId(8), CgroupId(7), b"b\xff", None, start);
         assert!(tree.get(CgroupId(8), start).is_none());
         tree.add(CgroupId(7), CgroupId::ROOT, b"a", None, start);
@@ -137,7 +144,7 @@ mod tests {
         tree.add(CgroupId(9), CgroupId(7), b"b\xff", None, start);
 
         let old = tree.get(CgroupId(8), start).unwrap();
-        assert_eq!((&*old.name, old.removed()), ("/a/b\\xff", Some(start)));
+        assert_eq!((&*old.path, old.removed()), ("/a/b\\xff", Some(start)));
         assert_eq!(tree.find("/a/b\\xff", start), [CgroupId(9)]);
         assert_eq!(tree.expire(start + Duration::from_secs(31)), [CgroupId(8)]);
     }

@@ -8,7 +8,6 @@ use std::{
 };
 
 use stallscope_collectors::{
-    Services,
     model::{Batch, Moment},
     offcpu,
     workload::Scope,
@@ -40,10 +39,10 @@ pub async fn measure(
     arguments: &cli::Explain,
     config: &Config,
 ) -> anyhow::Result<(Period, ExitCode)> {
-    let scope = target::scope(&arguments.target, config)?;
+    let services = target::services(&arguments.target, config).await?;
     // A short-lived cgroup that the user asked about must not be folded into its parent.
     let min_age =
-        if matches!(scope, Scope::Node) { config.metrics.min_age } else { Duration::ZERO };
+        if matches!(services.scope, Scope::Node) { config.metrics.min_age } else { Duration::ZERO };
     let history = History::endless(min_age, config.metrics.max_workloads as usize);
     let recorder = Arc::new(Recorder(Mutex::new(Some(history))));
     let usual = config.collectors.offcpu.clone();
@@ -54,11 +53,7 @@ pub async fn measure(
         stack_threshold: usual.stack_threshold.min(STACK_THRESHOLD),
         ..usual
     };
-    let runtime = Runtime::start(
-        vec![Arc::new(collector)],
-        Services::new(config.host.clone(), scope),
-        recorder.clone(),
-    )?;
+    let runtime = Runtime::start(vec![Arc::new(collector)], services, recorder.clone())?;
     runtime.started().await;
     require_measuring(&runtime)?;
 

@@ -29,6 +29,7 @@ pub fn recall(
         ("since", Some(duration::format(since))),
         ("format", format.to_possible_value().map(|value| value.get_name().into())),
         ("cgroup", arguments.target.cgroup.as_ref().map(ToString::to_string)),
+        ("pod", arguments.target.pod.as_ref().map(ToString::to_string)),
         ("state", arguments.state.as_ref().map(|states| states.text.clone())),
     ])?;
     let address = match agent.0 {

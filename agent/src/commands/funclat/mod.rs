@@ -13,7 +13,7 @@ use std::{
 
 use clap::Args;
 use stallscope_collectors::{
-    Problem, Services, State,
+    Problem, State,
     funclat::{self, Listed, Mechanism, Pattern, Pool},
     model::{Batch, Event},
 };
@@ -86,8 +86,7 @@ impl Sink for Recorder {
 }
 
 pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCode> {
-    let mut services =
-        Services::new(config.host.clone(), target::scope(&arguments.target, &config)?);
+    let mut services = target::services(&arguments.target, &config).await?;
     services.wants_events = arguments.lbr;
     let usual = config.collectors.funclat;
     let mechanism = arguments.mechanism.unwrap_or(usual.mechanism);

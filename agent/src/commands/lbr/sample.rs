@@ -11,7 +11,6 @@ use anyhow::{Context, anyhow};
 use clap::{Args, value_parser};
 use serde_json::{Map, Value, json};
 use stallscope_collectors::{
-    Services,
     branches::Filter,
     lbr::{self, Event, Sampler},
 };
@@ -56,8 +55,7 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
         let mistake = "samples of cpu-clock hold no branches to print; leave out --format brstack";
         return Err(UsageError(mistake.into()).into());
     }
-    let scope = target::scope(&target, &config)?;
-    let services = Services::new(config.host, scope);
+    let services = target::services(&target, &config).await?;
     let mut sampler = Sampler::start(&lbr::Config { frequency, filter, event, ..usual }, &services)
         .map_err(|state| anyhow!("{} is {state}", lbr::NAME))?;
     // Only now, so that a run that can't start empties no file.

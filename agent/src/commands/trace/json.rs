@@ -29,6 +29,8 @@ struct Line<'a> {
     thread: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     cgroup: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<String>,
     syscall: &'a str,
     compat: bool,
     #[serde(serialize_with = "values")]
@@ -97,7 +99,11 @@ impl Printer for Json {
                     tid: call.who.tid,
                     pid: call.who.pid,
                     thread: call.who.name().escape_ascii().to_string(),
-                    cgroup: self.has_cgroups.then_some(&workload.name),
+                    cgroup: self.has_cgroups.then_some(&workload.path),
+                    container: self
+                        .has_cgroups
+                        .then(|| workload.identity())
+                        .and_then(|name| name.label("container").map(Into::into)),
                     syscall: decoded.name(),
                     compat: call.is_compat,
                     args: decoded,

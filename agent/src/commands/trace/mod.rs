@@ -16,7 +16,7 @@ use std::{
 use anyhow::Context;
 use clap::{Args, value_parser};
 use stallscope_collectors::{
-    Problem, Services,
+    Problem,
     syscalls::{Lost, NAME, Request, Seen, Tracer, catalog::Selection, decode::Capture},
 };
 
@@ -79,7 +79,7 @@ trait Printer: Send {
 pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCode> {
     let selection = Selection::parse(&arguments.calls)
         .map_err(|mistake| UsageError(format!("--calls: {mistake}")))?;
-    let scope = target::scope(&arguments.target, &config)?;
+    let services = target::services(&arguments.target, &config).await?;
     let request = Request {
         selection,
         capture: (!arguments.summary)
@@ -91,10 +91,11 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
     };
     let printer: Box<dyn Printer> = match (arguments.summary, arguments.json) {
         (true, json) => Box::new(Summary::new(json)),
-        (false, true) => Box::new(Json { has_cgroups: arguments.target.cgroup.is_some() }),
+        (false, true) => Box::new(Json {
+            has_cgroups: arguments.target.cgroup.is_some() || arguments.target.pod.is_some(),
+        }),
         (false, false) => Box::new(Lines { has_times: arguments.timestamps }),
     };
-    let services = Services::new(config.host, scope);
     let tracer =
         Tracer::start(request, &services).map_err(|state| anyhow::anyhow!("{NAME} is {state}"))?;
     // Only now, so that a trace that can't start empties no file.

@@ -173,7 +173,8 @@ impl Default for Template {
 }
 
 impl Template {
-    const PLACEHOLDERS: [&str; 3] = ["workload", "cgroup", "host"];
+    const PLACEHOLDERS: [&str; 7] =
+        ["workload", "cgroup", "host", "namespace", "owner", "pod", "container"];
 
     /// In one pass, so that braces in a workload's name stay text.
     pub fn fill<'a>(&self, mut value_of: impl FnMut(&str) -> &'a str) -> String {

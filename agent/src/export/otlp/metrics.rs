@@ -13,7 +13,10 @@ use opentelemetry_proto::tonic::{
     resource::v1::Resource,
 };
 use prost::Message;
-use stallscope_collectors::model::{Exemplar, Histogram, Kind, Metric, Moment, Unit, Value};
+use stallscope_collectors::{
+    model::{Exemplar, Histogram, Kind, Metric, Moment, Unit, Value},
+    workload::{Identity, Labels},
+};
 
 use super::{PIECE_ITEMS, Request, pack, resource::Resources};
 use crate::{
@@ -36,19 +39,17 @@ pub fn steady(old: Clocks, new: Clocks) -> Clocks {
 
 pub fn encode(snapshot: &Snapshot, resources: &Resources, clocks: Clocks) -> Vec<Request> {
     let now = nanoseconds(clocks.wall_time(Moment::now()));
-    let mut subjects = BTreeMap::<Option<&str>, Vec<_>>::new();
+    let mut subjects = BTreeMap::<Option<&Labels>, Vec<_>>::new();
     for family in snapshot.families() {
         for series in &family.series {
-            let cgroup = series.labels.iter().find(|(name, _)| *name == "cgroup");
-            subjects
-                .entry(cgroup.map(|(_, path)| &**path))
-                .or_default()
-                .push((family.metric, series));
+            let labels = series.workload.as_ref().map(Identity::labels);
+            subjects.entry(labels).or_default().push((family.metric, series));
         }
     }
     let mut requests = Vec::new();
-    for (cgroup, all) in subjects {
-        let attributes = cgroup.map_or_else(|| resources.node(), |path| resources.workload(path));
+    for all in subjects.into_values() {
+        let workload = all[0].1.workload.as_ref();
+        let attributes = workload.map_or_else(|| resources.node(), |own| resources.workload(own));
         let attributes = attributes.iter().map(|(key, value)| attribute(key, value)).collect();
         let resource = Resource { attributes, ..Resource::default() };
         for piece in all.chunks(PIECE_ITEMS) {

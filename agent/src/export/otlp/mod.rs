@@ -123,7 +123,7 @@ impl Exporter {
 
     async fn run(self, daemon: &Daemon, stop: &Stop) {
         let settings = &daemon.config.otlp;
-        let resources = Resources::new(settings, &daemon.config.host);
+        let resources = Resources::new(&daemon.config);
         let queue = RefCell::new(Queue::new(settings.max_queued_spans as usize));
         let traces = async {
             if let Some(link) = self.traces {

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, fs};
 
-use stallscope_collectors::Host;
+use stallscope_collectors::workload::{Identity, Level};
 
-use crate::config::otlp::{Otlp, Template};
+use crate::config::{Config, otlp::Template};
 
 pub type Attributes = BTreeMap<String, String>;
 
@@ -14,13 +14,17 @@ pub struct Resources {
 }
 
 impl Resources {
-    pub fn new(settings: &Otlp, host: &Host) -> Self {
-        let name = fs::read_to_string(host.procfs.join("sys/kernel/hostname"));
-        let found = name.ok().map(|name| ("host.name".into(), name.trim().into()));
-        let given = settings.resource_attributes.iter().cloned();
+    pub fn new(config: &Config) -> Self {
+        let node = Some(config.kubernetes.node_name.clone()).filter(|name| !name.is_empty());
+        // In a pod, this file has the pod's name.
+        let kernel = fs::read_to_string(config.host.procfs.join("sys/kernel/hostname"));
+        let host = node.clone().or(kernel.ok().map(|name| name.trim().into()));
+        let found = [("host.name", host), ("k8s.node.name", node)].into_iter();
+        let found = found.filter_map(|(key, value)| Some((key.into(), value?)));
+        let given = config.otlp.resource_attributes.iter().cloned();
         Self {
-            service_name: settings.service_name.clone(),
-            shared: found.into_iter().chain(given.map(|given| (given.key, given.value))).collect(),
+            service_name: config.otlp.service_name.clone(),
+            shared: found.chain(given.map(|given| (given.key, given.value))).collect(),
         }
     }
 
@@ -36,46 +40,52 @@ impl Resources {
         attributes
     }
 
-    pub fn workload(&self, cgroup: &str) -> Attributes {
-        let path = if cgroup == "/" { "(root)" } else { cgroup.trim_start_matches('/') };
+    /// What lasts as long as the workload's series do, through restarts of its containers.
+    pub fn workload(&self, workload: &Identity) -> Attributes {
+        let plain = |name| if name == "/" { "(root)" } else { str::trim_start_matches(name, '/') };
         let service = self.service_name.fill(|placeholder| match placeholder {
             "host" => self.host(),
-            _ => path,
+            "workload" => plain(workload.at(Level::Owner)),
+            "cgroup" => plain(workload.label("cgroup").unwrap_or(workload)),
+            label => workload.label(label).unwrap_or_default(),
         });
-        let (pod, container) = pod_and_container(cgroup);
-        let own = [
-            ("service.name", Some(service)),
-            ("process.linux.cgroup", Some(cgroup.into())),
-            ("k8s.pod.uid", pod),
-            ("container.id", container.map(Into::into)),
-        ];
         let mut attributes = self.shared.clone();
-        attributes.extend(own.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
-        // Prometheus tells senders apart by this and the service's name alone.
-        attributes
-            .entry("service.instance.id".into())
-            .or_insert(format!("{}:{cgroup}", self.host()));
-        attributes
-    }
-}
-
-/// The innermost of each, since a node may itself be a container.
-fn pod_and_container(cgroup: &str) -> (Option<String>, Option<&str>) {
-    let is_hex = |text: &str| text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let (mut pod, mut container, mut is_kubernetes) = (None, None, false);
-    for part in cgroup.split('/') {
-        is_kubernetes |= part.contains("kubepods");
-        let name = part.trim_end_matches(".scope").trim_end_matches(".slice");
-        let (runtime, id) = name.rsplit_once('-').unwrap_or(("", name));
-        if is_kubernetes && let Some((_, uid)) = name.rsplit_once("pod") {
-            // A static pod has a hash here, which is not its UID.
-            let groups: Vec<_> = uid.split(['-', '_']).collect();
-            let is_uid = groups.iter().map(|group| group.len()).eq([8, 4, 4, 4, 12]);
-            pod = (is_uid && groups.iter().all(|group| is_hex(group))).then(|| groups.join("-"));
-            container = None;
-        } else if id.len() == 64 && is_hex(id) && !runtime.ends_with("conmon") {
-            container = Some(id);
+        attributes.insert("service.name".into(), service);
+        for (label, value) in workload.labels().iter() {
+            let key = match (*label, workload.label("owner_kind")) {
+                ("cgroup", _) => "process.linux.cgroup",
+                ("container", _) if workload.pod().is_none() => "container.name",
+                ("container", _) => "k8s.container.name",
+                ("namespace", _) => "k8s.namespace.name",
+                ("pod", _) => "k8s.pod.name",
+                ("owner", Some("CronJob")) => "k8s.cronjob.name",
+                ("owner", Some("DaemonSet")) => "k8s.daemonset.name",
+                ("owner", Some("Deployment")) => "k8s.deployment.name",
+                ("owner", Some("Job")) => "k8s.job.name",
+                ("owner", Some("ReplicaSet")) => "k8s.replicaset.name",
+                ("owner", Some("StatefulSet")) => "k8s.statefulset.name",
+                _ => continue,
+            };
+            attributes.insert(key.into(), value.to_string());
         }
+        let id = workload.container_id().filter(|_| workload.pod().is_none());
+        attributes.extend(id.map(|id| ("container.id".into(), id.into())));
+        // Prometheus tells senders apart by this and the service's name alone.
+        let instance = format!("{}:{}", self.host(), workload.label("cgroup").unwrap_or(workload));
+        attributes.entry("service.instance.id".into()).or_insert(instance);
+        attributes
     }
-    (pod, container)
+
+    /// The same, with the ids of one life of it.
+    pub fn life(&self, workload: &Identity) -> Attributes {
+        let uid = workload.pod_uid();
+        let ids = [
+            ("process.linux.cgroup", workload.cgroup()),
+            ("container.id", workload.container_id()),
+            ("k8s.pod.uid", uid.as_deref()),
+        ];
+        let mut attributes = self.workload(workload);
+        attributes.extend(ids.into_iter().filter_map(|(key, id)| Some((key.into(), id?.into()))));
+        attributes
+    }
 }

@@ -43,9 +43,10 @@ impl HttpClient for Gatherer {
 }
 
 pub async fn encode(traces: &[Trace], resources: &Resources) -> anyhow::Result<Vec<Request>> {
-    let mut workloads = BTreeMap::<&str, Vec<_>>::new();
+    let mut workloads = BTreeMap::<&str, (_, Vec<_>)>::new();
     for trace in traces {
-        let spans = workloads.entry(&trace.spans[0].event.thread.workload.name).or_default();
+        let workload = &trace.spans[0].event.thread.workload;
+        let (_, spans) = workloads.entry(&workload.path).or_insert((workload, Vec::new()));
         spans.extend(trace.spans.iter().map(|span| (trace.id, span)));
     }
     let gatherer = Gatherer::default();
@@ -58,8 +59,8 @@ pub async fn encode(traces: &[Trace], resources: &Resources) -> anyhow::Result<V
         .with_http_client(gatherer.clone())
         .build()?;
     let mut requests = Vec::new();
-    for (cgroup, spans) in workloads {
-        let attributes = resources.workload(cgroup).into_iter();
+    for (workload, spans) in workloads.into_values() {
+        let attributes = resources.life(&workload.identity()).into_iter();
         let attributes = attributes.map(|(key, value)| KeyValue::new(key, value));
         exporter.set_resource(&Resource::builder_empty().with_attributes(attributes).build());
         for piece in spans.chunks(PIECE_ITEMS) {

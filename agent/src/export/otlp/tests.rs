@@ -8,14 +8,14 @@ use opentelemetry_proto::tonic::{
 };
 use prost::Message;
 use stallscope_collectors::{
-    Host,
     model::{Event, Frame, Frames, Histogram, Kind, Metric, Moment, Stack, Subject, Thread, Unit},
     workload::Workload,
 };
 
 use super::{answer::Answer, *};
 use crate::{
-    export::Snapshot,
+    config::Config,
+    export::{Series, Snapshot},
     traces::{Correlator, Trace},
 };
 
@@ -31,7 +31,7 @@ static WAIT: Metric = Metric {
 };
 
 fn resources() -> Resources {
-    Resources::new(&Otlp::default(), &Host::default())
+    Resources::new(&Config::default())
 }
 
 /// A trace of one span for each length, each of its own thread, in three workloads.
@@ -77,7 +77,7 @@ fn the_cgroup_path_gives_the_pod_and_the_container() {
         (format!("/machine.slice/libpod-{id}.scope"), false, true),
         ("/system.slice/podman.service".into(), false, false),
     ] {
-        let found = resources().workload(&path);
+        let found = resources().life(&Workload::new(&path, None, None).identity());
         assert_eq!(found.get("k8s.pod.uid").map(|uid| &**uid), has_pod.then_some(uid), "{path}");
         assert_eq!(found.get("container.id"), has_container.then_some(&id), "{path}");
         assert_eq!(found["service.name"], format!("stallscope{path}"));
@@ -111,8 +111,10 @@ fn histograms_keep_their_bounds_and_start_and_are_split_under_the_grpc_limit() {
     };
     let mut snapshot = Snapshot::default();
     for n in 0..4000 {
-        let labels = vec![("cgroup", format!("/{n:0300}").into())];
-        snapshot.add(&WAIT, labels, histogram.clone().into(), Moment::from_nanos(20));
+        let path = format!("/{n:0300}");
+        let (workload, labels) = (Some(path.as_str().into()), vec![("cgroup", path.into())]);
+        let (value, start) = (histogram.clone().into(), Moment::from_nanos(20));
+        snapshot.push(&WAIT, Series { workload, labels, value, start });
     }
     let requests = metrics::encode(&snapshot, &resources(), clocks);
     assert!(requests.iter().map(|request| request.body.len()).sum::<usize>() > GRPC_LIMIT);

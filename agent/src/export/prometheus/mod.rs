@@ -6,10 +6,10 @@ mod protobuf;
 
 use std::time::Duration;
 
-use stallscope_collectors::model::{Exemplar, Histogram, Metric, Subject, Unit};
+use stallscope_collectors::model::{Exemplar, Histogram, Metric, Unit};
 
 use super::{Family, Snapshot};
-use crate::traces::Clocks;
+use crate::{config, traces::Clocks};
 
 /// For this long, an exemplar keeps its place against shorter ones, so that a scrape gets to see it.
 const EXEMPLAR_HOLD: Duration = Duration::from_secs(30);
@@ -32,12 +32,14 @@ impl Format {
         }
     }
 
-    /// Node histograms get classic buckets, and so do the workload histograms in `with_buckets`.
-    pub fn encode(self, snapshot: &Snapshot, with_buckets: &[String]) -> anyhow::Result<Vec<u8>> {
+    pub fn encode(
+        self,
+        snapshot: &Snapshot,
+        settings: &config::Metrics,
+    ) -> anyhow::Result<Vec<u8>> {
         let (mut body, clocks) = (Vec::new(), Clocks::now());
         for family @ Family { metric, .. } in snapshot.families() {
-            let has_buckets = metric.subject == Subject::Node
-                || with_buckets.iter().any(|name| name == metric.name);
+            let has_buckets = settings.has_classic_buckets(metric);
             match self {
                 Self::Classic => classic::write(&mut body, family, has_buckets)?,
                 Self::OpenMetrics => openmetrics::write(&mut body, family, has_buckets)?,
@@ -56,6 +58,9 @@ struct ClassicBucket<'a> {
     cumulative_count: u64,
     exemplar: Option<&'a Exemplar>,
 }
+
+/// Besides `+Inf`.
+pub const CLASSIC_BUCKETS: usize = (Histogram::BUCKETS - 1 - 16).div_ceil(8);
 
 /// Every eighth bucket, so each bound is 4 times the last: from 15 µs to 64 s. Then `+Inf`, which
 /// every histogram has.

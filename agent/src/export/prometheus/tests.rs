@@ -32,11 +32,13 @@ fn snapshot_of(metric: &'static Metric, histogram: Histogram) -> Snapshot {
 }
 
 fn text(format: Format, snapshot: &Snapshot, with_buckets: &[String]) -> String {
-    String::from_utf8(format.encode(snapshot, with_buckets).unwrap()).unwrap()
+    let settings = config::Metrics { classic_buckets: with_buckets.into(), ..Default::default() };
+    String::from_utf8(format.encode(snapshot, &settings).unwrap()).unwrap()
 }
 
 fn native(metric: &'static Metric, histogram: Histogram) -> wire::Histogram {
-    let body = Format::Protobuf.encode(&snapshot_of(metric, histogram), &[]).unwrap();
+    let body =
+        Format::Protobuf.encode(&snapshot_of(metric, histogram), &Default::default()).unwrap();
     let mut family = wire::MetricFamily::decode_length_delimited(&body[..]).unwrap();
     family.metrics.remove(0).histogram.unwrap()
 }

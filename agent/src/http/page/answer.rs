@@ -141,7 +141,7 @@ fn gather(daemon: &Daemon, window: Window, choice: &Choice) -> Evidence {
     // Events are from the same whole periods as the figures.
     let whole = stretch.map_or(window, |(from, end)| Window { from, to: window.to.map(|_| end) });
     let events = daemon.slow_events().pick(MAX_EVENTS, |event| {
-        whole.overlaps(event.start, event.end) && choice.wants(&event.thread.workload.name)
+        whole.overlaps(event.start, event.end) && choice.wants(&event.thread.workload.identity())
     });
     Evidence { stretch, excerpt, timeline, pressure, events }
 }

@@ -1,10 +1,13 @@
 //! The page's lists of single threads: those that are stuck, and those that were slow.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use stallscope_collectors::model::{Class, Label, Mount, OpenWait, ThreadState};
+use stallscope_collectors::{
+    model::{Class, Label, Mount, OpenWait, ThreadState},
+    workload::Identity,
+};
 
 use super::{
     Choice,
@@ -16,7 +19,7 @@ const MAX_STUCK: usize = 20;
 
 #[derive(Serialize)]
 pub struct StuckRow {
-    workload: Arc<str>,
+    workload: Identity,
     thread: String,
     tid: u32,
     state: &'static str,
@@ -29,7 +32,7 @@ pub struct StuckRow {
 
 #[derive(Serialize)]
 pub struct EventRow {
-    workload: Arc<str>,
+    workload: Identity,
     thread: String,
     tid: u32,
     name: Label,
@@ -47,14 +50,14 @@ pub fn stuck(period: &Period, choice: &Choice) -> (Vec<StuckRow>, usize) {
     let open = period.open_waits.iter().map(|wait| (wait, true));
     let mut all: Vec<_> = open.chain(period.freed.iter().map(|wait| (wait, false))).collect();
     all.retain(|(wait, _)| {
-        wait.state.class() == Class::Stalled && choice.wants(&wait.thread.workload.name)
+        wait.state.class() == Class::Stalled && choice.wants(&wait.thread.workload.identity())
     });
     let order = |&(wait, ongoing): &(&OpenWait, bool)| Reverse((ongoing, wait.age));
     all.sort_by_key(order);
-    let mut counts = FxHashMap::<&str, usize>::default();
+    let mut counts = FxHashMap::<Identity, usize>::default();
     let mut ranked = Vec::new();
     for &(wait, ongoing) in &all {
-        let count = counts.entry(&wait.thread.workload.name).or_default();
+        let count = counts.entry(wait.thread.workload.identity()).or_default();
         *count += 1;
         ranked.push((*count, (wait, ongoing)));
     }
@@ -62,7 +65,7 @@ pub fn stuck(period: &Period, choice: &Choice) -> (Vec<StuckRow>, usize) {
     ranked.truncate(MAX_STUCK);
     ranked.sort_by_key(|(_, stuck)| order(stuck));
     let rows = ranked.into_iter().map(|(_, (wait, ongoing))| StuckRow {
-        workload: Arc::clone(&wait.thread.workload.name),
+        workload: wait.thread.workload.identity(),
         thread: wait.thread.name.clone(),
         tid: wait.thread.tid,
         state: wait.state.name(),
@@ -80,7 +83,7 @@ impl EventRow {
     pub fn new(event: &SlowEvent, end: f64) -> Self {
         let (culprit_kind, culprit) = event.culprit.clone().unzip();
         Self {
-            workload: Arc::clone(&event.thread.workload.name),
+            workload: event.thread.workload.identity(),
             thread: event.thread.name.clone(),
             tid: event.thread.tid,
             name: event.name.clone(),

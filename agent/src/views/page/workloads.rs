@@ -1,12 +1,10 @@
 //! The page's ranking of workloads, their findings, and who waits behind whom.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use stallscope_collectors::{
     model::{Class, ThreadState},
-    workload::CpuControls,
+    workload::{CpuControls, Identity},
 };
 
 use super::{ByState, Choice};
@@ -37,7 +35,7 @@ pub enum Order {
 
 #[derive(Serialize)]
 pub struct Row {
-    pub name: Arc<str>,
+    pub name: Identity,
     threads: u32,
     seconds: ByState,
     stalled_seconds: f64,
@@ -50,14 +48,14 @@ pub struct Row {
 
 #[derive(Serialize)]
 pub struct Finding {
-    workload: Arc<str>,
+    workload: Identity,
     cause: Option<&'static str>,
     text: String,
 }
 
 #[derive(Serialize)]
 pub struct Blame {
-    victim: Arc<str>,
+    victim: Identity,
     /// A name, or words such as "kernel threads".
     culprit: String,
     kind: SuspectKind,
@@ -69,16 +67,16 @@ pub struct Blame {
 }
 
 pub fn rank(period: &Period, order: Order) -> Vec<Row> {
-    let mut stuck = FxHashMap::<&str, usize>::default();
+    let mut stuck = FxHashMap::<Identity, usize>::default();
     for wait in period.open_waits.iter().filter(|wait| wait.state.class() == Class::Stalled) {
-        *stuck.entry(&wait.thread.workload.name).or_default() += 1;
+        *stuck.entry(wait.thread.workload.identity()).or_default() += 1;
     }
-    let row = |(name, usage): (&Arc<str>, &Usage)| {
+    let row = |(name, usage): (&Identity, &Usage)| {
         let stuck_threads = stuck.get(&**name).copied().unwrap_or(0);
         let stalled =
             usage.is_stalled(period.length()) || usage.worst.is_some() || stuck_threads > 0;
         Row {
-            name: Arc::clone(name),
+            name: name.clone(),
             threads: usage.threads,
             seconds: ByState(usage.seconds),
             stalled_seconds: usage.in_class(Class::Stalled),
@@ -153,7 +151,7 @@ pub fn blame(period: &Period, choice: &Choice) -> Vec<Blame> {
     });
     longest
         .map(|(victim, suspect, seconds, queued)| Blame {
-            victim: Arc::clone(victim),
+            victim: victim.clone(),
             culprit: finding::culprit(suspect).into(),
             kind: suspect.kind,
             is_measured: (suspect.name.as_ref())

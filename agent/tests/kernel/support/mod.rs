@@ -12,6 +12,7 @@ pub mod files;
 pub mod functions;
 pub mod fuse;
 pub mod machine;
+pub mod pods;
 pub mod process;
 pub mod profile;
 pub mod puppet;

@@ -60,7 +60,7 @@ impl Machine {
     }
 
     pub fn host(&self) -> Host {
-        Host { procfs: self.0.path().into(), sysfs: self.0.path().into() }
+        Host { procfs: self.0.path().into(), sysfs: self.0.path().into(), ..Host::default() }
     }
 
     fn hardware(&self) -> Result<BranchHardware, Problem> {

@@ -65,7 +65,11 @@ impl Attribution {
             // The idle task, or a thread outside the agent's PID namespace.
             Self::Cgroups(_) if sample.pid == 0 => None,
             Self::Cgroups(by) => match by.workload(sample) {
-                Some(workload) => by.scope.contains_cgroup(&workload.name).then_some(workload),
+                Some(workload) => by
+                    .scope
+                    .contains_cgroup(&workload.path)
+                    .then_some(workload)
+                    .filter(|workload| workload.mentioned().is_some()),
                 None if matches!(by.scope, Scope::Node) => Some(Arc::clone(&by.unnamed)),
                 None => {
                     lost.unattributed += 1;

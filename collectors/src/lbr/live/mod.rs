@@ -224,7 +224,7 @@ impl Sampler {
         }
         self.gained.profile.merge(&tally.into_profile(
             NAMED_AT_ONCE,
-            |owner| Some(Arc::clone(&workload(owner).name)),
+            |owner| Some(workload(owner).identity()),
             |image, addresses| self.symbols.places(self.processes.process(image), addresses),
         ));
         self.processes.end_round();

@@ -1,0 +1,88 @@
+//! The series under one set of labels, and the cgroups that feed them.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use stallscope_collectors::{
+    model::{Label, Metric, Moment},
+    workload::{Identity, Level, Workload},
+};
+
+use super::{blame::TopCulprits, table::Table};
+use crate::{
+    export::{Series, Snapshot},
+    history::Suspect,
+};
+
+pub struct Slot {
+    identity: Identity,
+    /// By address. A restarted container is a new member, and an owner has many.
+    members: FxHashMap<usize, Arc<Workload>>,
+    pub table: Table,
+    pub blame: Option<(&'static str, &'static Metric, TopCulprits)>,
+    /// When it last gained anything, or lost a member.
+    pub changed: Moment,
+    pub is_scraped: bool,
+}
+
+impl Slot {
+    pub fn new(identity: Identity, now: Moment) -> Self {
+        Self {
+            identity,
+            members: FxHashMap::default(),
+            table: Table::default(),
+            blame: None,
+            changed: now,
+            is_scraped: false,
+        }
+    }
+
+    pub fn admit(&mut self, member: &Arc<Workload>) {
+        self.members.entry(Arc::as_ptr(member) as usize).or_insert_with(|| Arc::clone(member));
+    }
+
+    /// Lets go of the members that were removed or have got other labels. Returns whether any is left.
+    pub fn has_members(&mut self, level: Level, now: Moment) -> bool {
+        self.members.retain(|_, member| {
+            let has_moved =
+                || member.naming(now).identity.at(level).labels() != self.identity.labels();
+            let left = member.removed().or_else(|| has_moved().then_some(now));
+            self.changed = self.changed.max(left.unwrap_or_default());
+            left.is_none()
+        });
+        !self.members.is_empty()
+    }
+
+    /// The most series that it can have without a new cell.
+    pub fn weight(&self, weigh: impl Fn(&Metric) -> usize) -> usize {
+        self.table.weight(weigh) + self.blame.as_ref().map_or(0, |_| TopCulprits::MAX_SERIES)
+    }
+
+    pub fn export(&mut self, snapshot: &mut Snapshot, shown: impl Fn(&str, &Metric) -> bool) {
+        self.is_scraped = true;
+        let mut add = |metric, further: &mut dyn Iterator<Item = _>, value, start| {
+            let own = self.identity.labels().iter();
+            let own = own.map(|(name, value)| (*name, Label::from(value.to_string())));
+            let (labels, workload) = (own.chain(further).collect(), Some(self.identity.clone()));
+            snapshot.push(metric, Series { workload, labels, value, start });
+        };
+        for (values, cell) in self.table.cells(&shown) {
+            let mut labels = cell.metric.labels.iter().copied().zip(values.iter().cloned());
+            add(cell.metric, &mut labels, cell.value.clone(), cell.start);
+        }
+        for (_, metric, top) in self.blame.iter().filter(|(by, metric, _)| shown(by, metric)) {
+            for (suspect, seconds, start) in top.counters() {
+                add(metric, &mut culprit_labels(suspect), seconds.into(), start);
+            }
+        }
+    }
+}
+
+fn culprit_labels(suspect: &Suspect) -> impl Iterator<Item = (&'static str, Label)> {
+    let pod = suspect.name.as_ref().and_then(Identity::pod);
+    let name = pod.map(|pod| &*pod.owner).or(suspect.name.as_deref());
+    [("culprit", name), ("culprit_namespace", pod.map(|pod| &*pod.namespace))]
+        .into_iter()
+        .filter_map(|(label, value)| Some((label, value?.to_owned().into())))
+        .chain([("culprit_kind", suspect.kind.name().into())])
+}

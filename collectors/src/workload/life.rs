@@ -1,0 +1,153 @@
+//! One life of a cgroup.
+
+use std::{
+    fmt,
+    sync::{
+        Arc, Mutex, OnceLock, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use super::{
+    Directory, Identity, Naming, Standing,
+    layout::{Mark, marks},
+    naming::{Depth, PATIENCE},
+};
+use crate::model::Moment;
+
+/// From this share of a CPU on, a part of a pod that is no container is worth showing.
+const BUSY: f64 = 0.01;
+
+/// If the cgroup is made again, that is another `Workload` with the same path.
+pub struct Workload {
+    /// With bytes that aren't UTF-8 as `\xNN`. For a process or a command, its name.
+    pub path: Arc<str>,
+    pub parent: Option<Arc<Workload>>,
+    /// When it first held a thread. `None` if that was before the agent started.
+    pub appeared: Option<Moment>,
+    pub(super) is_in_pod: bool,
+    directory: Option<Arc<Directory>>,
+    /// The best name so far, and the version of the directory that gave it.
+    best: Mutex<(Naming, u64)>,
+    is_busy: AtomicBool,
+    removed: OnceLock<Moment>,
+}
+
+impl Workload {
+    /// The name for what has none of its own. No path looks like it.
+    pub const OVERFLOW: &str = "(overflow)";
+
+    /// It is named by its parent's directory, if that has one.
+    pub fn new(path: &str, parent: Option<Arc<Self>>, appeared: Option<Moment>) -> Arc<Self> {
+        let directory = parent.as_ref().and_then(|parent| parent.directory.clone());
+        Arc::new(Self { parent, appeared, ..Self::with(path, directory) })
+    }
+
+    /// The root cgroup, whose descendants this directory names.
+    pub fn root(directory: Arc<Directory>) -> Arc<Self> {
+        Arc::new(Self::with("/", Some(directory)))
+    }
+
+    fn with(path: &str, directory: Option<Arc<Directory>>) -> Self {
+        let marks = marks(path);
+        let innermost = marks.iter().rfind(|(_, mark)| !matches!(mark, Mark::Container(_)));
+        Self {
+            path: path.into(),
+            parent: None,
+            appeared: None,
+            is_in_pod: matches!(innermost, Some((_, Mark::Pod(_)))),
+            directory,
+            best: Mutex::new((Naming::of_path(path), 0)),
+            is_busy: AtomicBool::new(false),
+            removed: OnceLock::new(),
+        }
+    }
+
+    /// What it is called at present. A name can get better, and outlasts its source.
+    pub fn naming(&self, now: Moment) -> Naming {
+        let mut best = self.best.lock().unwrap_or_else(PoisonError::into_inner);
+        let (naming, version) = &mut *best;
+        let is_final = naming.depth == Depth::All && naming.identity.pod().is_none();
+        let Some(directory) = self.directory.as_ref().filter(|_| !is_final) else {
+            return naming.clone();
+        };
+        let known = directory.known();
+        if naming.depth < Depth::All
+            && std::mem::replace(version, known.version) != known.version
+            && let Some(found) = Naming::look_up(&self.path, &known)
+            && found.depth > naming.depth
+        {
+            *naming = found;
+        }
+        naming.clone().judged(self, directory, &known, now)
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.naming(Moment::now()).identity
+    }
+
+    /// `None` if its figures are left out.
+    pub fn shown(&self) -> Option<Identity> {
+        let naming = self.naming(Moment::now());
+        (naming.standing == Standing::Shown).then_some(naming.identity)
+    }
+
+    /// Its name as the culprit or the waker of another. `None` if it must not be told.
+    pub fn mentioned(&self) -> Option<Identity> {
+        let naming = self.naming(Moment::now());
+        (naming.standing != Standing::Hidden).then_some(naming.identity)
+    }
+
+    /// Notes that it had a CPU for `seconds` between two moments. Starting a sandbox doesn't count.
+    pub fn note_running(&self, seconds: f64, start: Moment, end: Moment) {
+        let is_settled = self.appeared.is_none_or(|appeared| start.since(appeared) >= PATIENCE / 2);
+        if is_settled && seconds >= BUSY * end.since(start).as_secs_f64().max(1.0) {
+            self.is_busy.store(true, Relaxed);
+        }
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.is_busy.load(Relaxed)
+    }
+
+    pub fn removed(&self) -> Option<Moment> {
+        self.removed.get().copied()
+    }
+
+    /// Whether it is, or was at its removal, younger than `age`.
+    pub fn is_younger_than(&self, age: Duration, now: Moment) -> bool {
+        self.appeared.is_some_and(|appeared| self.removed().unwrap_or(now).since(appeared) < age)
+    }
+
+    /// Itself or, if it was removed younger than `age`, its nearest ancestor that wasn't. A part of
+    /// a pod stays itself, unless the pod went before anything had named it.
+    pub fn or_survivor(self: &Arc<Self>, age: Duration, now: Moment) -> &Arc<Self> {
+        let (Some(parent), Some(removed)) = (&self.parent, self.removed()) else { return self };
+        let naming = self.naming(now);
+        if naming.is_awaited || naming.identity.pod().is_some() {
+            self
+        } else if naming.standing != Standing::Shown && self.is_younger_than(PATIENCE, removed) {
+            parent.outside_pods()
+        } else if self.is_younger_than(age, removed) {
+            parent.or_survivor(age, now)
+        } else {
+            self
+        }
+    }
+
+    fn outside_pods(self: &Arc<Self>) -> &Arc<Self> {
+        self.parent.as_ref().filter(|_| self.is_in_pod).map_or(self, Self::outside_pods)
+    }
+
+    /// Only the first call counts.
+    pub fn remove(&self, when: Moment) {
+        let _ = self.removed.set(when);
+    }
+}
+
+impl fmt::Debug for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.path.fmt(f)
+    }
+}
