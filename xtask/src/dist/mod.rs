@@ -5,6 +5,7 @@ mod packages;
 mod tree;
 mod trial;
 
+use std::io::{self, Write as _};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -22,9 +23,15 @@ pub struct Options {
     /// Build only the static binary
     #[arg(long)]
     binary_only: bool,
+    /// Build nothing, and print the third-party licences that must go with that binary
+    #[arg(long, conflicts_with = "binary_only")]
+    notices: bool,
     /// Then lint the packages, and install them and a `cargo install` build under systemd, in QEMU
-    #[arg(long, conflicts_with_all = ["arch", "binary_only"])]
+    #[arg(long, conflicts_with_all = ["arch", "binary_only", "notices"])]
     test: bool,
+    /// Test only on this kernel
+    #[arg(long, value_name = "SERIES", value_parser = trial::KERNELS, requires = "test")]
+    kernel: Option<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -34,10 +41,14 @@ pub fn run(options: &Options) -> Result<()> {
         println!("{}", binary(&workspace, arch)?.display());
         return Ok(());
     }
-    let trial = match options.test.then(trial::Trial::prepare).transpose() {
-        Ok(trial) => trial,
-        Err(why) => return skip::unless_ci("the test of the packages", &why),
-    };
+    if options.notices {
+        return Ok(io::stdout().write_all(notices::gather(&workspace, arch)?.as_bytes())?);
+    }
+    let trial =
+        match options.test.then(|| trial::Trial::prepare(options.kernel.as_deref())).transpose() {
+            Ok(trial) => trial,
+            Err(why) => return skip::unless_ci("the test of the packages", &why),
+        };
     process::require("dpkg-deb", "dpkg")?;
 
     let binary = binary(&workspace, arch)?;

@@ -92,10 +92,10 @@ impl<'a> Release<'a> {
         tree.copy("etc/stallscope/config.toml", &self.source.join("config.example.toml"))?;
         tree.copy("usr/share/lintian/overrides/stallscope", &debian.join("lintian-overrides"))?;
         tree.write(&format!("usr/{DOC}/copyright"), self.copyright()?)?;
-        let date = Command::new("date").args(["-uRd", &format!("@{}", self.epoch)]).read()?;
+        let date = self.date("--rfc-email")?;
         let changelog = format!(
             "stallscope ({version}) unstable; urgency=medium\n\n  * Version {VERSION}.\n\n \
-             -- {maintainer}  {date}"
+             -- {maintainer}  {date}\n"
         );
         tree.write(&format!("usr/{DOC}/changelog"), changelog)?;
         for file in ["changelog", "THIRD-PARTY-LICENSES"] {
@@ -127,12 +127,18 @@ impl<'a> Release<'a> {
         Ok(path)
     }
 
+    fn date(&self, format: &str) -> Result<String> {
+        let when = format!("--date=@{}", self.epoch);
+        Ok(Command::new("date").args(["--utc", &when, format]).read()?.trim_end().to_owned())
+    }
+
     /// Debian has no common copy of the MIT licence, so its text goes in.
     fn copyright(&self) -> Result<String> {
         let mit = fs::read_to_string(self.source.join("LICENSE-MIT"))?;
         let (notice, terms) = mit.split_once("\n\n").context("LICENSE-MIT has no notice")?;
         let mut text = fs::read_to_string(self.source.join("deploy/debian/copyright"))?
-            .replace("@HOLDER@", notice.trim_start_matches("Copyright "));
+            .replace("@YEAR@", &self.date("+%Y")?)
+            .replace("@HOLDER@", notice.trim_start_matches("Copyright (c) "));
         text.extend(terms.lines().map(|line| match line {
             "" => " .\n".to_owned(),
             _ => format!(" {line}\n"),

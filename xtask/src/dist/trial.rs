@@ -19,8 +19,8 @@ use crate::lab::qemu::{Guest, Qemu};
 use crate::lab::{self, matrix};
 use crate::process::{self, CommandExt as _};
 
-/// The oldest counts maps as locked memory, and the others differ in their hook for user stacks.
-const KERNELS: [&str; 3] = ["5.10", "6.12", matrix::NEWEST];
+/// The first counts maps as locked memory and needs kretprobes. The second is Debian 13's own.
+pub const KERNELS: [&str; 2] = ["5.10", "6.12"];
 
 #[rustfmt::skip]
 const PACKAGES: &[&str] = &[
@@ -28,27 +28,32 @@ const PACKAGES: &[&str] = &[
     "init-system-helpers", "libc-bin", "mount", "perl-base", "sed", "systemd", "util-linux",
     // Name-service modules, which the static binary must not load.
     "libnss-myhostname", "libnss-systemd",
+    "dnsmasq-base",
 ];
 
 pub struct Trial {
     mirror: Mirror,
     mke2fs: PathBuf,
     lintian: PathBuf,
+    kernels: Vec<&'static str>,
 }
 
 impl Trial {
-    /// Fails if this machine can't run it.
-    pub fn prepare() -> Result<Self> {
+    /// Fails if this machine can't run it. It boots `only` that kernel, or all.
+    pub fn prepare(only: Option<&str>) -> Result<Self> {
         let (mirror, mke2fs) = lab::prerequisites(Arch::Amd64)?;
-        Ok(Self { mirror, mke2fs, lintian: process::require("lintian", "lintian")? })
+        let kernels =
+            KERNELS.into_iter().filter(|&one| only.is_none_or(|only| only == one)).collect();
+        Ok(Self { mirror, mke2fs, kernels, lintian: process::require("lintian", "lintian")? })
     }
 
     pub fn run(self, workspace: &Workspace, tarball: &Path, deb: &Path) -> Result<()> {
         Command::new(&self.lintian).args(["--fail-on", "error,warning"]).arg(deb).run()?;
 
         let mut root = Initramfs::default();
-        root.add("/init", *include_bytes!("guest/init"));
-        root.add("/trial/checks", *include_bytes!("guest/checks"));
+        let scripts = workspace.root.join("xtask/src/dist/guest");
+        root.copy("/init", &scripts.join("init"))?;
+        root.copy("/trial/checks", &scripts.join("checks"))?;
         root.add("/trial/exit-marker", EXIT_MARKER.as_bytes());
         root.copy("/bin/busybox", &BUSYBOX.provide(&self.mirror)?.join("busybox"))?;
         root.copy("/debian.tar", &debian(&self.mirror)?)?;
@@ -59,7 +64,7 @@ impl Trial {
         root.copy("/trial/cargo/stallscope", &installed.path().join("bin/stallscope"))?;
 
         let qemu = Qemu::provide(&self.mirror, self.mke2fs)?;
-        let outcomes = lab::cores::share_out(&KERNELS, |&series| {
+        let outcomes = lab::cores::share_out(&self.kernels, |&series| {
             let boot = matrix::full(series, Cgroups::V2);
             let status = qemu.run_reliably(&Guest {
                 boot: &boot,
@@ -71,7 +76,7 @@ impl Trial {
             ensure!(status == 0, "a check failed");
             Ok(())
         })?;
-        let mut outcomes = outcomes.into_iter().zip(KERNELS);
+        let mut outcomes = outcomes.into_iter().zip(self.kernels);
         outcomes.try_for_each(|(outcome, series)| outcome.context(format!("on Linux {series}")))
     }
 }

@@ -85,8 +85,10 @@ fn with_16_slots_seen_and_missed_make_1000_and_the_setting_is_named() -> Result<
 }
 
 fn globs_and_presets_reach_over_64_functions_and_too_many_are_refused() -> Result<()> {
-    let patterns =
-        ["__x64_sys_*et*id", "__x64_sys_*xattr*", "__x64_sys_l*", "%fs", "%net", "%reclaim"];
+    let prefix = if cfg!(target_arch = "aarch64") { "__arm64_sys_" } else { "__x64_sys_" };
+    let [ids, attributes, with_l, lseek, all] =
+        ["*et*id", "*xattr*", "l*", "lseek", "*"].map(|call| format!("{prefix}{call}"));
+    let patterns = [&ids, &attributes, &with_l, "%fs", "%net", "%reclaim"];
     let report =
         funclat(&patterns, &["calls seek 3"])?.spawn()?.finish_quietly()?.exits(0)?.json()?;
     let probed = report["functions"].as_array().map_or(0, Vec::len);
@@ -95,11 +97,11 @@ fn globs_and_presets_reach_over_64_functions_and_too_many_are_refused() -> Resul
         "{probed}: {}",
         report["problems"]
     );
-    ensure!(row(&report, "__x64_sys_lseek")?["errors"]["EBADF"] == 3);
+    ensure!(row(&report, &lseek)?["errors"]["EBADF"] == 3);
     ["vfs_fsync_range", "tcp_sendmsg", "try_to_free_pages"]
         .iter()
         .try_for_each(|name| row(&report, name).map(drop))?;
-    funclat(&["__x64_sys_*"], &["exit 0"])?.output()?.exits(1)?.complains_of("the limit is 128")
+    funclat(&[&all], &["exit 0"])?.output()?.exits(1)?.complains_of("the limit is 128")
 }
 
 fn the_text_has_percentiles_errors_and_a_histogram() -> Result<()> {
@@ -122,8 +124,9 @@ fn the_text_has_percentiles_errors_and_a_histogram() -> Result<()> {
 }
 
 fn an_untraceable_function_gets_its_reason() -> Result<()> {
-    let output = funclat(&["do_syscall_64"], &["exit 0"])?.output()?;
-    output.exits(1)?.complains_of("do_syscall_64: the kernel marks it as not to be traced")
+    let entry = if cfg!(target_arch = "aarch64") { "do_mem_abort" } else { "do_syscall_64" };
+    let output = funclat(&[entry], &["exit 0"])?.output()?;
+    output.exits(1)?.complains_of(&format!("{entry}: the kernel marks it as not to be traced"))
 }
 
 fn without_kprobes_kretprobe_names_the_kernel_option() -> Result<()> {

@@ -31,9 +31,10 @@ fn has_programs() -> Result<()> {
 }
 
 /// The calls whose arguments must be the same text. Of the rest, strace decodes more.
-const EXACT: &str = "access arch_prctl brk chdir close connect execve exit_group fcntl fstat getcwd \
-    getpeername getsockname lseek mkdir mmap mprotect munmap newfstatat openat pipe2 poll pread64 read \
-    readlink recvfrom rename rt_sigprocmask sendto setsockopt socket socketpair unlink write";
+const EXACT: &str = "access arch_prctl brk chdir close connect execve exit_group faccessat fcntl \
+    fstat getcwd getpeername getsockname lseek mkdir mkdirat mmap mprotect munmap newfstatat openat \
+    pipe2 poll pread64 read readlink readlinkat recvfrom rename renameat rt_sigprocmask sendto \
+    setsockopt socket socketpair unlink unlinkat write";
 
 /// One thread's calls, as strace and as we show them.
 type Both = (Vec<String>, Vec<String>);
