@@ -20,6 +20,7 @@ const MAX_EVENTS: usize = 24;
 #[derive(Clone, Debug)]
 pub struct SlowEvent {
     pub name: Label,
+    pub workload: Identity,
     pub thread: Thread,
     pub start: Moment,
     pub end: Moment,
@@ -46,6 +47,7 @@ fn text<'a>(event: &'a Event, key: &str) -> Option<&'a Label> {
 }
 
 impl SlowEvent {
+    /// `None` if its workload is left out.
     fn of(trace: &Trace) -> Option<Self> {
         let events = || trace.spans.iter().map(|span| &span.event);
         let root = events().next()?;
@@ -54,6 +56,7 @@ impl SlowEvent {
             .max_by_key(|(event, _)| event.end.since(event.start));
         Some(Self {
             name: root.name.clone(),
+            workload: root.thread.workload.shown()?,
             thread: root.thread.clone(),
             start: root.start,
             end: root.end,
@@ -81,7 +84,7 @@ fn thin(events: &mut Vec<SlowEvent>, most: usize) {
     events.sort_by_key(|event| Reverse(event.length()));
     let mut counts = FxHashMap::<Identity, usize>::default();
     let rank = |event: SlowEvent| {
-        let count = counts.entry(event.thread.workload.identity()).or_default();
+        let count = counts.entry(event.workload.clone()).or_default();
         *count += 1;
         (*count, event)
     };

@@ -1,5 +1,6 @@
 //! The page on the debug address. What it shows is checked in a browser, by `tests/browser/`.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 use std::{env, thread};
@@ -12,6 +13,7 @@ use crate::harness::{Test, case};
 use crate::support::agent::{Agent, Stallscope};
 use crate::support::cgroup::Tree;
 use crate::support::clock::{wait_for, wait_until};
+use crate::support::pods::Node;
 use crate::support::process::Process;
 use crate::support::sites::MARKUP;
 use crate::support::sys::Confinement;
@@ -29,6 +31,8 @@ pub fn tests() -> Vec<Test> {
             .needs(machine::cpu_controller)
             .needs(|| fault::open().map(drop)),
         case!(slow_calls_show_without_an_exporter_and_without_their_arguments),
+        case!(pods_go_by_their_names_and_an_excluded_one_is_nowhere)
+            .needs(|| fault::open().map(drop)),
         case!(pages_and_profiles_do_not_take_each_others_turns),
         case!(a_bad_request_is_told_why),
     ];
@@ -129,6 +133,32 @@ fn slow_calls_show_without_an_exporter_and_without_their_arguments() -> Result<(
         Ok(answer["events"].as_array().context("no events")?.iter().any(is_ours).then_some(answer))
     })?;
     ensure!(!answer.to_string().contains("secret"), "{answer}");
+    Ok(())
+}
+
+fn pods_go_by_their_names_and_an_excluded_one_is_nowhere() -> Result<()> {
+    let tree = Tree::new()?;
+    let node = Node::new(&tree)?;
+    let (open, closed) = (node.pod("shop", "api-0")?, node.pod("bank", "vault-0")?);
+    let mut shown = Workload::asleep(&open.container("app")?, 1)?;
+    let mut hidden = Workload::asleep(&closed.container("app")?, 1)?;
+    let agent = node.shown_to(Stallscope::daemon(&tree));
+    let agent = agent.set("kubernetes.exclude_namespaces", "bank").start()?;
+    // By the time that the second stall shows, the first would have.
+    hidden.order("fault 0.2")?;
+    shown.order("fault 0.2")?;
+    wait_until("the stall", || {
+        Ok(answer(&agent, "workload=shop/api-0/app")?["events"][0]["tid"] == shown.pid().as_raw())
+    })?;
+    let all = answer(&agent, "")?;
+    let names = |list: &str| {
+        let rows = all[list].as_array().into_iter().flatten();
+        let names = rows.map(|row| row.get("workload").unwrap_or(&row["name"]));
+        names.filter_map(Value::as_str).collect::<BTreeSet<_>>()
+    };
+    let expected = BTreeSet::from(["shop/api-0/app"]);
+    ensure!(names("workloads") == expected && names("events") == expected, "{all}");
+    ensure!(!all.to_string().contains("vault"), "{all}");
     Ok(())
 }
 

@@ -141,7 +141,7 @@ fn gather(daemon: &Daemon, window: Window, choice: &Choice) -> Evidence {
     // Events are from the same whole periods as the figures.
     let whole = stretch.map_or(window, |(from, end)| Window { from, to: window.to.map(|_| end) });
     let events = daemon.slow_events().pick(MAX_EVENTS, |event| {
-        whole.overlaps(event.start, event.end) && choice.wants(&event.thread.workload.identity())
+        whole.overlaps(event.start, event.end) && choice.wants(&event.workload)
     });
     Evidence { stretch, excerpt, timeline, pressure, events }
 }
@@ -160,9 +160,12 @@ async fn answer(
             state: state.as_ref().map_or("starting", |state| state.name()),
             problem: state.and_then(|state| state.problem().cloned()),
         });
-        let node = fs::read_to_string(host.procfs.join("sys/kernel/hostname"));
+        let node = match daemon.config.kubernetes.node_name.as_str() {
+            "" => fs::read_to_string(host.procfs.join("sys/kernel/hostname")).unwrap_or_default(),
+            name => name.into(),
+        };
         let answer = Answer {
-            node: node.unwrap_or_default().trim().into(),
+            node: node.trim().into(),
             version: env!("CARGO_PKG_VERSION"),
             rest_seconds: (began.elapsed() * REST).clamp(FRESH, LONGEST_REST).as_secs_f64(),
             collectors: collectors.collect(),

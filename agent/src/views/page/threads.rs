@@ -83,7 +83,7 @@ impl EventRow {
     pub fn new(event: &SlowEvent, end: f64) -> Self {
         let (culprit_kind, culprit) = event.culprit.clone().unzip();
         Self {
-            workload: event.thread.workload.identity(),
+            workload: event.workload.clone(),
             thread: event.thread.name.clone(),
             tid: event.thread.tid,
             name: event.name.clone(),
