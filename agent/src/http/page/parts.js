@@ -40,9 +40,12 @@ export function tabs(key, current, labels, cleared = {}) {
  * @param {string} name
  */
 export function nameOf(name) {
-  const steps = name.split(/(?<=\/)/);
+  const steps = name.split("/");
   const telling = name.startsWith("/") ? steps.length - 1 : Math.min(1, steps.length - 1);
-  const parts = steps.map((step, index) => [h(index === telling ? "b" : "span", {}, step), h("wbr")]);
+  const parts = steps.map((step, index) => [
+    index > 0 && h("span", {}, "/", h("wbr")),
+    h(index === telling ? "b" : "span", {}, step),
+  ]);
   return h("bdi.name", {}, parts.flat());
 }
 

@@ -41,7 +41,7 @@ export function ranking(answer) {
     "tr",
     {},
     h("th", {}, "Workload"),
-    h("th.wide", {}, isWhole ? "Share of all its threads' time" : "Active time, summed over threads"),
+    h("th.wide", {}, isWhole ? "Share of all thread time" : "Active time of all threads"),
     sorter("time", "Stalled", "Rank by stalled time"),
     sorter("ratio", "Ratio", "Rank by stalled over active time, as `stallscope explain` does"),
     h("th.extra", {}, "Mainly"),

@@ -124,8 +124,8 @@ impl Page {
         let stalled_count = rows.iter().filter(|row| row.stalled).count();
         rows.retain(|row| choice.wants(&row.name));
         let match_count = rows.len();
-        rows.truncate(workloads::MAX_ROWS);
         let (findings, notes) = workloads::findings(&excerpt, &rows, workload.is_some(), controls);
+        rows.truncate(workloads::MAX_ROWS);
         let (stuck, stuck_count) = threads::stuck(period, choice);
         Self {
             now: time(clocks.monotonic),

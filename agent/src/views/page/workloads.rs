@@ -9,7 +9,7 @@ use stallscope_collectors::{
 
 use super::{ByState, Choice};
 use crate::{
-    history::{Excerpt, Period, SuspectKind, Usage},
+    history::{Excerpt, Period, Suspect, SuspectKind, Usage},
     views::{
         context::Controls,
         finding,
@@ -19,8 +19,8 @@ use crate::{
 
 pub const MAX_ROWS: usize = 50;
 const MAX_FINDINGS: usize = 3;
-const MAX_BLAME: usize = 8;
-/// Smaller shares of a victim's waiting are noise.
+const MAX_BLAME: usize = 6;
+/// Smaller shares of a victim's waiting, or of the longest wait, are noise.
 const BLAME_FLOOR: f64 = 0.05;
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -99,15 +99,18 @@ pub fn rank(period: &Period, order: Order) -> Vec<Row> {
     rows
 }
 
-/// Those of the first stalled `rows`, or of `any` first ones; and those about the node.
+/// Those of the worst hit `rows`, which must be stalled unless `any` will do; and the node's.
 pub fn findings(
     excerpt: &Excerpt,
     rows: &[Row],
     any: bool,
     cpu: &CpuControls,
 ) -> (Vec<Finding>, Vec<String>) {
+    let mut rows: Vec<_> = rows.iter().filter(|row| any || row.stalled).collect();
+    // By time, a hog that waits behind itself would come before its victims.
+    rows.sort_by(|a, b| b.stall_ratio.total_cmp(&a.stall_ratio));
     // A report reads cgroup files, so it is made for only a few.
-    let rows: Vec<_> = rows.iter().filter(|row| any || row.stalled).take(MAX_FINDINGS).collect();
+    rows.truncate(MAX_FINDINGS);
     let place = |name: &str| rows.iter().position(|row| *row.name == *name);
     let mut period = excerpt.period.clone();
     period.retain(|name| place(name).is_some());
@@ -146,7 +149,11 @@ pub fn blame(period: &Period, choice: &Choice) -> Vec<Blame> {
         }
     }
     let longest = [own, others].into_iter().flat_map(|mut waits| {
-        waits.sort_by(|a, b| b.2.total_cmp(&a.2));
+        // Waits behind a neighbour come first, since only they have someone else to blame.
+        let is_own = |suspect: &Suspect| suspect.kind == SuspectKind::Itself;
+        waits.sort_by(|a, b| is_own(a.1).cmp(&is_own(b.1)).then(b.2.total_cmp(&a.2)));
+        let least = waits.first().map_or(0.0, |first| BLAME_FLOOR * first.2);
+        waits.retain(|wait| wait.2 >= least);
         waits.into_iter().take(MAX_BLAME)
     });
     longest
