@@ -11,6 +11,7 @@ pub mod funclat;
 pub mod kernel;
 pub mod layout;
 pub mod limiter;
+pub mod meter;
 pub mod offcpu;
 pub mod owner;
 pub mod state;

@@ -19,6 +19,7 @@ use crate::{
     export::{Snapshot, own},
     history::{Branches, History, Period, Pressure, SlowEvents},
     kubernetes,
+    overhead::Overhead,
     runtime::{Runtime, Sink, lock},
     store::Store,
     traces::{Clocks, Correlator, Trace},
@@ -86,6 +87,7 @@ pub struct Daemon {
     pub config: Config,
     pub scope: Scope,
     pub runtime: Runtime,
+    pub overhead: Overhead,
     memory: Arc<Memory>,
 }
 
@@ -110,13 +112,21 @@ impl Daemon {
             collectors.omit_span_details();
         }
         let runtime = Runtime::start(collectors.all(), services, memory.clone())?;
-        Ok(Self { config, scope, runtime, memory })
+        Ok(Self {
+            overhead: Overhead::new(config.overhead.clone()),
+            config,
+            scope,
+            runtime,
+            memory,
+        })
     }
 
     /// Every series, freshly measured.
     pub async fn snapshot(&self) -> Snapshot {
         self.runtime.refresh().await;
-        let own = own::snapshot(self.runtime.states(), self.runtime.services.directory.is_api_up());
+        let mut own =
+            own::snapshot(self.runtime.states(), self.runtime.services.directory.is_api_up());
+        self.overhead.report(&self.runtime, &mut own);
         lock(&self.memory.store).export(own)
     }
 

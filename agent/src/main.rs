@@ -9,6 +9,8 @@ mod history;
 mod http;
 mod kubernetes;
 mod logging;
+mod overhead;
+mod privileges;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 mod resolver;
 mod runtime;

@@ -1,21 +1,13 @@
 //! What a collector is, and the states that it can be in.
 
-use std::{
-    error::Error,
-    fmt,
-    os::fd::BorrowedFd,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
-    time::Duration,
-};
+use std::{error::Error, fmt, os::fd::BorrowedFd, sync::Arc, time::Duration};
 
 use serde::Serialize;
 
 use crate::{
-    Host,
-    capability::{Capabilities, Needs},
+    Host, Services,
+    capability::{Environment, Needs},
     model::{Batch, Event, Metric, Underway},
-    symbols::Symbols,
-    workload::{Cgroups, Directory, Namespaces, Scope, Workload},
 };
 
 /// A source of measurements. The type that implements this is the collector's settings.
@@ -40,8 +32,43 @@ pub trait Collector: Send + Sync {
         Duration::from_secs(2)
     }
 
+    /// Whether it can take `CAP_SYS_ADMIN` here, although it has `CAP_BPF` and `CAP_PERFMON`.
+    fn can_need_admin(&self, _environment: &Environment) -> bool {
+        false
+    }
+
+    fn worth(&self) -> Worth {
+        Worth::Optional
+    }
+
+    /// Itself with less detail, for when the agent is over its budget.
+    fn lean(&self, _services: &Services) -> Option<Lean> {
+        None
+    }
+
+    /// A count of the events that its cost grows with, if that can be read while it isn't running.
+    fn load(&self, _host: &Host) -> Option<u64> {
+        None
+    }
+
     /// Starts measuring. The error is [`State::Unsupported`] or [`State::Failed`].
     fn start(&self, services: &Services) -> Result<Box<dyn Session>, State>;
+}
+
+/// When a collector is paused to keep the agent within its budget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Worth {
+    /// Never: it does nothing between scrapes.
+    Free,
+    Optional,
+    /// After all others.
+    Essential,
+}
+
+pub struct Lean {
+    pub collector: Arc<dyn Collector>,
+    /// Completes "it goes without ...".
+    pub lacks: &'static str,
 }
 
 /// A started collector. Dropping it undoes all that it did to the kernel.
@@ -118,6 +145,8 @@ pub enum State {
     Running,
     /// Running, without some of its figures.
     Degraded(Problem),
+    /// Without any of them for now, to keep the agent within its budget. It shows as `degraded`.
+    Paused(Problem),
     /// It should work here, and doesn't.
     Failed(Problem),
 }
@@ -134,7 +163,7 @@ impl State {
             Self::Disabled => 0,
             Self::Unsupported(_) => 1,
             Self::Running => 2,
-            Self::Degraded(_) => 3,
+            Self::Degraded(_) | Self::Paused(_) => 3,
             Self::Failed(_) => 4,
         }]
     }
@@ -142,9 +171,10 @@ impl State {
     pub fn problem(&self) -> Option<&Problem> {
         match self {
             Self::Disabled | Self::Running => None,
-            Self::Unsupported(problem) | Self::Degraded(problem) | Self::Failed(problem) => {
-                Some(problem)
-            }
+            Self::Unsupported(problem)
+            | Self::Degraded(problem)
+            | Self::Paused(problem)
+            | Self::Failed(problem) => Some(problem),
         }
     }
 
@@ -157,78 +187,5 @@ impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())?;
         self.problem().map_or(Ok(()), |problem| write!(f, ": {problem}"))
-    }
-}
-
-/// What all collectors of one agent share.
-pub struct Services {
-    pub host: Host,
-    pub scope: Scope,
-    pub capabilities: Capabilities,
-    /// Names pods and containers. Replace it, if at all, before a collector starts.
-    pub directory: Arc<Directory>,
-    /// Whether anyone reads timed events. If not, collectors don't pay for them.
-    pub wants_events: bool,
-    /// Whether any collector will ask for user symbols. The first to ask for symbols may not.
-    pub wants_user_symbols: bool,
-    cgroups: Mutex<Option<Arc<Cgroups>>>,
-    symbols: OnceLock<Arc<Symbols>>,
-}
-
-impl Services {
-    /// The subcommand with which the agent's own binary must call [`crate::symbols::serve`].
-    pub const SYMBOL_HELPER: &str = "symbol-helper";
-
-    pub fn new(host: Host, scope: Scope) -> Self {
-        Self {
-            capabilities: Capabilities::probe(&host),
-            host,
-            scope,
-            directory: Directory::new(Namespaces::default()),
-            wants_events: false,
-            wants_user_symbols: false,
-            cgroups: Mutex::default(),
-            symbols: OnceLock::new(),
-        }
-    }
-
-    /// Starts a collector if it has what it needs, whether or not it is enabled.
-    pub fn start(&self, collector: &dyn Collector) -> Result<Box<dyn Session>, State> {
-        self.capabilities.require(&collector.needs()).map_err(State::Unsupported)?;
-        collector.start(self)
-    }
-
-    /// Waits, for no longer than `limit`, until the stacks written so far have their names.
-    pub fn settle_symbols(&self, limit: Duration) {
-        self.symbols.get().iter().for_each(|symbols| symbols.settle(limit));
-    }
-
-    /// Every cgroup of the node that has held a thread, in scope or not.
-    pub fn workloads(&self) -> Result<Vec<Arc<Workload>>, State> {
-        Ok(self.cgroups()?.live())
-    }
-
-    /// The service that names stacks, which starts when it is first asked for.
-    pub(crate) fn symbols(&self, user_symbols: bool) -> Arc<Symbols> {
-        Arc::clone(self.symbols.get_or_init(|| {
-            // This link still works after an upgrade has replaced the file.
-            let helper =
-                vec![Host::default().procfs.join("self/exe").into(), Self::SYMBOL_HELPER.into()];
-            Symbols::start(
-                &self.host,
-                self.capabilities.privileges,
-                user_symbols || self.wants_user_symbols,
-                helper,
-            )
-        }))
-    }
-
-    /// The service that names cgroups, which starts when it is first asked for.
-    pub(crate) fn cgroups(&self) -> Result<Arc<Cgroups>, State> {
-        let mut slot = self.cgroups.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(Arc::clone(match &*slot {
-            Some(cgroups) => cgroups,
-            None => slot.insert(Cgroups::start(self)?),
-        }))
     }
 }

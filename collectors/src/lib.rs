@@ -15,14 +15,22 @@ pub mod offcpu;
 pub mod pressure;
 mod registry;
 pub mod schedstat;
+mod services;
 pub mod symbols;
 pub mod syscalls;
 mod timing;
 pub mod workload;
 
-pub use collector::{Collector, Problem, Services, Session, State};
+pub use bpf::{Costs, ProgramTimes};
+pub use collector::{Collector, Lean, Problem, Session, State, Worth};
 pub use host::Host;
 pub use registry::Registry;
+pub use services::Services;
+
+/// Locks data that stays usable even if a thread panicked while holding it.
+pub fn lock<T>(data: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    data.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
 
 /// Reports that a test can't run here. With `CI=true` that is a failure.
 #[cfg(test)]

@@ -6,6 +6,7 @@ mod cgroup;
 mod file;
 mod limits;
 mod maps;
+mod meter;
 mod path;
 mod raw;
 mod tallies;
@@ -16,6 +17,7 @@ pub use cgroup::Cgroup;
 pub use file::{OpenFile, remote_device_of};
 pub use limits::pass_limits;
 pub use maps::{Lookup, Ring, Table, add, add_one};
+pub use meter::Timer;
 pub use path::{Climb, Path};
 pub use raw::{
     Address, Context, Object, Sequence, Struct, barrier, copy, cpu_number, current_task_address,
@@ -39,7 +41,15 @@ macro_rules! programs {
                 #[unsafe(no_mangle)]
                 #[unsafe(link_section = $section)]
                 extern "C" fn $name(context: *const u64) -> i32 {
-                    let _: Option<()> = super::$name($crate::kernel::Context::new(context));
+                    // An iterator's time is that of the thread which reads it.
+                    let is_walk = const { matches!($section.as_bytes(), [b'i', b't', b'e', b'r', ..]) };
+                    let context = $crate::kernel::Context::new(context);
+                    if is_walk {
+                        let _: Option<()> = super::$name(context);
+                    } else if let Some(timer) = $crate::kernel::Timer::start() {
+                        super::$name(context);
+                        timer.stop();
+                    }
                     // At a perf tracepoint, 0 would hide the event from other tools.
                     const { matches!($section.as_bytes(), [b't', b'r', b'a', b'c', b'e', ..]) as i32 }
                 }

@@ -53,9 +53,15 @@ pub fn fence() {
 /// The number that the loader gave this copy of the program.
 #[inline(always)]
 pub fn instance() -> u32 {
+    marked::<{ crate::INSTANCE_MARK }>()
+}
+
+/// What the loader put in the place of this constant.
+#[inline(always)]
+pub(super) fn marked<const MARK: i32>() -> u32 {
     let value: u64;
     // SAFETY: the assembly only sets a register.
-    unsafe { asm!("{} = {}", out(reg) value, const crate::INSTANCE_MARK, options(nomem, nostack)) };
+    unsafe { asm!("{} = {}", out(reg) value, const MARK, options(nomem, nostack)) };
     value as u32
 }
 

@@ -11,7 +11,7 @@ use crate::{
     config::{Config, Http},
     daemon::Daemon,
     export::otlp,
-    http,
+    http, overhead, privileges,
 };
 
 pub async fn run(arguments: cli::Run, mut config: Config) -> anyhow::Result<ExitCode> {
@@ -31,7 +31,10 @@ pub async fn run(arguments: cli::Run, mut config: Config) -> anyhow::Result<Exit
         warn!("the cgroup {path} doesn't exist; it will be measured once it does");
     }
 
+    privileges::keep_for_collectors(&config)?;
     let daemon = Arc::new(Daemon::start(config, scope, exporter.wants_traces())?);
+    overhead::supervise(&daemon)?;
+    privileges::keep_for_serving()?;
     let exporter = exporter.start(Arc::clone(&daemon))?;
     if let Some(listener) = debug_listener {
         tokio::spawn(http::serve_debug(listener, Arc::clone(&daemon)));

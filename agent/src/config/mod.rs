@@ -5,12 +5,14 @@ mod kubernetes;
 mod load;
 mod metrics;
 pub mod otlp;
+mod overhead;
 mod values;
 
 pub use http::Http;
 pub use kubernetes::Kubernetes;
 pub use load::load;
 pub use metrics::Metrics;
+pub use overhead::Overhead;
 use serde::{Deserialize, Serialize};
 use stallscope_collectors::{Host, Registry, workload::CgroupPath};
 pub use values::{Address, LogFormat, LogLevel, OptionalAddress};
@@ -25,6 +27,7 @@ pub struct Config {
     pub log: Log,
     pub metrics: Metrics,
     pub otlp: otlp::Otlp,
+    pub overhead: Overhead,
     pub collectors: Registry,
 }
 

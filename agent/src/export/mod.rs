@@ -17,7 +17,10 @@ use stallscope_collectors::{
 /// Every metric that the agent can give.
 pub fn metrics() -> impl Iterator<Item = &'static Metric> {
     let collectors = Registry::default().all().into_iter();
-    collectors.flat_map(|collector| collector.metrics()).chain(own::ALL)
+    collectors
+        .flat_map(|collector| collector.metrics())
+        .chain(own::ALL)
+        .chain(crate::overhead::metrics::ALL)
 }
 
 pub struct Series {

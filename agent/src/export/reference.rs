@@ -43,6 +43,7 @@ fn the_reference_lists_every_declared_metric() {
             &section(&format!("The `{}` collector", collector.name()), &collector.metrics());
     }
     expected += &section("The agent", &own::ALL);
+    expected += &section("Its cost", &crate::overhead::metrics::ALL);
     if env::var_os("UPDATE_DOCS").is_some() {
         fs::write(&path, &expected).unwrap();
     }

@@ -19,7 +19,7 @@ use stallscope_collectors::{
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
-use crate::config::Config;
+use crate::{config::Config, privileges};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -37,9 +37,10 @@ pub fn services(config: &Config, scope: Scope) -> io::Result<Services> {
         directory.expect_api();
         // A thread of its own, so that a long list holds up no scrape.
         let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        thread::Builder::new()
-            .name("kubernetes".into())
-            .spawn(move || tokio.block_on(follow(&directory, &node)))?;
+        thread::Builder::new().name("kubernetes".into()).spawn(move || {
+            let _ = privileges::keep_for_serving();
+            tokio.block_on(follow(&directory, &node));
+        })?;
     }
     Ok(services)
 }

@@ -1,19 +1,17 @@
 //! Owns the collectors. Each runs in a thread of its own, so one's trouble never stops another.
 
+mod attempt;
 mod worker;
 
-use std::{
-    io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
+pub use stallscope_collectors::lock;
 use stallscope_collectors::{
     Collector, Services, State,
     model::{Batch, Event, Underway},
 };
 use tokio::time::Instant;
-use worker::Worker;
+pub use worker::Worker;
 
 /// A collector that takes longer than this to answer is reported as failed, until it does.
 const ANSWER_TIME: Duration = Duration::from_secs(5);
@@ -32,13 +30,24 @@ pub trait Sink: Send + Sync {
     fn note(&self, _collector: &'static str, _state: &State) {}
 }
 
-/// Locks data that stays usable even if a collector's thread panicked while holding it.
-pub fn lock<T>(data: &Mutex<T>) -> MutexGuard<'_, T> {
-    data.lock().unwrap_or_else(PoisonError::into_inner)
+/// How much of its work a collector does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Effort {
+    #[default]
+    Full,
+    Lean,
+    Paused,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Order {
+    pub effort: Effort,
+    /// It has just been given more to do, and may yet lose that again.
+    pub is_on_trial: bool,
 }
 
 pub struct Runtime {
-    workers: Vec<Worker>,
+    pub workers: Vec<Worker>,
     pub services: Arc<Services>,
 }
 
@@ -64,10 +73,10 @@ impl Runtime {
         self.workers.iter().map(|worker| (worker.name, worker.state()))
     }
 
-    /// The error says why a collector isn't measuring.
+    /// The error says why a collector isn't measuring. One that is paused still has a past.
     pub fn require_measuring(&self, collector: &str) -> Result<(), String> {
         match self.states().find(|(name, _)| *name == collector).and_then(|(_, state)| state) {
-            Some(state) if state.is_measuring() => Ok(()),
+            Some(State::Running | State::Degraded(_) | State::Paused(_)) => Ok(()),
             Some(state) => Err(format!("{collector} is {state}")),
             None => Err(format!("{collector} is still starting")),
         }

@@ -1,57 +1,76 @@
-//! The thread that runs one collector.
+//! One collector, as the rest of the agent sees it: its state, requests to it, and its restarts.
 
 use std::{
     io,
-    os::fd::AsFd,
-    panic::{self, AssertUnwindSafe},
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
-    thread,
+    thread::JoinHandle,
     time::Duration,
 };
 
-use nix::{
-    poll::{PollFd, PollFlags, poll},
-    sys::eventfd::{EfdFlags, EventFd},
-};
-use stallscope_collectors::{
-    Collector, Problem, Services, Session, State,
-    model::{Batch, Moment},
-};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use stallscope_collectors::{Collector, Problem, Services, State, lock, model::Moment};
 use tokio::{
     sync::watch,
     time::{Instant, timeout_at},
 };
 
-use super::{ANSWER_TIME, Sink};
+use super::{ANSWER_TIME, Order, Sink, attempt};
 
-const DRAIN_MILLISECONDS: u16 = 250;
-/// With no scrapes, collectors still write this often, for the history.
-const LONGEST_PERIOD: Duration = Duration::from_secs(15);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// A thread that hangs keeps its programs and maps, so only this many are left behind.
+const MAX_HUNG: usize = 2;
 
 #[derive(Default)]
-struct Status {
+pub(super) struct Status {
     state: Option<State>,
     /// The last request that has been served.
-    served: u64,
-    has_ended: bool,
+    pub served: u64,
+    pub has_ended: bool,
 }
 
-struct Shared {
-    name: &'static str,
-    sink: Arc<dyn Sink>,
-    status: watch::Sender<Status>,
-    requested: AtomicU64,
-    must_stop: AtomicBool,
-    bell: EventFd,
+/// What a worker shares with the thread that runs its collector.
+pub(super) struct Shared {
+    pub collector: Arc<dyn Collector>,
+    pub services: Arc<Services>,
+    pub sink: Arc<dyn Sink>,
+    pub status: watch::Sender<Status>,
+    pub requested: AtomicU64,
+    pub must_stop: AtomicBool,
+    pub bell: EventFd,
+    pub order: Mutex<Order>,
+    /// The number of the thread that counts. Any other has been given up for hung.
+    pub attempt: AtomicU64,
+    pub pulse: Mutex<Pulse>,
+}
+
+/// What that thread last said of itself.
+#[derive(Clone, Copy, Default)]
+pub struct Pulse {
+    /// If it hasn't been heard from by then, it is hung.
+    pub(super) due: Moment,
+    /// When it last loaded or unloaded programs. That is in the future while it does.
+    pub settled: Moment,
+    /// Of all attempts.
+    pub cpu: Duration,
+}
+
+struct Restarts {
+    thread: JoinHandle<()>,
+    began: Moment,
+    pause: Duration,
+    next: Option<Moment>,
+    hung: Vec<JoinHandle<()>>,
+    count: u64,
 }
 
 pub struct Worker {
     pub name: &'static str,
-    stop_time: Duration,
     shared: Arc<Shared>,
+    restarts: Mutex<Restarts>,
 }
 
 impl Worker {
@@ -60,32 +79,83 @@ impl Worker {
         services: Arc<Services>,
         sink: Arc<dyn Sink>,
     ) -> io::Result<Self> {
-        let (name, stop_time) = (collector.name(), collector.stop_time());
+        let name = collector.name();
         let shared = Arc::new(Shared {
-            name,
+            collector,
+            services,
             sink,
             status: watch::Sender::default(),
             requested: AtomicU64::new(0),
             must_stop: AtomicBool::new(false),
             bell: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+            order: Mutex::default(),
+            attempt: AtomicU64::new(0),
+            pulse: Mutex::default(),
         });
-        let own = Arc::clone(&shared);
-        thread::Builder::new().name(name.into()).spawn(move || {
-            match panic::catch_unwind(AssertUnwindSafe(|| own.run(&*collector, &services))) {
-                Ok(Ok(())) => {}
-                Ok(Err(state)) => own.enter(state),
-                Err(_) => own.enter(State::Failed(Problem::new(
-                    "the collector crashed",
-                    "Please report this, with the agent's log.",
-                ))),
-            }
-            own.status.send_modify(|status| status.has_ended = true);
-        })?;
-        Ok(Self { name, stop_time, shared })
+        let restarts = Mutex::new(Restarts {
+            thread: attempt::spawn(&shared)?,
+            began: Moment::now(),
+            pause: FIRST_PAUSE,
+            next: None,
+            hung: Vec::new(),
+            count: 0,
+        });
+        Ok(Self { name, shared, restarts })
+    }
+
+    pub fn collector(&self) -> &dyn Collector {
+        &*self.shared.collector
     }
 
     pub fn state(&self) -> Option<State> {
         self.shared.status.borrow().state.clone()
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.shared.status.borrow().has_ended
+    }
+
+    pub fn pulse(&self) -> Pulse {
+        *lock(&self.shared.pulse)
+    }
+
+    pub fn restarts(&self) -> u64 {
+        lock(&self.restarts).count
+    }
+
+    pub fn give(&self, order: Order) {
+        if std::mem::replace(&mut *lock(&self.shared.order), order) != order {
+            let _ = self.shared.bell.write(1);
+        }
+    }
+
+    /// Starts the collector anew if it has failed or hangs, after a pause that doubles each time.
+    pub fn revive(&self, now: Moment) {
+        let mut restarts = lock(&self.restarts);
+        let has_ended = self.has_ended();
+        if !has_ended && now > self.pulse().due {
+            self.shared.give_up();
+        } else if !has_ended || !matches!(self.state(), Some(State::Failed(_))) {
+            return;
+        }
+        if restarts.next.is_none() {
+            if now.since(restarts.began) > 2 * LONGEST_PAUSE {
+                restarts.pause = FIRST_PAUSE;
+            }
+            restarts.next = Some(now + restarts.pause);
+            restarts.pause = (restarts.pause * 2).min(LONGEST_PAUSE);
+        }
+        restarts.hung.retain(|thread| !thread.is_finished());
+        let has_room = restarts.thread.is_finished() || restarts.hung.len() < MAX_HUNG;
+        if restarts.next > Some(now) || !has_room || self.shared.must_stop.load(SeqCst) {
+            return;
+        }
+        restarts.next = None;
+        if let Ok(thread) = attempt::spawn(&self.shared) {
+            let old = std::mem::replace(&mut restarts.thread, thread);
+            restarts.hung.push(old);
+            (restarts.began, restarts.count) = (now, restarts.count + 1);
+        }
     }
 
     async fn until(&self, holds: impl FnMut(&Status) -> bool) {
@@ -123,82 +193,30 @@ impl Worker {
     }
 
     pub async fn stopped(&self, asked: Instant) {
-        let _ = timeout_at(asked + self.stop_time, self.until(|status| status.has_ended)).await;
+        let deadline = asked + self.collector().stop_time();
+        let _ = timeout_at(deadline, self.until(|status| status.has_ended)).await;
     }
 }
 
 impl Shared {
-    fn enter(&self, state: State) {
+    pub fn enter(&self, state: State) {
         self.status.send_if_modified(|status| {
             let is_new = status.state.as_ref() != Some(&state);
             if is_new {
-                self.sink.note(self.name, &state);
+                self.sink.note(self.collector.name(), &state);
                 status.state = Some(state);
             }
             is_new
         });
     }
 
-    /// Runs until it is asked to stop. The error is the state in which the collector stays.
-    fn run(&self, collector: &dyn Collector, services: &Services) -> Result<(), State> {
-        if !collector.is_enabled() {
-            return Err(State::Disabled);
-        }
-        let mut session = services.start(collector)?;
-        let (mut written, mut served) = (Moment::now(), 0);
-        self.enter(State::of(&*session));
-        while !self.must_stop.load(SeqCst) {
-            let is_urgent = session.drain();
-            let (requested, now) = (self.requested.load(SeqCst), Moment::now());
-            if is_urgent || requested > served || now.since(written) >= LONGEST_PERIOD {
-                let mut batch = Batch::new(written, now);
-                match session.collect(&mut batch) {
-                    Ok(()) => {
-                        self.sink.write(self.name, batch);
-                        self.enter(State::of(&*session));
-                    }
-                    // It is asked again next time, since the cause may pass.
-                    Err(problem) => self.enter(State::Failed(problem)),
-                }
-                (written, served) = (now, requested);
-                self.status.send_modify(|status| status.served = served);
-                rest(&mut *session, Moment::now().since(now));
-            }
-            self.pass_on_events(&mut *session);
-            if let Some(calls) = session.take_underway() {
-                self.sink.underway(self.name, calls);
-            }
-            self.sleep(&*session);
-        }
-        session.drain();
-        self.pass_on_events(&mut *session);
-        Ok(())
-    }
-
-    fn pass_on_events(&self, session: &mut dyn Session) {
-        let mut events = session.take_events();
-        events.retain(|event| event.thread.workload.mentioned().is_some());
-        self.sink.events(events);
-    }
-
-    fn sleep(&self, session: &dyn Session) {
-        let descriptors = session.descriptors().into_iter().chain([self.bell.as_fd()]);
-        let _ = poll(
-            &mut descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect::<Vec<_>>(),
-            DRAIN_MILLISECONDS,
-        );
-        let _ = self.bell.read();
-    }
-}
-
-/// Lets a collector spend about a tenth of its time on batches, however often it is asked.
-/// Scrapes wait rather than get old figures.
-fn rest(session: &mut dyn Session, worked: Duration) {
-    const STEP: Duration = Duration::from_millis(10);
-    let until = Moment::now() + (worked * 9).clamp(STEP, 20 * STEP);
-    while Moment::now() < until {
-        // Not `sleep`, whose calls would show in the misses of a probe on `do_nanosleep`.
-        thread::park_timeout(STEP);
-        session.drain();
+    fn give_up(&self) {
+        self.attempt.fetch_add(1, SeqCst);
+        self.enter(State::Failed(Problem::new(
+            "the collector hangs",
+            "It is started anew, unless several of its threads hang already. Please report this, with the agent's log.",
+        )));
+        lock(&self.pulse).settled = Moment::default();
+        self.status.send_modify(|status| status.has_ended = true);
     }
 }

@@ -1,5 +1,6 @@
 //! Loads BPF objects, and turns the kernel's refusals into advice.
 
+mod costs;
 mod io;
 mod object;
 mod probe;
@@ -10,7 +11,7 @@ use std::{
     io::ErrorKind,
     os::fd::{AsFd, OwnedFd},
     sync::{
-        Mutex, MutexGuard, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -18,26 +19,32 @@ use std::{
 use aya::maps::{Map, MapError};
 use bytemuck::bytes_of;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use stallscope_ebpf::meter;
 
-use self::object::{Object, Refusal};
+use self::{
+    costs::Account,
+    object::{Object, Refusal},
+};
 pub use self::{
+    costs::{Costs, ProgramTimes},
     io::{Losses, Mapped, Plain, Ring, Walk, parse, take_all},
     object::Target,
     probe::{Probe, Site},
 };
-use crate::{
-    Problem, Services, State,
-    capability::{Capabilities, Types},
-};
+use crate::{Problem, Services, State, capability::Types, lock};
 
 /// How much of the end of a verifier log goes into a message.
 const LOG_LINES: usize = 12;
+
+/// An object, after the name under which its cost is reported.
+type Code = (&'static str, &'static [u8]);
 
 /// An object whose programs are being attached.
 pub struct Loading<'a> {
     object: Object,
     types: &'a Types,
     attached: Attached,
+    account: Arc<Account>,
 }
 
 /// Attached programs. Dropping this detaches them.
@@ -47,28 +54,32 @@ pub struct Attached {
     programs: Vec<OwnedFd>,
     /// How many skipped runs have been taken.
     reported: AtomicU64,
+    _account: Option<Arc<Account>>,
 }
 
 impl<'a> Loading<'a> {
     /// The capability layer's findings become the `LAYOUT` global.
     pub fn new(
-        bytes: &[u8],
-        capabilities: &'a Capabilities,
+        (collector, bytes): Code,
+        services: &'a Services,
         globals: &[(&str, &[u8])],
         sizes: &[(&str, u32)],
     ) -> Result<Self, State> {
-        let types = capabilities.types().map_err(State::Unsupported)?;
-        let layout = capabilities.layout().map_err(State::Unsupported)?;
+        let types = services.capabilities.types().map_err(State::Unsupported)?;
+        let layout = services.capabilities.layout().map_err(State::Unsupported)?;
         let globals = [globals, &[("LAYOUT", bytes_of(&layout))]].concat();
-        let object = Object::parse(bytes, &globals, sizes)
+        let sizes = [sizes, &[("METERS", possible_cpus()? * meter::PER_CPU)]].concat();
+        let mut object = Object::parse(bytes, &globals, &sizes)
             .map_err(|error| explain("reading a BPF object", &*error))?;
-        Ok(Self { object, types, attached: Attached::default() })
+        let meters = open(&mut object, "METERS")?;
+        let account = services.costs.open(collector, object.programs().to_vec(), meters);
+        Ok(Self { object, types, attached: Attached::default(), account })
     }
 
     /// For an object that keeps a table of the threads in the user's scope. The table has room for
     /// `max_threads`, and for some more in the array in front of it.
     pub fn for_threads(
-        bytes: &[u8],
+        code: Code,
         services: &'a Services,
         max_threads: u32,
         globals: &[(&str, &[u8])],
@@ -78,7 +89,7 @@ impl<'a> Loading<'a> {
         let audience = services.scope.audience();
         let own = [("AUDIENCE", bytes_of(&audience)), ("THREAD_PLACES", bytes_of(&places))];
         let sizes = [sizes, &[("THREADS", max_threads), ("THREADS_FRONT", places)]].concat();
-        Self::new(bytes, &services.capabilities, &[globals, &own].concat(), &sizes)
+        Self::new(code, services, &[globals, &own].concat(), &sizes)
     }
 
     pub fn tracepoint(&mut self, name: &str, tracepoint: &str) -> Result<(), State> {
@@ -114,13 +125,12 @@ impl<'a> Loading<'a> {
     }
 
     pub fn map<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M, State> {
-        let map = self.object.map(name).and_then(|map| Ok(M::try_from(map)?));
-        map.map_err(|error| explain(&format!("opening the map {name}"), &error))
+        open(&mut self.object, name)
     }
 
     /// The programs that were attached since the last call.
     pub fn finish(&mut self) -> Attached {
-        std::mem::take(&mut self.attached)
+        Attached { _account: Some(Arc::clone(&self.account)), ..std::mem::take(&mut self.attached) }
     }
 
     fn keep(
@@ -131,7 +141,7 @@ impl<'a> Loading<'a> {
     ) -> Result<(), State> {
         let link =
             link.map_err(|error| explain(&format!("attaching the program {name}"), &error))?;
-        self.attached.links().push(link);
+        lock(&self.attached.links).push(link);
         self.attached.programs.push(program);
         Ok(())
     }
@@ -152,14 +162,28 @@ impl<'a> Loading<'a> {
     }
 }
 
-impl Attached {
-    fn links(&self) -> MutexGuard<'_, Vec<OwnedFd>> {
-        self.links.lock().unwrap_or_else(PoisonError::into_inner)
+impl Drop for Loading<'_> {
+    fn drop(&mut self) {
+        *lock(&self.account.maps) = self.object.take_maps();
     }
+}
 
+fn open<M: TryFrom<Map, Error = MapError>>(object: &mut Object, name: &str) -> Result<M, State> {
+    let map = object.map(name).and_then(|map| Ok(M::try_from(map)?));
+    map.map_err(|error| explain(&format!("opening the map {name}"), &error))
+}
+
+pub fn possible_cpus() -> Result<u32, State> {
+    let cpus = aya::util::nr_cpus().map(|cpus| cpus as u32);
+    cpus.map_err(|(path, error)| {
+        State::Failed(Problem::unexpected(&format!("reading {path}"), &error))
+    })
+}
+
+impl Attached {
     /// The last to be attached goes first.
     pub fn detach(&self) {
-        self.links().drain(..).rev().for_each(drop);
+        lock(&self.links).drain(..).rev().for_each(drop);
     }
 
     /// How often the kernel has skipped these programs, since they were running on that CPU already.

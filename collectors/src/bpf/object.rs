@@ -17,7 +17,7 @@ use aya_obj::{
         bpf_prog_type as Kind,
     },
 };
-use stallscope_ebpf::INSTANCE_MARK;
+use stallscope_ebpf::{INSTANCE_MARK, meter};
 
 use super::sys;
 
@@ -62,6 +62,8 @@ pub struct Object {
     linked: aya_obj::Object,
     /// Instructions refer to maps by their places here.
     maps: Vec<Slot>,
+    /// Their places here are the numbers of their meters.
+    programs: Vec<String>,
     /// With it, the verifier's log and bpftool show source lines.
     btf: Option<OwnedFd>,
 }
@@ -90,7 +92,20 @@ impl Object {
         let places = maps.iter().zip(0..).map(|(slot, n)| (&*slot.name, n, &slot.definition));
         linked.relocate_maps(places, &text)?;
         linked.relocate_calls(&text)?;
-        Ok(Self { linked, maps, btf })
+        let programs: Vec<_> = linked.programs.keys().cloned().collect();
+        if programs.len() > meter::PER_CPU as usize {
+            return Err("it has more programs than meters".into());
+        }
+        Ok(Self { linked, maps, programs, btf })
+    }
+
+    pub fn programs(&self) -> &[String] {
+        &self.programs
+    }
+
+    /// Those that have been made.
+    pub fn take_maps(&mut self) -> Vec<OwnedFd> {
+        self.maps.drain(..).filter_map(|slot| slot.descriptor).collect()
     }
 
     pub fn map(&mut self, name: &str) -> Result<Map, Refusal> {
@@ -104,6 +119,7 @@ impl Object {
         let program = self.linked.programs.get(name).ok_or(Refusal::Unknown)?;
         let function =
             self.linked.functions.get(&program.function_key()).ok_or(Refusal::Unknown)?;
+        let place = self.programs.iter().position(|known| known == name).ok_or(Refusal::Unknown)?;
         let mut instructions = function.instructions.clone();
         for instruction in &mut instructions {
             let source = u32::from(instruction.src_reg());
@@ -114,6 +130,8 @@ impl Object {
                 instruction.imm = slot.create()?.as_raw_fd();
             } else if (instruction.code, instruction.imm) == (MOVE_CONSTANT, INSTANCE_MARK) {
                 instruction.imm = instance as i32;
+            } else if (instruction.code, instruction.imm) == (MOVE_CONSTANT, meter::MARK) {
+                instruction.imm = place as i32;
             }
         }
         let tracing = |attach, id| (Kind::BPF_PROG_TYPE_TRACING, Some((attach, id)));

@@ -285,7 +285,7 @@ fn require_types(types: &Types, needs: &Needs) -> Result<(), Problem> {
 }
 
 /// Before 5.11, maps count against this limit. If it can't be raised, loading says so.
-fn raise_memlock_limit() {
+pub fn raise_memlock_limit() {
     if setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY).is_err()
         && let Ok((_, hard)) = getrlimit(Resource::RLIMIT_MEMLOCK)
     {

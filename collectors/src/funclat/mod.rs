@@ -24,7 +24,12 @@ pub use self::{
     listing::{Listed, list},
     patterns::{Pattern, Pool},
 };
-use crate::{Collector, Services, Session, State, capability::Needs, duration, model::Metric};
+use crate::{
+    Collector, Services, Session, State,
+    capability::{Environment, Needs},
+    duration,
+    model::Metric,
+};
 
 pub const NAME: &str = "funclat";
 
@@ -117,6 +122,10 @@ impl Collector for Config {
     /// The kernel takes a while over each kprobe, and events in tracefs would outlive the process.
     fn stop_time(&self) -> Duration {
         Duration::from_secs(60)
+    }
+
+    fn can_need_admin(&self, _: &Environment) -> bool {
+        true
     }
 
     fn start(&self, services: &Services) -> Result<Box<dyn Session>, State> {

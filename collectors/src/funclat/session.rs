@@ -88,7 +88,7 @@ impl Funclat {
             vec![("CALLS", if wants_events { RING_BYTES } else { 1 }), Limits::size(wants_events)];
         sizes.extend(Tallies::sizes(config.max_series));
         let mut loading =
-            Loading::for_threads(OBJECT, services, config.max_threads, &globals, &sizes)?;
+            Loading::for_threads((NAME, OBJECT), services, config.max_threads, &globals, &sizes)?;
         let (owners, mut tops) =
             (Owners::new(services)?, Tops::open(&mut loading, &services.host)?);
         tops.update(&owners);

@@ -22,7 +22,7 @@ pub use self::{
 use crate::{
     Collector, Services, Session, State,
     branches::Filter,
-    capability::Needs,
+    capability::{Environment, Needs},
     model::{Kind, Metric, Subject, Unit},
 };
 
@@ -125,6 +125,10 @@ impl Collector for Config {
 
     fn wants_user_symbols(&self) -> bool {
         self.filter.has_user()
+    }
+
+    fn can_need_admin(&self, _: &Environment) -> bool {
+        true
     }
 
     fn start(&self, services: &Services) -> Result<Box<dyn Session>, State> {

@@ -37,6 +37,8 @@ pub enum Fold {
 pub enum Unit {
     Count,
     Seconds,
+    Bytes,
+    Ratio,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

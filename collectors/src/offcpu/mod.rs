@@ -15,12 +15,17 @@ mod spans;
 mod stacks;
 mod surroundings;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use stallscope_ebpf::layout::Field;
 
-use crate::{Collector, Services, Session, State, capability::Needs, duration, model::Metric};
+use crate::{
+    Collector, Host, Lean, Services, Session, State, Worth,
+    capability::{Environment, Needs},
+    duration,
+    model::Metric,
+};
 
 pub const NAME: &str = "offcpu";
 
@@ -146,6 +151,24 @@ impl Collector for Config {
 
     fn wants_user_symbols(&self) -> bool {
         self.stacks && self.user_stacks
+    }
+
+    /// For the kprobe in resumed threads.
+    fn can_need_admin(&self, environment: &Environment) -> bool {
+        self.wants_user_symbols() && environment.perf_event_paranoid.is_none_or(|level| level > 2)
+    }
+
+    fn worth(&self) -> Worth {
+        Worth::Essential
+    }
+
+    fn lean(&self, _: &Services) -> Option<Lean> {
+        let collector = Arc::new(Self { stacks: false, wakers: false, ..self.clone() });
+        self.stacks.then_some(Lean { collector, lacks: "stacks" })
+    }
+
+    fn load(&self, host: &Host) -> Option<u64> {
+        surroundings::context_switches(host)
     }
 
     fn start(&self, services: &Services) -> Result<Box<dyn Session>, State> {

@@ -7,7 +7,7 @@ use stallscope_ebpf::offcpu::{Blame, Settings, Stalls, UserStacks};
 use super::{Config, calls};
 use crate::{
     Problem, Services, State,
-    bpf::{Attached, Loading, Losses, Plain, Probe, Ring, Site, Target, Walk},
+    bpf::{Attached, Loading, Losses, Plain, Probe, Ring, Site, Target, Walk, possible_cpus},
     model::{Class, ThreadState},
     symbols::kallsyms::{self, Symbol},
     timing::Limits,
@@ -58,12 +58,9 @@ fn create<'a>(
         settings.traced_states =
             ThreadState::ALL.into_iter().filter(is_traced).map(|state| 1 << state as u8).sum();
     }
-    let cpus = aya::util::nr_cpus().map_err(|(path, error)| {
-        State::Failed(Problem::unexpected(&format!("reading {path}"), &error))
-    })?;
     let only_if = |is_used: bool, size: u32| if is_used { size } else { 1 };
     let sizes = [
-        ("CPUS", cpus as u32),
+        ("CPUS", possible_cpus()?),
         // A ring is rounded up to a page.
         ("WAITS", only_if(config.stacks || services.wants_events, 1 << 20)),
         Limits::size(services.wants_events),
@@ -72,7 +69,7 @@ fn create<'a>(
     ];
     let gaps = Limits::gaps(config.workload_traces_per_second, config.node_traces_per_second);
     let globals = [("SETTINGS", bytes_of(&settings)), ("TRACE_GAPS", bytes_of(&gaps))];
-    Loading::for_threads(OBJECT, services, config.max_threads, &globals, &sizes)
+    Loading::for_threads((super::NAME, OBJECT), services, config.max_threads, &globals, &sizes)
 }
 
 /// Attaches the best hook there is in a thread that has just got its CPU back.

@@ -41,3 +41,8 @@ impl CpuTimes {
         }
     }
 }
+
+/// Since boot.
+pub fn context_switches(host: &Host) -> Option<u64> {
+    host.proc_text("stat")?.lines().find_map(|line| line.strip_prefix("ctxt ")?.parse().ok())
+}

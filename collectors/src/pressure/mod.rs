@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, fs, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Collector, Problem, Services, Session, State,
+    Collector, Problem, Services, Session, State, Worth,
     capability::Needs,
     model::{Batch, Kind, Metric, Moment, Subject, Unit},
 };
@@ -60,6 +60,10 @@ impl Collector for Config {
 
     fn metrics(&self) -> Vec<&'static Metric> {
         vec![&PRESSURE]
+    }
+
+    fn worth(&self) -> Worth {
+        Worth::Free
     }
 
     fn start(&self, services: &Services) -> Result<Box<dyn Session>, State> {

@@ -22,7 +22,11 @@ pub use self::{
     parse::{Cpu, Domain, ParseError, Snapshot},
     source::{MAX_BYTES, ReadError, Source, version_problem},
 };
-use crate::{Collector, Services, Session, State, capability::Needs, model::Metric};
+use crate::{
+    Collector, Services, Session, State, Worth,
+    capability::{Environment, Needs},
+    model::Metric,
+};
 
 /// The `[collectors.schedstat]` section of the config.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -54,6 +58,14 @@ impl Collector for Config {
 
     fn metrics(&self) -> Vec<&'static Metric> {
         metrics::all(self.per_cpu_domains)
+    }
+
+    fn can_need_admin(&self, _: &Environment) -> bool {
+        self.enable_sysctl
+    }
+
+    fn worth(&self) -> Worth {
+        Worth::Free
     }
 
     fn start(&self, services: &Services) -> Result<Box<dyn Session>, State> {

@@ -101,7 +101,9 @@ impl Supervisor {
     pub fn reap(&mut self) -> bool {
         let is_alive = |child: &mut Child| matches!(child.try_wait(), Ok(None));
         self.killed.retain_mut(is_alive);
-        self.helper.take_if(|helper| !is_alive(&mut helper.child));
+        if self.helper.take_if(|helper| !is_alive(&mut helper.child)).is_some() {
+            lock(&self.shared.helpers).remove(&self.role);
+        }
         self.helper.is_some()
     }
 
@@ -134,6 +136,7 @@ impl Supervisor {
 
     fn start(&mut self) -> io::Result<()> {
         let helper = self.helper.insert(Helper::spawn(&self.command)?);
+        lock(&self.shared.helpers).insert(self.role, helper.child.id());
         let request = Request::Start { role: self.role, procfs: self.procfs.clone().into() };
         match helper.ask(&request, TRUSTED_HUNG_AFTER, &self.shared) {
             Ok(Reply::Done) => Ok(()),
@@ -144,6 +147,7 @@ impl Supervisor {
     }
 
     fn kill(&mut self) {
+        lock(&self.shared.helpers).remove(&self.role);
         if let Some(Helper { mut child, .. }) = self.helper.take() {
             let _ = child.kill();
             self.killed.push(child);

@@ -19,7 +19,7 @@ use std::{
     hash::{BuildHasher, RandomState},
     path,
     sync::{
-        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        Arc, OnceLock,
         atomic::Ordering,
         mpsc::{SyncSender, TrySendError},
     },
@@ -39,6 +39,7 @@ pub use self::{helper::serve, places::is_kernel_address};
 use crate::{
     Host, Problem,
     capability::{Privilege, Privileges},
+    lock,
     model::{Mount, Stack},
 };
 
@@ -95,6 +96,10 @@ impl Symbols {
             reads_workloads,
             shared,
         })
+    }
+
+    pub fn helpers(&self) -> Vec<u32> {
+        lock(&self.shared.helpers).values().copied().collect()
     }
 
     /// The stack with these addresses, innermost first. It never blocks on I/O: the names come in
@@ -195,8 +200,4 @@ fn user_problem(privileges: Privileges) -> Option<Problem> {
             format!("Grant {missing}, or switch user symbols off."),
         )
     })
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

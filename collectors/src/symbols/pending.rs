@@ -23,6 +23,8 @@ pub struct Shared {
     pub mounts: Mutex<Mounts>,
     pub problems: Mutex<BTreeMap<Role, Problem>>,
     pub dropped: Mutex<BTreeMap<&'static str, u64>>,
+    /// The process ids of those that are running.
+    pub helpers: Mutex<BTreeMap<Role, u32>>,
     pub is_closed: AtomicBool,
     interner: Mutex<Interner>,
     tickets: Mutex<Tickets>,

@@ -10,7 +10,7 @@ mod programs;
 mod session;
 mod tracer;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use stallscope_ebpf::layout::Field;
@@ -21,8 +21,8 @@ pub use self::{
     tracer::{Lost, Request, Seen, Tracer},
 };
 use crate::{
-    Collector, Services, Session, State,
-    capability::Needs,
+    Collector, Lean, Services, Session, State,
+    capability::{Environment, Needs},
     duration,
     model::{Kind, Metric, Subject, Unit},
 };
@@ -91,6 +91,9 @@ pub struct Config {
     #[serde(deserialize_with = "crate::bounded::integer::<_, 0, 4096>")]
     pub buffer_bytes: u32,
     pub command_lines: bool,
+    /// Whether no call becomes an event, whoever wants them.
+    #[serde(skip)]
+    pub only_counts: bool,
 }
 
 fn known_calls<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
@@ -112,6 +115,7 @@ impl Default for Config {
             node_traces_per_second: 50,
             buffer_bytes: 0,
             command_lines: false,
+            only_counts: false,
         }
     }
 }
@@ -154,6 +158,15 @@ impl Collector for Config {
 
     fn metrics(&self) -> Vec<&'static Metric> {
         vec![&DURATION, &ERRORS]
+    }
+
+    fn can_need_admin(&self, _: &Environment) -> bool {
+        true
+    }
+
+    fn lean(&self, services: &Services) -> Option<Lean> {
+        let collector = Arc::new(Self { only_counts: true, ..self.clone() });
+        services.wants_events.then_some(Lean { collector, lacks: "slow calls and their arguments" })
     }
 
     fn start(&self, services: &Services) -> Result<Box<dyn Session>, State> {

@@ -115,8 +115,13 @@ impl Programs {
             Limits::size(setup.mode == Mode::Spans),
         ];
         sizes.extend(Tallies::sizes(setup.max_series));
-        let mut loading =
-            Loading::for_threads(OBJECT, services, setup.max_threads, &globals, &sizes)?;
+        let mut loading = Loading::for_threads(
+            (super::NAME, OBJECT),
+            services,
+            setup.max_threads,
+            &globals,
+            &sizes,
+        )?;
 
         let mut plans: Array<MapData, Plain<Plan>> = loading.map("PLANS")?;
         for row in (0..2 * CALLS).filter(|&row| settings.natures[row] & nature::SELECTED != 0) {

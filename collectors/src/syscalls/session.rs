@@ -52,7 +52,7 @@ impl Syscalls {
             buffer_bytes: config.buffer_bytes as u16,
             command_lines: config.command_lines,
         };
-        let spans = services.wants_events.then(|| Spans {
+        let spans = (services.wants_events && !config.only_counts).then(|| Spans {
             decoder: Decoder::new(services.capabilities.btf().ok().as_ref(), capture),
             pairing: Pairing::default(),
             scanner: Scanner::default(),

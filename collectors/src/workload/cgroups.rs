@@ -4,7 +4,7 @@
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Mutex, MutexGuard, Weak},
     thread,
     time::Duration,
 };
@@ -48,7 +48,7 @@ struct Inner {
 
 impl Cgroups {
     pub fn start(services: &Services) -> Result<Arc<Self>, State> {
-        let mut loading = Loading::new(OBJECT, &services.capabilities, &[], &[])?;
+        let mut loading = Loading::new(("cgroups", OBJECT), services, &[], &[])?;
         loading.tracepoint("name_removed", "cgroup_rmdir")?;
         loading.tracepoint("name_moved", "cgroup_attach_task")?;
         loading.tracepoint("name_new", "task_newtask")?;
@@ -82,7 +82,7 @@ impl Cgroups {
     }
 
     fn lock(&self) -> MutexGuard<'_, Inner> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.0)
     }
 
     /// `None` if its name was lost, and it has no thread left through which to find it.

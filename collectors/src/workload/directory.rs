@@ -1,14 +1,14 @@
 //! The pods and containers of this node, by the ids in their cgroups' paths.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 use rustc_hash::FxHashMap;
 
 use super::{Namespaces, Pod};
-use crate::model::Moment;
+use crate::{lock, model::Moment};
 
 /// A name outlasts its source by this long, for a cgroup that nobody has asked about yet.
 const AFTERLIFE: Duration = Duration::from_secs(120);
@@ -114,7 +114,7 @@ impl Directory {
     }
 
     pub(super) fn known(&self) -> MutexGuard<'_, Known> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.known)
     }
 
     fn change(&self, change: impl FnOnce(&mut Known)) {

@@ -3,7 +3,7 @@
 use std::{
     fmt,
     sync::{
-        Arc, Mutex, OnceLock, PoisonError,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -14,7 +14,7 @@ use super::{
     layout::{Mark, marks},
     naming::{Depth, PATIENCE},
 };
-use crate::model::Moment;
+use crate::{lock, model::Moment};
 
 /// From this share of a CPU on, a part of a pod that is no container is worth showing.
 const BUSY: f64 = 0.01;
@@ -66,7 +66,7 @@ impl Workload {
 
     /// What it is called at present. A name can get better, and outlasts its source.
     pub fn naming(&self, now: Moment) -> Naming {
-        let mut best = self.best.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut best = lock(&self.best);
         let (naming, version) = &mut *best;
         let is_final = naming.depth == Depth::All && naming.identity.pod().is_none();
         let Some(directory) = self.directory.as_ref().filter(|_| !is_final) else {

@@ -123,6 +123,8 @@ fn metric<'a>(
     let name = metric.name.trim_end_matches("_total");
     let (name, unit) = match metric.unit {
         Unit::Seconds => (name.trim_end_matches("_seconds"), "s"),
+        Unit::Bytes => (name.trim_end_matches("_bytes"), "By"),
+        Unit::Ratio => (name.trim_end_matches("_ratio"), "1"),
         // With "1", a gauge would be taken for a ratio.
         Unit::Count => (name, "{count}"),
     };

@@ -89,6 +89,8 @@ impl Stallscope {
             .stdin(Stdio::null())
             .env_clear()
             .env("STALLSCOPE_HTTP__DEBUG_LISTEN", "127.0.0.1:0")
+            // Tests make storms, and in a guest everything is dear.
+            .env("STALLSCOPE_OVERHEAD__BUDGET_PERCENT", "0")
             .envs(self.settings);
         Logged::spawn(&mut command, self.confinement)
     }

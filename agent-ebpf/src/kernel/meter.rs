@@ -1,0 +1,50 @@
+//! Times a sample of a program's runs.
+
+use aya_ebpf::{bindings::BPF_F_MMAPABLE, maps::Array};
+
+use super::{Lookup, cpu_number, fence, now, random, raw::marked, read_once};
+use crate::meter::{MARK, Meter, PER_CPU};
+
+crate::declare! {
+    /// By CPU and program. A run that interrupts another of its program can cost one sample.
+    map METERS: Array<Meter> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+}
+
+#[inline(always)]
+fn place() -> u32 {
+    cpu_number() * PER_CPU + marked::<MARK>()
+}
+
+/// Whether this run is timed is kept in the map, so that the verifier checks the program only once.
+pub struct Timer(&'static Meter);
+
+impl Timer {
+    #[inline(always)]
+    pub fn start() -> Option<Self> {
+        let meter = METERS.entry(place())?;
+        match read_once(&meter.skip) {
+            0 => meter.began = now(),
+            skip => meter.skip = skip - 1,
+        }
+        fence();
+        Some(Self(meter))
+    }
+
+    #[inline(always)]
+    pub fn stop(self) {
+        fence();
+        if read_once(&self.0.began) != 0 {
+            end_timed_run(marked::<MARK>().into());
+        }
+    }
+}
+
+crate::checked_once! {
+    fn end_timed_run(program: u64) {
+        let ended = now();
+        let meter = METERS.entry(place())?;
+        meter.program = program;
+        meter.end(ended, random());
+        Some(())
+    }
+}

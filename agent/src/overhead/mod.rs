@@ -1,0 +1,164 @@
+//! Measures the agent's own cost, keeps it within the budget, and restarts collectors that fail.
+
+mod governor;
+pub mod metrics;
+mod reading;
+
+use std::{
+    collections::VecDeque,
+    io,
+    sync::{Arc, Mutex},
+    thread,
+    time::Duration,
+};
+
+use governor::{Governor, Part, Sample, Seat};
+use reading::{Reading, online_cpus, resident_bytes};
+use stallscope_collectors::model::{Label, Metric, Moment};
+
+use crate::{
+    config,
+    daemon::Daemon,
+    export::Snapshot,
+    runtime::{Effort, Runtime, Worker, lock},
+};
+
+/// The reported share is the mean of this many intervals.
+const REPORTED: usize = 8;
+/// Intervals in which programs were loaded aren't judged, unless there are more in a row than this.
+const MAX_EXCUSED: usize = 10;
+
+pub struct Overhead {
+    settings: config::Overhead,
+    started: Moment,
+    reading: Mutex<Reading>,
+    shares: Mutex<VecDeque<f64>>,
+}
+
+/// A reading, with what only the supervisor needs, by collector.
+struct Survey {
+    reading: Reading,
+    threads: Vec<Duration>,
+    loads: Vec<Option<u64>>,
+}
+
+impl Overhead {
+    pub fn new(settings: config::Overhead) -> Self {
+        Self {
+            settings,
+            started: Moment::now(),
+            reading: Mutex::default(),
+            shares: Mutex::default(),
+        }
+    }
+
+    fn read(&self, runtime: &Runtime) -> Reading {
+        let mut reading = lock(&self.reading);
+        reading.update(&runtime.services);
+        reading.clone()
+    }
+
+    pub fn report(&self, runtime: &Runtime, snapshot: &mut Snapshot) {
+        let mut add = |metric: &'static Metric, values: &[&str], value: f64| {
+            let values = values.iter().map(|value| Label::from(value.to_string()));
+            let labels = metric.labels.iter().copied().zip(values).collect();
+            snapshot.add(metric, labels, value.into(), self.started);
+        };
+        let reading = self.read(runtime);
+        add(&metrics::CPU, &["agent"], reading.agent.as_secs_f64());
+        add(&metrics::CPU, &["symbols"], reading.symbols.as_secs_f64());
+        let helpers = runtime.services.symbol_helpers().into_iter();
+        let helpers = helpers.filter_map(|pid| resident_bytes(&pid.to_string())).sum();
+        for (process, bytes) in [("agent", resident_bytes("self")), ("symbols", Some(helpers))] {
+            bytes.into_iter().for_each(|bytes| add(&metrics::RESIDENT, &[process], bytes as f64));
+        }
+        for ((collector, program), time) in &reading.programs {
+            add(&metrics::BPF_TIME, &[collector, program], time.as_secs_f64());
+        }
+        for (collector, bytes) in runtime.services.costs.map_bytes() {
+            add(&metrics::MAP_BYTES, &[collector], bytes as f64);
+        }
+        for worker in runtime.workers.iter().filter(|worker| worker.collector().is_enabled()) {
+            add(&metrics::RESTARTS, &[worker.name], worker.restarts() as f64);
+        }
+        self.settings.budget().into_iter().for_each(|budget| add(&metrics::BUDGET, &[], budget));
+        let shares = lock(&self.shares);
+        if !shares.is_empty() {
+            add(&metrics::OVERHEAD, &[], shares.iter().sum::<f64>() / shares.len() as f64);
+        }
+    }
+
+    fn supervise(&self, runtime: &Runtime) -> ! {
+        let Runtime { workers, services } = runtime;
+        let seat = |worker: &Worker| {
+            Seat::new(worker.collector().worth(), worker.collector().lean(services).is_some())
+        };
+        let budget = self.settings.budget().unwrap_or(f64::INFINITY);
+        let mut governor = Governor::new(budget, workers.iter().map(seat).collect());
+        let survey = || Survey {
+            reading: self.read(runtime),
+            threads: workers.iter().map(|worker| worker.pulse().cpu).collect(),
+            loads: vec![None; workers.len()],
+        };
+        let (mut last, mut excused) = (survey(), 0);
+        loop {
+            // Not `sleep`, whose calls would show in the misses of a probe on `do_nanosleep`.
+            thread::park_timeout(self.settings.interval);
+            let mut next = survey();
+            workers.iter().for_each(|worker| worker.revive(next.reading.at));
+            let total = next.share_since(&last, |survey| survey.reading.total());
+            let mut shares = lock(&self.shares);
+            shares.push_front(total);
+            shares.truncate(REPORTED);
+            drop(shares);
+
+            if governor.wants_loads(total) {
+                next.loads =
+                    workers.iter().map(|worker| worker.collector().load(&services.host)).collect();
+            }
+            let has_loaded = workers.iter().any(|worker| worker.pulse().settled >= last.reading.at);
+            excused = if has_loaded { excused + 1 } else { 0 };
+            if !(1..=MAX_EXCUSED).contains(&excused) {
+                let parts = next.parts_since(&last, workers, &governor.seats);
+                governor.add(Sample { total, parts });
+                workers
+                    .iter()
+                    .zip(&governor.seats)
+                    .for_each(|(worker, seat)| worker.give(seat.order));
+            }
+            last = next;
+        }
+    }
+}
+
+impl Survey {
+    fn share_since(&self, last: &Self, pick: impl Fn(&Self) -> Duration) -> f64 {
+        let elapsed = self.reading.at.since(last.reading.at).max(Duration::from_millis(1));
+        pick(self).saturating_sub(pick(last)).div_duration_f64(elapsed) / online_cpus()
+    }
+
+    fn parts_since(&self, last: &Self, workers: &[Worker], seats: &[Seat]) -> Vec<Part> {
+        let part = |(index, worker): (usize, &Worker)| {
+            let kernel = self.share_since(last, |survey| survey.reading.kernel(worker.name));
+            let mut all = kernel + self.share_since(last, |survey| survey.threads[index]);
+            if seats[index].order.effort == Effort::Full && worker.collector().wants_user_symbols()
+            {
+                all += self.share_since(last, |survey| survey.reading.symbols);
+            }
+            let events = self.loads[index]
+                .zip(last.loads[index])
+                .map(|(now, then)| now.saturating_sub(then));
+            let seconds = self.reading.at.since(last.reading.at).as_secs_f64();
+            let is_measuring = worker.state().is_some_and(|state| state.is_measuring());
+            Part { is_measuring, kernel, all, load: events.map(|events| events as f64 / seconds) }
+        };
+        workers.iter().enumerate().map(part).collect()
+    }
+}
+
+/// In a thread of its own, whose privileges restarted collectors inherit.
+pub fn supervise(daemon: &Arc<Daemon>) -> io::Result<()> {
+    let daemon = Arc::clone(daemon);
+    let thread = thread::Builder::new().name("supervisor".into());
+    thread.spawn(move || daemon.overhead.supervise(&daemon.runtime)).map(drop)
+}

@@ -1,0 +1,217 @@
+//! The thread that runs one collector, until it is stopped or fails.
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd},
+    panic::{self, AssertUnwindSafe},
+    sync::{Arc, atomic::Ordering::SeqCst},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use nix::{
+    poll::{PollFd, PollFlags, poll},
+    time::ClockId,
+};
+use stallscope_collectors::{
+    Lean, Problem, Session, State, lock,
+    model::{Batch, Moment},
+};
+
+use super::{Effort, worker::Shared};
+
+const DRAIN_MILLISECONDS: u16 = 250;
+/// With no scrapes, collectors still write this often, for the history.
+const LONGEST_PERIOD: Duration = Duration::from_secs(15);
+/// A collector that is silent or fails for this long is started anew.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+/// The same while it starts or stops. The kernel takes a while over each of many probes.
+const LOADING_TIME: Duration = Duration::from_secs(300);
+
+struct Attempt {
+    shared: Arc<Shared>,
+    number: u64,
+    lean: Option<Lean>,
+    /// `None` while it is paused.
+    session: Option<Box<dyn Session>>,
+    effort: Effort,
+    written: Moment,
+    failing_since: Option<Moment>,
+    cpu: Duration,
+}
+
+pub fn spawn(shared: &Arc<Shared>) -> io::Result<JoinHandle<()>> {
+    let (own, number) = (Arc::clone(shared), shared.attempt.fetch_add(1, SeqCst) + 1);
+    lock(&shared.pulse).due = Moment::now() + LOADING_TIME;
+    shared.status.send_modify(|status| status.has_ended = false);
+    thread::Builder::new().name(shared.collector.name().into()).spawn(move || {
+        let attempt = Attempt {
+            lean: own.collector.lean(&own.services),
+            shared: Arc::clone(&own),
+            number,
+            session: None,
+            effort: Effort::Paused,
+            written: Moment::now(),
+            failing_since: None,
+            cpu: Duration::ZERO,
+        };
+        let crash =
+            Problem::new("the collector crashed", "Please report this, with the agent's log.");
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| attempt.run()));
+        if own.attempt.load(SeqCst) == number {
+            lock(&own.pulse).settled = Moment::now();
+            if let Err(state) = outcome.unwrap_or(Err(State::Failed(crash))) {
+                own.enter(state);
+            }
+            own.status.send_modify(|status| status.has_ended = true);
+        }
+    })
+}
+
+impl Attempt {
+    fn counts(&self) -> bool {
+        self.shared.attempt.load(SeqCst) == self.number
+    }
+
+    /// Runs until it is asked to stop. The error is the state in which the collector stays.
+    fn run(mut self) -> Result<(), State> {
+        if !self.shared.collector.is_enabled() {
+            return Err(State::Disabled);
+        }
+        let (mut served, mut obeyed) = (0, None);
+        while !self.shared.must_stop.load(SeqCst) && self.counts() {
+            let order = *lock(&self.shared.order);
+            if obeyed.replace(order) != Some(order) {
+                self.change_to(order.effort)?;
+                self.announce();
+            }
+            self.beat(PATIENCE);
+            let is_urgent = self.session.as_mut().is_some_and(|session| session.drain());
+            let (requested, now) = (self.shared.requested.load(SeqCst), Moment::now());
+            if is_urgent || requested > served || now.since(self.written) >= LONGEST_PERIOD {
+                self.collect()?;
+                served = requested;
+                self.shared.status.send_modify(|status| status.served = status.served.max(served));
+                self.rest(Moment::now().since(now));
+            }
+            self.pass_on_events();
+            self.sleep();
+        }
+        if let Some(session) = &mut self.session {
+            session.drain();
+        }
+        self.pass_on_events();
+        Ok(())
+    }
+
+    /// Promises to be heard from again within this time.
+    fn beat(&mut self, within: Duration) {
+        let cpu = ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(self.cpu, Duration::from);
+        if self.counts() {
+            let (mut pulse, now) = (lock(&self.shared.pulse), Moment::now());
+            pulse.cpu += cpu.saturating_sub(std::mem::replace(&mut self.cpu, cpu));
+            pulse.due = now + within;
+            pulse.settled = if within == LOADING_TIME { pulse.due } else { pulse.settled.min(now) };
+        }
+    }
+
+    /// The new session starts before the old one ends, so that totals have no gap.
+    fn change_to(&mut self, effort: Effort) -> Result<(), State> {
+        if effort == self.effort {
+            return Ok(());
+        }
+        self.beat(LOADING_TIME);
+        let collector = match (effort, &self.lean) {
+            (Effort::Paused, _) => None,
+            (Effort::Lean, Some(lean)) => Some(&*lean.collector),
+            _ => Some(&*self.shared.collector),
+        };
+        let new = collector.map(|collector| self.shared.services.start(collector)).transpose()?;
+        let _ = self.collect();
+        self.pass_on_events();
+        let (name, now) = (self.shared.collector.name(), Moment::now());
+        if self.session.is_some() && self.counts() {
+            // Nobody will tell of the end of what was underway.
+            self.shared.sink.underway(name, Vec::new());
+            if new.is_none() {
+                self.shared.sink.write(name, Batch::new(now, now));
+            }
+        }
+        (self.session, self.effort, self.written) = (new, effort, now);
+        Ok(())
+    }
+
+    fn announce(&self) {
+        let remedy = "It comes back by itself once the load has passed. To allow more, raise overhead.budget_percent.";
+        let shed = |what: &str| {
+            Problem::new(format!("{what}, to keep the agent within its CPU budget"), remedy)
+        };
+        let lean = self.lean.as_ref().filter(|_| self.effort == Effort::Lean);
+        let is_on_trial = lock(&self.shared.order).is_on_trial;
+        let saving = match lean {
+            Some(lean) => Some(shed(&format!("it goes without {}", lean.lacks))),
+            None => is_on_trial.then(|| shed("it is back on trial")),
+        };
+        let state = match &self.session {
+            Some(session) => (saving.into_iter().chain(session.shortfall()))
+                .reduce(Problem::and)
+                .map_or(State::Running, State::Degraded),
+            None => State::Paused(shed("it is paused")),
+        };
+        if self.counts() {
+            self.shared.enter(state);
+        }
+    }
+
+    /// After an error it is asked again for a while, since the cause may pass.
+    fn collect(&mut self) -> Result<(), State> {
+        let now = Moment::now();
+        let mut batch = Batch::new(std::mem::replace(&mut self.written, now), now);
+        let Some(session) = &mut self.session else { return Ok(()) };
+        match session.collect(&mut batch) {
+            _ if !self.counts() => {}
+            Ok(()) => {
+                self.failing_since = None;
+                self.shared.sink.write(self.shared.collector.name(), batch);
+                self.announce();
+            }
+            Err(problem) if now.since(*self.failing_since.get_or_insert(now)) >= PATIENCE => {
+                return Err(State::Failed(problem));
+            }
+            Err(problem) => self.shared.enter(State::Failed(problem)),
+        }
+        Ok(())
+    }
+
+    fn pass_on_events(&mut self) {
+        let Some(session) = &mut self.session else { return };
+        let mut events = session.take_events();
+        events.retain(|event| event.thread.workload.mentioned().is_some());
+        self.shared.sink.events(events);
+        if let Some(calls) = session.take_underway() {
+            self.shared.sink.underway(self.shared.collector.name(), calls);
+        }
+    }
+
+    fn sleep(&self) {
+        let own = self.session.iter().flat_map(|session| session.descriptors());
+        let all: Vec<BorrowedFd> = own.chain([self.shared.bell.as_fd()]).collect();
+        let mut all: Vec<_> =
+            all.into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let _ = poll(&mut all, DRAIN_MILLISECONDS);
+        let _ = self.shared.bell.read();
+    }
+
+    /// Lets a collector spend about a tenth of its time on batches, however often it is asked.
+    /// Scrapes wait rather than get old figures.
+    fn rest(&mut self, worked: Duration) {
+        const STEP: Duration = Duration::from_millis(10);
+        let Some(session) = &mut self.session else { return };
+        let until = Moment::now() + (worked * 9).clamp(STEP, 20 * STEP);
+        while Moment::now() < until {
+            // Not `sleep`, whose calls would show in the misses of a probe on `do_nanosleep`.
+            thread::park_timeout(STEP);
+            session.drain();
+        }
+    }
+}

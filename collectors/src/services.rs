@@ -1,0 +1,93 @@
+//! What all collectors of one agent share.
+
+use std::{
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
+
+use crate::{
+    Collector, Costs, Host, Session, State,
+    capability::Capabilities,
+    lock,
+    symbols::Symbols,
+    workload::{Cgroups, Directory, Namespaces, Scope, Workload},
+};
+
+pub struct Services {
+    pub host: Host,
+    pub scope: Scope,
+    pub capabilities: Capabilities,
+    /// Names pods and containers. Replace it, if at all, before a collector starts.
+    pub directory: Arc<Directory>,
+    /// Whether anyone reads timed events. If not, collectors don't pay for them.
+    pub wants_events: bool,
+    /// Whether any collector will ask for user symbols. The first to ask for symbols may not.
+    pub wants_user_symbols: bool,
+    pub costs: Costs,
+    cgroups: Mutex<Option<Arc<Cgroups>>>,
+    symbols: OnceLock<Arc<Symbols>>,
+}
+
+impl Services {
+    /// The subcommand with which the agent's own binary must call [`crate::symbols::serve`].
+    pub const SYMBOL_HELPER: &str = "symbol-helper";
+
+    pub fn new(host: Host, scope: Scope) -> Self {
+        Self {
+            capabilities: Capabilities::probe(&host),
+            host,
+            scope,
+            directory: Directory::new(Namespaces::default()),
+            wants_events: false,
+            wants_user_symbols: false,
+            costs: Costs::default(),
+            cgroups: Mutex::default(),
+            symbols: OnceLock::new(),
+        }
+    }
+
+    /// Starts a collector if it has what it needs, whether or not it is enabled.
+    pub fn start(&self, collector: &dyn Collector) -> Result<Box<dyn Session>, State> {
+        self.capabilities.require(&collector.needs()).map_err(State::Unsupported)?;
+        collector.start(self)
+    }
+
+    /// Waits, for no longer than `limit`, until the stacks written so far have their names.
+    pub fn settle_symbols(&self, limit: Duration) {
+        self.symbols.get().iter().for_each(|symbols| symbols.settle(limit));
+    }
+
+    /// The ids of the processes that name stacks at present.
+    pub fn symbol_helpers(&self) -> Vec<u32> {
+        self.symbols.get().map(|symbols| symbols.helpers()).unwrap_or_default()
+    }
+
+    /// Every cgroup of the node that has held a thread, in scope or not.
+    pub fn workloads(&self) -> Result<Vec<Arc<Workload>>, State> {
+        Ok(self.cgroups()?.live())
+    }
+
+    /// The service that names stacks, which starts when it is first asked for.
+    pub(crate) fn symbols(&self, user_symbols: bool) -> Arc<Symbols> {
+        Arc::clone(self.symbols.get_or_init(|| {
+            // This link still works after an upgrade has replaced the file.
+            let helper =
+                vec![Host::default().procfs.join("self/exe").into(), Self::SYMBOL_HELPER.into()];
+            Symbols::start(
+                &self.host,
+                self.capabilities.privileges,
+                user_symbols || self.wants_user_symbols,
+                helper,
+            )
+        }))
+    }
+
+    /// The service that names cgroups, which starts when it is first asked for.
+    pub(crate) fn cgroups(&self) -> Result<Arc<Cgroups>, State> {
+        let mut slot = lock(&self.cgroups);
+        Ok(Arc::clone(match &*slot {
+            Some(cgroups) => cgroups,
+            None => slot.insert(Cgroups::start(self)?),
+        }))
+    }
+}
