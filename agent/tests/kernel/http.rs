@@ -1,19 +1,18 @@
 //! The daemon as a server: its routes, its logs, and how it starts and stops.
 
-use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use anyhow::{Context, Result, ensure};
 use flate2::read::GzDecoder;
-use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::harness::{Recording, Test, case};
 use crate::support::agent::Stallscope;
 use crate::support::cgroup::Tree;
 use crate::support::client::{self, Response};
-use crate::support::clock::{Bounds, wait_until};
+use crate::support::clock::Bounds;
+use crate::support::held;
 use crate::support::process::Output;
 use crate::support::scrape::Scrape;
 use crate::support::sys::BpfObject;
@@ -80,27 +79,10 @@ static RUN: Recording<Run> = Recording::of(|| {
             let scrapers = [(); 4].map(|()| scope.spawn(|| agent.scrape()));
             scrapers.map(|scraper| scraper.join().expect("a scrape doesn't panic")).into()
         }),
-        loaded: bpf_objects(agent.process.pid())?,
+        loaded: held::objects(agent.process.pid())?,
         output: agent.process.terminate(),
     })
 });
-
-/// The programs and maps that a process holds, directly or through links.
-fn bpf_objects(process: Pid) -> Result<Vec<BpfObject>> {
-    let mut objects = Vec::new();
-    for entry in fs::read_dir(format!("/proc/{process}/fdinfo"))? {
-        // A connection may close while we look.
-        let info = fs::read_to_string(entry?.path()).unwrap_or_default();
-        for (key, value) in info.lines().filter_map(|line| line.split_once(':')) {
-            match key {
-                "prog_id" => objects.push(BpfObject::Program(value.trim().parse()?)),
-                "map_id" => objects.push(BpfObject::Map(value.trim().parse()?)),
-                _ => {}
-            }
-        }
-    }
-    Ok(objects)
-}
 
 fn recorded<T>(result: &Result<T>) -> Result<&T> {
     result.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))
@@ -188,12 +170,7 @@ fn sigterm_exits_cleanly_despite_a_stalled_client() -> Result<()> {
 fn nothing_is_left_in_the_kernel_after_sigterm() -> Result<()> {
     let run = RUN.get()?;
     recorded(&run.output)?;
-    let had_programs = run.loaded.iter().any(|object| matches!(object, BpfObject::Program(_)));
-    ensure!(had_programs, "the agent held no program: {:?}", run.loaded);
-    // The kernel frees them after a grace period.
-    run.loaded
-        .iter()
-        .try_for_each(|object| wait_until(&format!("{object:?} to go"), || Ok(!object.exists()?)))
+    held::all_go(&run.loaded)
 }
 
 fn a_busy_port_is_named() -> Result<()> {
@@ -214,7 +191,7 @@ fn a_disabled_collector_loads_nothing() -> Result<()> {
     let state = scrape.collector_state("offcpu")?;
     ensure!(state == "disabled", "the collector is {state}");
     ensure!(scrape.cgroups().is_empty(), "figures that nothing measured:\n{}", scrape.text);
-    let loaded = bpf_objects(agent.process.pid())?;
+    let loaded = held::objects(agent.process.pid())?;
     ensure!(loaded.is_empty(), "the agent holds {loaded:?}");
     Ok(())
 }

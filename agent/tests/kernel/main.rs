@@ -7,10 +7,14 @@ mod harness;
 mod support;
 
 mod blame;
+mod budget;
 mod conservation;
+mod cost;
 mod doctor;
+mod endurance;
 mod explain;
 mod fallback;
+mod faults;
 mod formats;
 mod funclat;
 mod http;
@@ -43,10 +47,14 @@ fn main() -> ExitCode {
     }
     let topics = [
         blame::tests(),
+        budget::tests(),
         conservation::tests(),
+        cost::tests(),
         doctor::tests(),
+        endurance::tests(),
         explain::tests(),
         fallback::tests(),
+        faults::tests(),
         formats::tests(),
         funclat::tests(),
         http::tests(),

@@ -28,6 +28,12 @@ impl Cgroup {
         Ok(Self { path, dir })
     }
 
+    pub fn child(&self, name: &str) -> Result<Self> {
+        let (path, dir) = (format!("{}/{name}", self.path), self.dir.join(name));
+        fs::create_dir(&dir).with_context(|| format!("can't create {}", dir.display()))?;
+        Ok(Self { path, dir })
+    }
+
     pub fn add(&self, pid: u32) -> Result<()> {
         fs::write(self.dir.join("cgroup.procs"), pid.to_string())
             .with_context(|| format!("can't move process {pid} into {}", self.dir.display()))

@@ -24,9 +24,13 @@ pub const CALLS_PER_SECOND: u32 = 200_000;
 pub enum Work {
     /// Two threads pass a byte through pipes on one CPU.
     Switches,
+    /// The same on every CPU at once.
+    SwitchesEverywhere,
     /// `access("/tmp", F_OK)`, as fast as it goes.
     Calls,
     PacedCalls,
+    /// A service that has little to do; see [`super::scale`].
+    Service,
 }
 
 /// What one stretch of the load did.
@@ -87,42 +91,75 @@ impl Burst {
 
 /// The load's side: makes as many steps as each line of stdin says.
 pub fn serve(work: Work) -> Result<()> {
-    pin_to_last_cpu()?;
-    let (mut ping_in, mut ping_out) = io::pipe()?;
-    let (mut pong_in, mut pong_out) = io::pipe()?;
-    thread::spawn(move || {
-        let mut byte = [0];
-        while ping_in.read_exact(&mut byte).is_ok() && pong_out.write_all(&byte).is_ok() {}
-    });
+    if work == Work::Service {
+        return super::scale::service();
+    }
+    let this = Pid::from_raw(0);
+    let allowed = sched_getaffinity(this)?;
+    let cpus = (0..CpuSet::count()).rev().filter(|&cpu| allowed.is_set(cpu) == Ok(true));
+    let cpus: Vec<_> =
+        cpus.take(if work == Work::SwitchesEverywhere { usize::MAX } else { 1 }).collect();
+    // Each peer stays on the CPU where it was made, and this thread on the last of those.
+    let mut rallies = cpus.iter().map(|&cpu| Rally::start(cpu)).collect::<Result<Vec<_>>>()?;
+    let mut own = rallies.pop().context("no CPU is allowed")?;
 
     for request in io::stdin().lines() {
         let steps: u32 = request?.parse()?;
         let (before, started) = (own_switches()?, Instant::now());
-        for step in 0..steps {
-            if work == Work::Switches {
-                ping_out.write_all(&[0])?;
-                pong_in.read_exact(&mut [0])?;
-                continue;
+        let events = if matches!(work, Work::Switches | Work::SwitchesEverywhere) {
+            thread::scope(|scope| {
+                for rally in &mut rallies {
+                    scope.spawn(move || pin(rally.cpu).and_then(|()| rally.play(steps)));
+                }
+                own.play(steps)
+            })?;
+            own_switches()? - before
+        } else {
+            for step in 0..steps {
+                while work == Work::PacedCalls
+                    && started.elapsed() < Duration::from_secs(step.into()) / CALLS_PER_SECOND
+                {
+                }
+                access(c"/tmp", AccessFlags::F_OK)?;
             }
-            while work == Work::PacedCalls
-                && started.elapsed() < Duration::from_secs(step.into()) / CALLS_PER_SECOND
-            {
-            }
-            access(c"/tmp", AccessFlags::F_OK)?;
-        }
-        let events = if work == Work::Switches { own_switches()? - before } else { steps.into() };
+            steps.into()
+        };
         println!("{} {events}", started.elapsed().as_nanos());
     }
     Ok(())
 }
 
-fn pin_to_last_cpu() -> Result<()> {
-    let this = Pid::from_raw(0);
-    let allowed = sched_getaffinity(this)?;
-    let last = (0..CpuSet::count()).rfind(|&cpu| allowed.is_set(cpu) == Ok(true));
+/// Pipes to a thread that sends back each byte.
+struct Rally {
+    cpu: usize,
+    ping: io::PipeWriter,
+    pong: io::PipeReader,
+}
+
+impl Rally {
+    fn start(cpu: usize) -> Result<Self> {
+        pin(cpu)?;
+        let ((mut pinged, ping), (pong, mut answer)) = (io::pipe()?, io::pipe()?);
+        thread::spawn(move || {
+            let mut byte = [0];
+            while pinged.read_exact(&mut byte).is_ok() && answer.write_all(&byte).is_ok() {}
+        });
+        Ok(Self { cpu, ping, pong })
+    }
+
+    fn play(&mut self, steps: u32) -> Result<()> {
+        for _ in 0..steps {
+            self.ping.write_all(&[0])?;
+            self.pong.read_exact(&mut [0])?;
+        }
+        Ok(())
+    }
+}
+
+fn pin(cpu: usize) -> Result<()> {
     let mut only = CpuSet::new();
-    only.set(last.context("no CPU is allowed")?)?;
-    Ok(sched_setaffinity(this, &only)?)
+    only.set(cpu)?;
+    Ok(sched_setaffinity(Pid::from_raw(0), &only)?)
 }
 
 fn own_switches() -> Result<i64> {

@@ -5,7 +5,9 @@ mod cgroup;
 pub mod funclat;
 mod lbr;
 pub mod load;
+mod redis;
 mod rounds;
+mod scale;
 mod schedstat;
 mod summary;
 mod switch;
@@ -27,6 +29,12 @@ use crate::cargo::{Executables, Workspace};
 enum Benchmark {
     /// BPF time per context switch, and the slowdown of a load that does nothing else
     Switch,
+    /// The same with every CPU switching, in one cgroup
+    SwitchAll,
+    /// The throughput that Redis loses, beside `runqlat` and `offcputime`
+    Redis,
+    /// Memory, CPU time and scrape time with 250 and 2,500 pods, and the time to be ready
+    Scale,
     /// CPU time per poll of a generated /proc/schedstat, from 64 to 2048 CPUs
     Schedstat,
     /// BPF time per system call, beside `syscount -L`
@@ -52,6 +60,9 @@ pub struct Options {
     /// Measure this binary instead of a fresh release build
     #[arg(long, value_name = "FILE")]
     agent: Option<PathBuf>,
+    /// For `scale`: how many scrapes to wait for first. The history is full after 60
+    #[arg(long, default_value_t = 2, value_name = "SCRAPES")]
+    warm_up: u32,
     /// Also show each BPF program's share
     #[arg(long)]
     verbose: bool,
@@ -84,7 +95,10 @@ pub fn run(options: &Options) -> Result<()> {
     let all = Benchmark::value_variants();
     for benchmark in options.name.as_ref().map_or(all, std::slice::from_ref) {
         match benchmark {
-            Benchmark::Switch => switch::run(&agent, options)?,
+            Benchmark::Switch => switch::run(&agent, load::Work::Switches, options)?,
+            Benchmark::SwitchAll => switch::run(&agent, load::Work::SwitchesEverywhere, options)?,
+            Benchmark::Redis => redis::run(&agent, options)?,
+            Benchmark::Scale => scale::run(&agent, options)?,
             Benchmark::Schedstat => schedstat::run(&agent, options)?,
             Benchmark::Syscalls => syscalls::run(&agent, options)?,
             Benchmark::Lbr => lbr::run(&agent, options)?,

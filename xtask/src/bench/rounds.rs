@@ -13,7 +13,7 @@ use super::bpf_stats::{self, Snapshot};
 use super::cgroup::Cgroup;
 use super::load::{Load, Work};
 use super::summary::cell;
-use super::tool::{Kind, Running, Tool};
+use super::tool::{Kind, Running, Tool, total};
 
 /// A load in a cgroup of its own.
 pub struct Stage {
@@ -44,6 +44,8 @@ struct Sample {
     /// The load's time beside the tool, over its time alone.
     slowdown: f64,
     programs: BTreeMap<String, PerEvent>,
+    /// The agent's own figure for its programs' time, over the kernel's.
+    self_timing: Option<f64>,
 }
 
 struct PerEvent {
@@ -101,14 +103,24 @@ fn measure(
 
     let ids = running.programs()?;
     let statistics = bpf_stats::enable()?;
+    let own_figure = || {
+        let scrape = (tool.kind == Kind::Agent).then(|| running.get("/metrics")).transpose();
+        scrape.map(|scrape| scrape.map(|scrape| total(&scrape, "stallscope_bpf_seconds_total")))
+    };
+    let said_before = own_figure()?;
     let before = Snapshot::take(&ids)?;
     let switches_before = node_switches()?;
     let burst = load.run(steps)?;
     // The programs run for every switch on the machine. Others' calls only add to a tool's time.
-    let events =
-        if work == Work::Switches { node_switches()? - switches_before } else { burst.events }
-            as f64;
+    let events = if matches!(work, Work::Switches | Work::SwitchesEverywhere) {
+        node_switches()? - switches_before
+    } else {
+        burst.events
+    } as f64;
     let used = Snapshot::take(&ids)?.since(&before).0;
+    let said = own_figure()?.zip(said_before).map(|(after, before)| after - before);
+    let self_timing =
+        said.map(|said| said / used.values().map(|usage| usage.time.as_secs_f64()).sum::<f64>());
     drop(statistics);
 
     // A tool that isn't at work would look cheap.
@@ -127,7 +139,7 @@ fn measure(
         let nanos = usage.time.as_nanos() as f64 / events;
         (name, PerEvent { nanos, runs: usage.runs as f64 / events })
     });
-    Ok(Sample { slowdown, programs: programs.collect() })
+    Ok(Sample { slowdown, programs: programs.collect(), self_timing })
 }
 
 fn ensure_accounted(agent: &Running, cgroup: &Cgroup, evidence: [&str; 2]) -> Result<()> {
@@ -150,13 +162,15 @@ fn report(event: &str, rows: &[Row], alone: &[f64], options: &Options) {
     println!("\nCost per {event}: median (lowest-highest) of {} rounds", options.rounds);
     print(format!("The load alone, in ns: {}", cell(alone.iter().copied(), 0)));
 
-    let mut header = format!("\n{:<24}{:<20}{:<20}", "", "slowdown", "BPF ns");
+    let mut header =
+        format!("\n{:<24}{:<20}{:<20}{:<20}", "", "slowdown", "BPF ns", "self-timed / BPF");
     header.extend(peers().map(|peer| format!("{:<20}", format!("BPF / {}", peer.tool.name))));
     print(header);
     for Row { tool, samples } in rows {
         let mut line = format!("{:<24}", tool.name);
         line += &cell(samples.iter().map(|sample| sample.slowdown), 2);
         line += &cell(samples.iter().map(Sample::nanos), 0);
+        line += &cell(samples.iter().filter_map(|sample| sample.self_timing), 2);
         // Round by round, so that a slow spell of the machine cancels out.
         line.extend(peers().map(|peer| {
             let pairs = samples.iter().zip(&peer.samples);

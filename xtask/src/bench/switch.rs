@@ -9,8 +9,8 @@ use super::load::Work;
 use super::rounds::{self, Contest, Stage};
 use super::tool::Tool;
 
-pub fn run(agent: &Path, options: &Options) -> Result<()> {
-    let stage = Stage::set(Work::Switches, 100_000)?;
+pub fn run(agent: &Path, work: Work, options: &Options) -> Result<()> {
+    let stage = Stage::set(work, 100_000)?;
     let no_stacks = [("collectors.offcpu.stacks", "false")];
     let tools = vec![
         Tool::agent("stallscope", agent, &stage.cgroup, &[]),

@@ -38,6 +38,7 @@ pub enum Kind {
 pub struct Running {
     process: Owned,
     stderr: NamedTempFile,
+    pub time_to_ready: Duration,
 }
 
 impl Tool {
@@ -48,12 +49,21 @@ impl Tool {
         cgroup: &Cgroup,
         settings: &[(&str, &str)],
     ) -> Self {
-        let args =
-            ["run", "--listen", "127.0.0.1:0", "--debug-listen", "off", "--cgroup", &cgroup.path];
+        let args = [
+            "run",
+            "--listen",
+            "127.0.0.1:0",
+            "--debug-listen",
+            "127.0.0.1:0",
+            "--cgroup",
+            &cgroup.path,
+        ];
         let variable = |&(key, value): &(&str, &str)| {
             (format!("STALLSCOPE_{}", key.replace('.', "__").to_uppercase()), value.to_owned())
         };
-        let (args, env) = (args.map(str::to_owned).into(), settings.iter().map(variable).collect());
+        // Shedding would flatter it.
+        let settings = [("overhead.budget_percent", "0")].iter().chain(settings);
+        let (args, env) = (args.map(str::to_owned).into(), settings.map(variable).collect());
         Self { name, kind: Kind::Agent, program: binary.to_owned(), args, env }
     }
 
@@ -74,14 +84,15 @@ impl Tool {
                 .stdout(Stdio::null())
                 .stderr(stderr.reopen()?),
         )?;
-        let mut running = Running { process, stderr };
+        let mut running = Running { process, stderr, time_to_ready: Duration::ZERO };
         let started = Instant::now();
         loop {
-            sleep(Duration::from_millis(100));
+            sleep(Duration::from_millis(if self.kind == Kind::Agent { 10 } else { 100 }));
             if let Some(status) = running.process.try_wait()? {
                 bail!("it ended ({status})\n{}", running.log());
             }
             if running.is_ready(self.kind) {
+                running.time_to_ready = started.elapsed();
                 return Ok(running);
             }
             ensure!(
@@ -104,15 +115,22 @@ impl Running {
 
     /// The body of the agent's answer, if its status is 200.
     pub fn get(&self, path: &str) -> Result<String> {
+        Ok(String::from_utf8(self.request(path, "")?)?)
+    }
+
+    /// Each of the `headers` ends its line.
+    pub fn request(&self, path: &str, headers: &str) -> Result<Vec<u8>> {
         let address = listen_address(&self.log()).context("it has not logged its address")?;
         let mut stream = TcpStream::connect(address)?;
         stream.set_read_timeout(Some(START_DEADLINE))?;
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
-        let mut response = String::new();
-        stream.read_to_string(&mut response)?;
-        let (head, body) = response.split_once("\r\n\r\n").context("no HTTP answer")?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n").as_bytes())?;
+        let mut head = Vec::new();
+        stream.read_to_end(&mut head)?;
+        let end =
+            head.windows(4).position(|bytes| bytes == b"\r\n\r\n").context("no HTTP answer")?;
+        let (body, head) = (head.split_off(end + 4), String::from_utf8_lossy(&head));
         ensure!(head.split(' ').nth(1) == Some("200"), "{path} answered {head}");
-        Ok(body.to_owned())
+        Ok(body)
     }
 
     fn is_ready(&self, kind: Kind) -> bool {
@@ -129,4 +147,10 @@ fn listen_address(log: &str) -> Option<SocketAddr> {
     let rest = rest.trim_start_matches("http://");
     let end = rest.find(|c: char| !c.is_ascii_digit() && c != '.' && c != ':')?;
     rest[..end].trim_end_matches(['.', ':']).parse().ok()
+}
+
+/// The sum of the series in a scrape whose lines start with this.
+pub fn total(scrape: &str, start: &str) -> f64 {
+    let lines = scrape.lines().filter(|line| line.starts_with(start));
+    lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
 }

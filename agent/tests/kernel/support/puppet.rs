@@ -69,6 +69,8 @@ fn obey(order: &str) -> Result<String> {
         ["short-waits", threads, seconds] => {
             return Ok(waits::short(threads.parse()?, seconds.parse()?).map(bounds).join(" "));
         }
+        ["storm", kind, seconds] => super::storms::rage(kind, seconds.parse()?)?,
+        ["swarm", count] => return Ok(bounds(super::storms::swarm(count.parse()?))),
         ["calls", ref words @ ..] => calls::make(words)?,
         ["functions", ref words @ ..] => functions::reach(words)?,
         ["open", path, mode] => files::open(path, mode)?,

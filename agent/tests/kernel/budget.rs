@@ -1,0 +1,116 @@
+//! Over its budget, the agent sheds in order, says so, and comes back.
+
+use anyhow::{Result, ensure};
+use nix::unistd::{SysconfVar, sysconf};
+
+use crate::harness::{Test, case};
+use crate::support::agent::{Agent, Stallscope};
+use crate::support::cgroup::Tree;
+use crate::support::clock::{sleep, wait_for_start};
+use crate::support::machine;
+use crate::support::report::Report;
+use crate::support::scrape::ANY;
+use crate::support::workload::Workload;
+
+const INTERVAL: f64 = 0.15;
+
+pub fn tests() -> Vec<Test> {
+    let tests = [
+        case!(a_storm_of_switches_takes_stacks_and_then_thread_states),
+        case!(a_storm_of_calls_takes_arguments_and_then_their_collector),
+        case!(one_shot_commands_have_no_budget),
+    ];
+    tests.map(|test| test.host_only().needs(machine::two_cpus)).into()
+}
+
+/// With 2% of one CPU, which is the default budget of a node with two.
+fn frugal(agent: Stallscope) -> Result<Stallscope> {
+    let cpus = sysconf(SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1) as f64;
+    let agent = agent.set("overhead.budget_percent", &(2.0 / cpus).to_string());
+    Ok(agent.set("overhead.interval", &format!("{}ms", INTERVAL * 1000.0)))
+}
+
+fn storm(tree: &Tree, kind: &str) -> Result<Workload> {
+    let mut workload = Workload::asleep(&tree.child("storm")?, 1)?;
+    workload.pin()?;
+    workload.favour();
+    workload.tell(&format!("storm {kind} 300"))?;
+    Ok(workload)
+}
+
+/// The states that the log tells of. Unlike a scrape, reading it costs the agent nothing.
+fn states(agent: &Agent, collector: &str) -> Result<Vec<&'static str>> {
+    let log = agent.process.stderr()?;
+    let own = log.lines().filter(|line| line.contains(&format!("collector=\"{collector}\"")));
+    let kinds = ["is running", "goes without", "is paused", "on trial", "is failed"];
+    let mut states: Vec<_> =
+        own.filter_map(|line| kinds.into_iter().find(|kind| line.contains(kind))).collect();
+    states.dedup();
+    Ok(states)
+}
+
+fn comes_to(agent: &Agent, collector: &str, state: &str) -> Result<Vec<&'static str>> {
+    let what = format!("{collector} to log {state:?}");
+    let reached = wait_for_start(&what, || Ok(states(agent, collector)?.last() == Some(&state)));
+    reached.map_err(|error| error.context(agent.process.log_for_report()))?;
+    states(agent, collector)
+}
+
+fn a_storm_of_switches_takes_stacks_and_then_thread_states() -> Result<()> {
+    let tree = Tree::new()?;
+    let bystander = tree.child("bystander")?;
+    let _bystander = Workload::asleep(&bystander, 2)?;
+    let storm = storm(&tree, "switches")?;
+    let agent = frugal(Stallscope::daemon(&tree))?.start()?;
+    let before = agent.scrape()?;
+    let shed = comes_to(&agent, "offcpu", "is paused")?;
+    ensure!(shed == ["is running", "goes without", "is paused"], "it went through {shed:?}");
+
+    // Three times as long as it waits before it brings anything back.
+    sleep(45.0 * INTERVAL);
+    ensure!(states(&agent, "offcpu")? == shed, "it flaps: {}", agent.process.log_for_report());
+    let paused = agent.scrape()?;
+    ensure!(paused.collector_state("offcpu")? == "degraded", "{}", paused.text);
+    ensure!(paused.cgroups().is_empty(), "figures that nothing measures:\n{}", paused.text);
+    let [spent, budget] = ["ratio", "budget_ratio"]
+        .map(|name| paused.value(&format!("stallscope_overhead_{name}"), &[]));
+    ensure!(spent.is_some() && spent < budget, "it spends {spent:?} of {budget:?}");
+    agent.recall(&["--cgroup", &bystander.path()])?;
+
+    storm.kill();
+    let all = comes_to(&agent, "offcpu", "is running")?;
+    ensure!(all[3] == "goes without", "stacks came back before thread states: {all:?}");
+    let window = agent.measure()?;
+    window.first.since(&before).never_falls()?;
+    window.conserves(&bystander.path(), 2)
+}
+
+fn a_storm_of_calls_takes_arguments_and_then_their_collector() -> Result<()> {
+    let tree = Tree::new()?;
+    let bystander = tree.child("bystander")?;
+    let _bystander = Workload::asleep(&bystander, 2)?;
+    let daemon = Stallscope::daemon(&tree).set("collectors.syscalls.enabled", "true");
+    let storm = storm(&tree, "calls")?;
+    let agent = frugal(daemon.set("collectors.syscalls.calls", "access,faccessat"))?.start()?;
+    let first = agent.scrape()?;
+    let shed = comes_to(&agent, "syscalls", "is paused")?;
+    ensure!(shed == ["is running", "goes without", "is paused"], "it went through {shed:?}");
+
+    sleep(25.0 * INTERVAL);
+    let tried = states(&agent, "syscalls")?;
+    ensure!(!tried[1..].contains(&"is running"), "it passed for well in the storm: {tried:?}");
+    agent.scrape()?.since(&first).conserves(&bystander.path(), 2)?;
+
+    storm.kill();
+    comes_to(&agent, "syscalls", "is running").map(drop)
+}
+
+fn one_shot_commands_have_no_budget() -> Result<()> {
+    let tree = Tree::new()?;
+    let _storm = storm(&tree, "switches")?;
+    let explain = Stallscope::command(&["explain", "--json", "--duration", "2s"]).cgroup(&tree);
+    let output = frugal(explain)?.output()?;
+    let report = Report::parse(&output.exits(0)?.stdout)?;
+    ensure!(!report.workloads[0].stacks.is_empty(), "it took no stacks: {}", output.stdout);
+    (report.elapsed() * 2).check("the two threads' time", report.workloads[0].seconds(ANY))
+}
