@@ -130,7 +130,8 @@ impl Governor {
         let cost = |index: usize| self.mean(span, |sample| sample.parts[index].all);
         // Only its programs count, so that no flood of requests can blind the agent.
         let must_go = |index: usize| {
-            self.seats[index].worth == Worth::Essential
+            let seat = &self.seats[index];
+            seat.rank(seat.order.effort) == (true, true)
                 && self.mean(span, |sample| sample.parts[index].kernel) > self.budget
         };
         let is_dire = (0..self.seats.len()).any(must_go);

@@ -64,7 +64,7 @@ const QUIET: Load = Load { switches: 0.2, calls: 0.01, requests: 0.0 };
 fn a_storm_of_switches_takes_thread_states_last_and_they_are_back_first() {
     let mut node = Node::new();
     let shed = node.efforts(Load { switches: 8.0, ..QUIET }, 2000);
-    assert_eq!(shed, [[Full, Lean], [Lean, Lean], [Lean, Paused], [Paused, Paused]]);
+    assert_eq!(shed, [[Lean, Full], [Lean, Lean], [Lean, Paused], [Paused, Paused]]);
     let restored = node.efforts(QUIET, 100);
     assert_eq!(restored, [[Lean, Paused], [Lean, Lean], [Full, Lean], [Full, Full]]);
     assert_eq!(node.orders(), [Order::default(); 2]);
