@@ -1,6 +1,7 @@
 //! stallscope's collectors, and what they share: the capability layer, workload identity, and the
 //! neutral model into which they write.
 
+pub mod abi;
 pub mod bounded;
 mod bpf;
 pub mod branches;
@@ -12,6 +13,7 @@ mod host;
 pub mod lbr;
 pub mod model;
 pub mod offcpu;
+mod perf;
 pub mod pressure;
 mod registry;
 pub mod schedstat;

@@ -3,6 +3,7 @@
 
 pub mod audience;
 mod cgroup;
+mod context;
 mod file;
 mod limits;
 mod maps;
@@ -14,16 +15,16 @@ mod task;
 mod user;
 
 pub use cgroup::Cgroup;
+pub use context::{
+    Context, Sequence, cpu_number, current_task_address, now, random, take_branches,
+    take_kernel_stack, take_user_stack,
+};
 pub use file::{OpenFile, remote_device_of};
 pub use limits::pass_limits;
 pub use maps::{Lookup, Ring, Table, add, add_one};
 pub use meter::Timer;
 pub use path::{Climb, Path};
-pub use raw::{
-    Address, Context, Object, Sequence, Struct, barrier, copy, cpu_number, current_task_address,
-    fence, has, instance, layout, now, random, read_once, take_branches, take_kernel_stack,
-    take_user_stack,
-};
+pub use raw::{Address, Object, Struct, barrier, copy, fence, has, instance, layout, read_once};
 pub use tallies::{count_error, count_latency};
 pub use task::{
     Queue, SystemCall, Task, call_arguments, identify, is_in_compat_call, registers_of, visible_id,

@@ -1,9 +1,9 @@
-//! Kernel pointers, program arguments and helpers.
+//! Kernel pointers, and the globals that say what is where behind them.
 #![expect(unsafe_code, reason = "reads kernel memory and calls helpers")]
 
 use core::{arch::asm, mem::MaybeUninit, ptr};
 
-use aya_ebpf::{bindings::BPF_F_USER_STACK, helpers::generated as helpers};
+use aya_ebpf::helpers::generated as helpers;
 use bytemuck::{Pod, Zeroable};
 
 use crate::layout::{ABSENT, Field, Layout};
@@ -102,12 +102,12 @@ pub struct Object(*const u8);
 
 impl Object {
     #[inline(always)]
-    fn new(pointer: u64) -> Option<Self> {
+    pub(super) fn new(pointer: u64) -> Option<Self> {
         (pointer != 0).then_some(Self(pointer as *const u8))
     }
 
     #[inline(always)]
-    fn load<T: Pod>(self, offset: usize) -> T {
+    pub(super) fn load<T: Pod>(self, offset: usize) -> T {
         // SAFETY: the verifier checks the offset against BTF, and a fault reads as zero.
         unsafe { ptr::read_volatile(self.0.wrapping_add(offset).cast()) }
     }
@@ -166,7 +166,7 @@ impl Object {
 }
 
 #[inline(always)]
-fn depth(bytes_or_error: i64) -> usize {
+pub(super) fn depth(bytes_or_error: i64) -> usize {
     bytes_or_error.max(0) as usize / 8
 }
 
@@ -246,107 +246,4 @@ pub fn copy<T: Pod>(to: &mut T, from: &T) {
     let (to, from) = (ptr::from_mut(to).cast(), ptr::from_ref(from).cast());
     // SAFETY: both are references to a `T`.
     unsafe { helpers::bpf_probe_read_kernel(to, size_of::<T>() as u32, from) };
-}
-
-/// A program's arguments.
-#[derive(Clone, Copy)]
-pub struct Context(*const u64);
-
-impl Context {
-    #[inline(always)]
-    pub fn new(arguments: *const u64) -> Self {
-        Self(arguments)
-    }
-
-    #[inline(always)]
-    pub fn argument<const N: usize>(self) -> u64 {
-        let value;
-        // In assembly, since the verifier wants a constant offset, and LLVM would merge two such
-        // loads into one from a computed address.
-        // SAFETY: the verifier checks the offset against the hook's prototype.
-        unsafe {
-            asm!("{} = *(u64 *)({} + {})", lateout(reg) value, in(reg) self.0, const N * 8, options(readonly, nostack));
-        }
-        value
-    }
-
-    #[inline(always)]
-    pub fn object<const N: usize>(self) -> Option<Object> {
-        Object::new(self.argument::<N>())
-    }
-
-    /// Where the arguments are: for a kprobe, a `struct pt_regs`.
-    #[inline(always)]
-    pub fn address(self) -> Address {
-        Address(self.0 as u64)
-    }
-
-    /// An iterator's output.
-    #[inline(always)]
-    pub fn sequence(self) -> Option<Sequence> {
-        Some(Sequence(self.object::<0>()?.load(0)))
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Sequence(u64);
-
-impl Sequence {
-    /// If the reader's buffer is full, the kernel runs the program again for the same item.
-    #[inline(always)]
-    pub fn write<T: Pod>(self, record: &T) {
-        // SAFETY: the size is the record's.
-        unsafe {
-            helpers::bpf_seq_write(self.0 as _, ptr::from_ref(record).cast(), size_of::<T>() as u32)
-        };
-    }
-}
-
-/// Takes the current thread's user stack, and returns its depth.
-#[inline(always)]
-pub fn take_user_stack<const N: usize>(context: Context, frames: &mut [u64; N]) -> usize {
-    let (context, buffer) = (context.0.cast_mut().cast(), frames.as_mut_ptr().cast());
-    // SAFETY: the size is the buffer's.
-    depth(unsafe { helpers::bpf_get_stack(context, buffer, N as u32 * 8, BPF_F_USER_STACK.into()) })
-}
-
-/// Takes the current thread's kernel stack, and returns its depth.
-#[inline(always)]
-pub fn take_kernel_stack<const N: usize>(context: Context, frames: &mut [u64; N]) -> usize {
-    let (context, buffer) = (context.0.cast_mut().cast(), frames.as_mut_ptr().cast());
-    // SAFETY: the size is the buffer's.
-    depth(unsafe { helpers::bpf_get_stack(context, buffer, N as u32 * 8, 0) })
-}
-
-/// Gives how many bytes it filled, or a negative error number.
-#[inline(always)]
-pub fn take_branches<T: Pod>(branches: &mut T) -> i64 {
-    // SAFETY: the size is the buffer's.
-    unsafe {
-        helpers::bpf_get_branch_snapshot(ptr::from_mut(branches).cast(), size_of::<T>() as u32, 0)
-    }
-}
-
-#[inline(always)]
-pub fn now() -> u64 {
-    // SAFETY: the helper has no preconditions.
-    unsafe { helpers::bpf_ktime_get_ns() }
-}
-
-#[inline(always)]
-pub fn cpu_number() -> u32 {
-    // SAFETY: the helper has no preconditions.
-    unsafe { helpers::bpf_get_smp_processor_id() }
-}
-
-#[inline(always)]
-pub fn random() -> u32 {
-    // SAFETY: the helper has no preconditions.
-    unsafe { helpers::bpf_get_prandom_u32() }
-}
-
-#[inline(always)]
-pub fn current_task_address() -> Address {
-    // SAFETY: the helper has no preconditions.
-    Address(unsafe { helpers::bpf_get_current_task() })
 }

@@ -25,8 +25,8 @@ use crate::{
 
 /// The reported share is the mean of this many intervals.
 const REPORTED: usize = 8;
-/// Intervals in which programs were loaded aren't judged, unless there are more in a row than this.
-const MAX_EXCUSED: usize = 10;
+/// Intervals in which programs were loaded aren't judged, unless that goes on for this long.
+const MAX_EXCUSED: Duration = Duration::from_secs(20);
 
 pub struct Overhead {
     settings: config::Overhead,
@@ -100,7 +100,7 @@ impl Overhead {
             threads: workers.iter().map(|worker| worker.pulse().cpu).collect(),
             loads: vec![None; workers.len()],
         };
-        let (mut last, mut excused) = (survey(), 0);
+        let (mut last, mut excused) = (survey(), Duration::ZERO);
         loop {
             // Not `sleep`, whose calls would show in the misses of a probe on `do_nanosleep`.
             thread::park_timeout(self.settings.interval);
@@ -117,8 +117,8 @@ impl Overhead {
                     workers.iter().map(|worker| worker.collector().load(&services.host)).collect();
             }
             let has_loaded = workers.iter().any(|worker| worker.pulse().settled >= last.reading.at);
-            excused = if has_loaded { excused + 1 } else { 0 };
-            if !(1..=MAX_EXCUSED).contains(&excused) {
+            excused = if has_loaded { excused + self.settings.interval } else { Duration::ZERO };
+            if !has_loaded || excused > MAX_EXCUSED {
                 let parts = next.parts_since(&last, workers, &governor.seats);
                 governor.add(Sample { total, parts });
                 workers

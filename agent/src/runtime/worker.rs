@@ -52,7 +52,7 @@ pub(super) struct Shared {
 pub struct Pulse {
     /// If it hasn't been heard from by then, it is hung.
     pub(super) due: Moment,
-    /// When it last loaded or unloaded programs. That is in the future while it does.
+    /// When it last loaded or unloaded programs. That is in the future while it does, or is about to.
     pub settled: Moment,
     /// Of all attempts.
     pub cpu: Duration,
@@ -124,7 +124,12 @@ impl Worker {
     }
 
     pub fn give(&self, order: Order) {
-        if std::mem::replace(&mut *lock(&self.shared.order), order) != order {
+        let old = std::mem::replace(&mut *lock(&self.shared.order), order);
+        if old.effort != order.effort && !self.has_ended() {
+            let mut pulse = lock(&self.shared.pulse);
+            pulse.settled = pulse.due;
+        }
+        if old != order {
             let _ = self.shared.bell.write(1);
         }
     }

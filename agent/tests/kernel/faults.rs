@@ -48,6 +48,8 @@ fn full_rings_and_maps_are_counted_and_then_all_is_well() -> Result<()> {
     worker.order("swarm 10000")?;
     for member in &mut crowd {
         member.pin()?;
+        // Or a busy machine's own programs would get all the blame.
+        member.favour();
         member.tell("storm wakeups 3")?;
     }
     crowd.iter_mut().try_for_each(|member| member.answer().map(drop))?;

@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
@@ -21,6 +20,7 @@ use crate::support::machine::Setting;
 use crate::support::process::Logged;
 use crate::support::scrape::Scrape;
 use crate::support::sys::Confinement;
+use crate::support::sys::pin;
 use crate::support::{client, machine};
 
 const SYSCTL: &str = "/proc/sys/kernel/sched_schedstats";
@@ -162,8 +162,7 @@ fn a_cpu_that_never_idles_balances_only_as_busy() -> Result<()> {
     };
     let counts = thread::scope(|scope| {
         scope.spawn(|| {
-            let mut cpus = CpuSet::new();
-            let pinned = cpus.set(5).and_then(|()| sched_setaffinity(Pid::from_raw(0), &cpus));
+            let pinned = pin(Pid::from_raw(0), 5);
             is_pinned.store(pinned.is_ok(), SeqCst);
             while !must_stop.load(SeqCst) {
                 std::hint::spin_loop();
@@ -201,9 +200,8 @@ fn hotplug_and_cpusets_are_no_wraps_and_rename_no_level() -> Result<()> {
         };
         let last = wait_for("attempts", || {
             // An idle CPU may sleep for long; each visit makes it balance.
-            let mut cpus = CpuSet::new();
-            cpus.set(cpu.parse()?)?;
-            let _ = thread::spawn(move || sched_setaffinity(Pid::from_raw(0), &cpus)).join();
+            let cpu = cpu.parse()?;
+            let _ = thread::spawn(move || pin(Pid::from_raw(0), cpu)).join();
             Ok(Some(agent.scrape()?).filter(|last| gain(last, "MC") > 0.0))
         })?;
         ensure!(gain(&last, "SMT") == 0.0, "cpu{cpu} balances with a sibling that it lacks");

@@ -1,11 +1,19 @@
 //! Hooks that are perf events.
 
-use std::{ffi::CString, fmt, io, os::fd::OwnedFd};
+use std::{
+    ffi::{CStr, CString},
+    fmt, io,
+    os::fd::OwnedFd,
+};
 
 use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
 
-use super::{Target, sys};
-use crate::{Host, capability::Tracefs};
+use super::Target;
+use crate::{
+    Host,
+    capability::Tracefs,
+    perf::{self, Whom},
+};
 
 /// The first CPU can't go offline, and a program runs on all of them anyway.
 const CPU: u32 = 0;
@@ -57,10 +65,7 @@ impl Probe {
                 None
             }
         };
-        Ok(Self {
-            event: sys::open_event(attributes, name.as_deref(), CPU)?,
-            target: Target::Kprobe,
-        })
+        Ok(Self { event: open(attributes, name.as_deref())?, target: Target::Kprobe })
     }
 
     /// The tracepoint or kprobe, as `target` says, that tracefs lists as `GROUP/NAME`.
@@ -71,6 +76,12 @@ impl Probe {
         attributes.config = id.trim().parse().map_err(io::Error::other)?;
         // A program runs all the same, and perf itself has nothing to do.
         attributes.set_disabled(1);
-        Ok(Self { event: sys::open_event(attributes, None, CPU)?, target })
+        Ok(Self { event: open(attributes, None)?, target })
     }
+}
+
+/// `name` is what a kprobe event is to probe.
+fn open(mut attributes: perf_event_attr, name: Option<&CStr>) -> io::Result<OwnedFd> {
+    attributes.__bindgen_anon_3.config1 = name.map_or(0, |name| name.as_ptr() as u64);
+    perf::open(attributes, Whom::Everyone, CPU).map(Into::into)
 }

@@ -1,4 +1,4 @@
-//! The `bpf` and `perf_event_open` calls that aya doesn't offer on their own.
+//! The `bpf` calls that aya doesn't offer on their own.
 #![expect(unsafe_code, reason = "makes system calls that take pointers")]
 
 use std::{
@@ -13,7 +13,7 @@ use aya_obj::{
     generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_info, bpf_prog_type},
 };
 use bytemuck::Pod;
-use perf_event_open_sys::{bindings as perf, ioctls};
+use perf_event_open_sys::ioctls;
 
 /// # Safety
 ///
@@ -189,24 +189,6 @@ pub unsafe fn take_all<K: Pod, V: Pod>(
             return Ok(());
         }
         from = position;
-    }
-}
-
-/// Opens a perf event for all threads on one CPU. `name` is what a kprobe event is to probe.
-pub fn open_event(
-    mut attributes: perf::perf_event_attr,
-    name: Option<&std::ffi::CStr>,
-    cpu: u32,
-) -> io::Result<OwnedFd> {
-    attributes.size = size_of_val(&attributes) as u32;
-    attributes.__bindgen_anon_3.config1 = name.map_or(0, |name| name.as_ptr() as u64);
-    let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
-    // SAFETY: the size is the struct's, and its one pointer is that of a C string.
-    unsafe {
-        match perf_event_open_sys::perf_event_open(&mut attributes, -1, cpu as i32, -1, flags) {
-            ..0 => Err(io::Error::last_os_error()),
-            event => Ok(OwnedFd::from_raw_fd(event)),
-        }
     }
 }
 

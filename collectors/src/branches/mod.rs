@@ -5,7 +5,6 @@ mod entry;
 mod event;
 mod filter;
 mod standby;
-pub(crate) mod sys;
 
 pub(crate) use self::{
     cpus::{PerCpu, listed_cpus},

@@ -4,10 +4,11 @@ use std::{cell::LazyCell, fs::File, io};
 
 use perf_event_open_sys::bindings::PERF_FORMAT_TOTAL_TIME_ENABLED;
 
-use super::{Attributes, Filter, PerCpu, listed_cpus, refusal, sampling, sys};
+use super::{Attributes, Filter, PerCpu, listed_cpus, refusal, sampling};
 use crate::{
     Host, Problem, Services, State,
     capability::{Capabilities, Pmu},
+    perf,
 };
 
 /// Years of cycles. With a period of 0, the event would only count.
@@ -48,7 +49,7 @@ impl Standby {
         let pmus = LazyCell::new(|| Pmu::all(&self.host));
         self.events.fill(&listed_cpus(&self.host, "online")?, |cpu| {
             let pmu = pmus.iter().find(|pmu| pmu.records_on(cpu));
-            pmu.map(|pmu| sys::open(attributes(pmu), sys::Whom::Everyone, cpu).map(Event))
+            pmu.map(|pmu| perf::open(attributes(pmu), perf::Whom::Everyone, cpu).map(Event))
                 .transpose()
         })
     }

@@ -16,10 +16,10 @@ use super::{
 };
 use crate::{
     Problem, Services, Session, State,
+    abi::errno_label,
     bpf::{Attached, Loading, Losses, Ring, parse},
     model::{Attribute, Batch, Event, Label, Moment, Underway},
     symbols::Symbols,
-    syscalls::catalog::errno_label,
     timing::{Limits, Scanner, Table, Tallies},
     workload::{Owners, Tops},
 };

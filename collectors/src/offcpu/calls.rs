@@ -2,7 +2,7 @@
 
 use stallscope_ebpf::{classify::Call, offcpu::CALLS};
 
-use crate::syscalls::catalog::{self, Abi};
+use crate::abi::{self, Abi};
 
 /// By name, which is the same on every architecture that has the call.
 fn kind(name: &str) -> Call {
@@ -42,7 +42,7 @@ fn kind(name: &str) -> Call {
 
 /// `None` for a number that no call has.
 pub fn name(number: usize, is_compat: bool) -> Option<&'static str> {
-    catalog::name(Abi::of(is_compat), number.try_into().ok()?)
+    abi::name(Abi::of(is_compat), number.try_into().ok()?)
 }
 
 /// The native table, then the 32-bit one.

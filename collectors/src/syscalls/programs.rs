@@ -62,12 +62,7 @@ pub fn name_in(row: usize) -> Option<&'static str> {
 fn plan(decoder: &Decoder, row: usize) -> Plan {
     let (abi, number) = call_in(row);
     let mut plan = decoder.plan(abi, number);
-    // When these return, the number may stand for another file.
-    let closed = match name_in(row) {
-        Some("close" | "close_range") => 0..2,
-        Some("dup2" | "dup3") => 1..2,
-        _ => 0..0,
-    };
+    let closed = name_in(row).map_or(0..0, catalog::closed_arguments);
     for step in &mut plan.steps[Plan::DESCRIPTORS] {
         if step.when == when::ENTRY && closed.contains(&step.pointer.source) {
             step.when = when::ENTRY_ONLY;

@@ -13,9 +13,9 @@ use stallscope_ebpf::{
 use super::Table;
 use crate::{
     Problem, State,
+    abi::errno_label,
     bpf::{Loading, Plain},
     model::{Batch, Histogram, Label, Metric, Moment},
-    syscalls::catalog::errno_label,
     workload::Owners,
 };
 

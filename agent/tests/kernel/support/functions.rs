@@ -6,9 +6,8 @@ use std::sync::{Barrier, mpsc};
 use std::thread;
 
 use anyhow::{Result, bail};
-use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use nix::unistd::{Pid, gettid};
+use nix::unistd::gettid;
 
 use super::clock::{now, sleep};
 use super::machine;
@@ -52,20 +51,14 @@ fn sleepers(count: usize, seconds: f64) -> Result<()> {
     })
 }
 
-fn pin(thread: Pid, nth: usize) -> Result<()> {
-    let mut cpus = CpuSet::new();
-    cpus.set(nth)?;
-    Ok(sched_setaffinity(thread, &cpus)?)
-}
-
 /// One sleep that begins on one CPU, and ends on another.
 fn migrate(seconds: f64) -> Result<()> {
     let (tid, [first, second]) = (gettid(), [machine::nth_cpu(0)?, machine::nth_cpu(1)?]);
     let (_keep, never) = mpsc::channel::<()>();
-    pin(tid, first)?;
+    sys::pin(tid, first)?;
     let mover = thread::spawn(move || {
         let _ = never.recv_timeout(std::time::Duration::from_secs_f64(seconds / 2.0));
-        pin(tid, second)
+        Ok(sys::pin(tid, second)?)
     });
     sleep(seconds);
     mover.join().unwrap_or_else(|_| bail!("a thread panicked"))

@@ -54,9 +54,7 @@ impl Confinement {
                 unshare(CloneFlags::CLONE_NEWCGROUP)?;
             }
             Self::Cpu(kept, yields) => {
-                let mut cpus = CpuSet::new();
-                cpus.set(*kept)?;
-                sched_setaffinity(Pid::from_raw(0), &cpus)?;
+                pin(Pid::from_raw(0), *kept)?;
                 if *yields {
                     set_policy(Pid::from_raw(0), Policy::Idle)?;
                 }
@@ -201,4 +199,11 @@ impl BpfObject {
             result => result.map(|_| ids[1] == id),
         }
     }
+}
+
+/// Id 0 is the calling thread.
+pub fn pin(thread: Pid, cpu: usize) -> nix::Result<()> {
+    let mut cpus = CpuSet::new();
+    cpus.set(cpu)?;
+    sched_setaffinity(thread, &cpus)
 }

@@ -9,7 +9,6 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 
 use super::cgroup::Cgroup;
@@ -101,9 +100,7 @@ impl Workload {
     }
 
     pub fn pin_to(&self, cpu: usize) -> Result<()> {
-        let mut cpus = CpuSet::new();
-        cpus.set(cpu)?;
-        Ok(sched_setaffinity(self.pid(), &cpus)?)
+        Ok(sys::pin(self.pid(), cpu)?)
     }
 
     /// Outweighs whatever else the machine is doing, where that is allowed. A guest does nothing else.

@@ -12,12 +12,10 @@ use perf_event_open_sys::bindings::*;
 use super::targets::{self, Target};
 use crate::{
     Host, Problem, Services, State,
-    branches::{
-        Attributes, PerCpu, dummy, listed_cpus, refusal, sampling,
-        sys::{self, Ring, Whom},
-    },
+    branches::{Attributes, PerCpu, dummy, listed_cpus, refusal, sampling},
     capability::{Capabilities, Pmu},
     lbr::{Config, Event, record::Layout},
+    perf::{self, Ring, Whom},
     workload::Scope,
 };
 
@@ -60,16 +58,16 @@ impl Cpu {
     fn open(&self, target: &Target) -> io::Result<File> {
         let mut event = self.event;
         match target {
-            Target::Everyone => sys::open(event, Whom::Everyone, self.number),
+            Target::Everyone => perf::open(event, Whom::Everyone, self.number),
             Target::Cgroup { folder, .. } => {
-                sys::open(event, Whom::Cgroup(&File::open(folder)?), self.number)
+                perf::open(event, Whom::Cgroup(&File::open(folder)?), self.number)
             }
             Target::Thread(tid) | Target::ChildrenOf(tid) => {
                 let waits_for_exec = matches!(target, Target::ChildrenOf(_)).into();
                 event.set_inherit(1);
                 event.set_disabled(waits_for_exec);
                 event.set_enable_on_exec(waits_for_exec);
-                sys::open(event, Whom::Thread(*tid), self.number)
+                perf::open(event, Whom::Thread(*tid), self.number)
             }
         }
     }
@@ -142,7 +140,7 @@ impl Events {
             let mut holder = dummy();
             holder.set_watermark(1);
             holder.wakeup_watermark = bytes as u32 / 2;
-            let ring = Ring::map(sys::open(holder, owner, number)?, bytes);
+            let ring = Ring::map(perf::open(holder, owner, number)?, bytes);
             let ring = ring.map_err(|error| unmapped = Some(error)).ok();
             Ok(ring.map(|ring| Cpu { number, ring, event, opened: Vec::new() }))
         });

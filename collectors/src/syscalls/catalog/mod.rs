@@ -1,7 +1,6 @@
-//! Every system call's name, classes and signature, in each ABI.
+//! Every system call's classes and signature, in each ABI.
 
 mod calls;
-pub(super) mod errno;
 pub(super) mod names;
 mod selection;
 pub(super) mod signature;
@@ -11,58 +10,8 @@ use stallscope_ebpf::syscalls::nature::{EXEC, FORK, IDLE, NO_RESULT};
 pub(super) use self::calls::{dialect, signature, signatures};
 pub use self::selection::Selection;
 use self::signature::class;
-
-/// A way to number calls and lay out their arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Abi {
-    X86_64,
-    X86,
-    Arm64,
-    Arm,
-}
-
-impl Abi {
-    pub const ALL: [Self; 4] = [Self::X86_64, Self::X86, Self::Arm64, Self::Arm];
-
-    /// This machine's native or 32-bit ABI.
-    pub fn of(is_compat: bool) -> Self {
-        match (cfg!(target_arch = "aarch64"), is_compat) {
-            (false, false) => Self::X86_64,
-            (false, true) => Self::X86,
-            (true, false) => Self::Arm64,
-            (true, true) => Self::Arm,
-        }
-    }
-
-    pub(super) fn is_arm(self) -> bool {
-        matches!(self, Self::Arm64 | Self::Arm)
-    }
-
-    pub(super) fn is_compat(self) -> bool {
-        matches!(self, Self::X86 | Self::Arm)
-    }
-}
-
-/// As strace names it. `None` for a number that no call has.
-pub fn name(abi: Abi, number: i32) -> Option<&'static str> {
-    let number = usize::try_from(number).ok()?;
-    match (abi, number) {
-        // Newer than the `syscalls` crate.
-        (_, 470) => Some("listns"),
-        (_, 471) => Some("rseq_slice_yield"),
-        (_, 472) => Some("fchroot"),
-        // The crate spells these otherwise.
-        (Abi::X86, 17) => Some("break"),
-        (Abi::Arm64, 79) => Some("newfstatat"),
-        (Abi::Arm, 341) => Some("sync_file_range2"),
-        // The crate lists the time64 calls here, but only 32-bit ABIs have them.
-        (Abi::Arm64, 403..=423) => None,
-        (Abi::X86_64, _) => syscalls::x86_64::Sysno::new(number).map(|call| call.name()),
-        (Abi::X86, _) => syscalls::x86::Sysno::new(number).map(|call| call.name()),
-        (Abi::Arm64, _) => syscalls::aarch64::Sysno::new(number).map(|call| call.name()),
-        (Abi::Arm, _) => syscalls::arm::Sysno::new(number).map(|call| call.name()),
-    }
-}
+pub(super) use crate::abi::errno;
+pub use crate::abi::{Abi, errno_label, errno_name, name};
 
 /// The call's bits of [`stallscope_ebpf::syscalls::nature`], other than `SELECTED`.
 pub fn nature(name: &str) -> u8 {
@@ -75,14 +24,13 @@ pub fn nature(name: &str) -> u8 {
     }
 }
 
-/// Such as `ENOENT`, or the kernel's own `ERESTARTSYS`.
-pub fn errno_name(errno: u32) -> Option<&'static str> {
-    errno::describe(errno).map(|(name, _)| name)
-}
-
-/// Its name, or else its number.
-pub fn errno_label(errno: u32) -> crate::model::Label {
-    errno_name(errno).map_or_else(|| errno.to_string().into(), Into::into)
+/// The arguments whose descriptors may stand for other files once the call returns.
+pub(super) fn closed_arguments(name: &str) -> std::ops::Range<u8> {
+    match name {
+        "close" | "close_range" => 0..2,
+        "dup2" | "dup3" => 1..2,
+        _ => 0..0,
+    }
 }
 
 #[cfg(test)]

@@ -12,11 +12,9 @@ use std::{
 use memmap2::{MmapOptions, MmapRaw};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use perf_event_open_sys::{
-    bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, perf_event_mmap_page},
+    bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, perf_event_attr, perf_event_mmap_page},
     ioctls, perf_event_open,
 };
-
-use super::Attributes;
 
 /// Whose time on a CPU an event sees.
 #[derive(Clone, Copy)]
@@ -27,7 +25,7 @@ pub enum Whom<'a> {
     Thread(u32),
 }
 
-pub fn open(mut event: Attributes, whom: Whom, cpu: u32) -> io::Result<File> {
+pub fn open(mut event: perf_event_attr, whom: Whom, cpu: u32) -> io::Result<File> {
     event.size = size_of_val(&event) as u32;
     let (target, flag) = match whom {
         Whom::Everyone => (-1, 0),
