@@ -4,6 +4,7 @@ mod arch;
 mod bench;
 mod cache;
 mod cargo;
+mod cluster;
 mod conda;
 mod debian;
 mod dist;
@@ -28,6 +29,8 @@ enum Task {
     Tools,
     /// Run the kernel tests on Debian's kernels, in QEMU
     Lab(lab::Options),
+    /// Test the image and the chart on Kubernetes, with a node in QEMU
+    Cluster(cluster::Options),
     /// Build a static tarball and a Debian package, and print their paths
     Dist(dist::Options),
     /// Measure the agent's cost beside its peers'
@@ -46,6 +49,7 @@ fn run() -> Result<()> {
         Task::Ebpf(options) => ebpf::run(&options),
         Task::Tools => tools::run(),
         Task::Lab(options) => lab::run(&options),
+        Task::Cluster(options) => cluster::run(&options),
         Task::Dist(options) => dist::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Load { work } => bench::load::serve(work),

@@ -1,0 +1,86 @@
+//! An installed chart, with a Prometheus that scrapes it.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::cluster::Driver;
+use crate::cluster::client::{Client, PATIENCE, eventually};
+use crate::cluster::prometheus::Prometheus;
+use crate::process::CommandExt as _;
+
+pub const DEMO: &str = "stallscope-demo";
+/// Matchers for the series of the demo's victim.
+pub const VICTIM: &str = r#"namespace="stallscope-demo", pod=~"victim-.*", container="server""#;
+
+pub struct Release<'a> {
+    pub client: &'a Client<'a>,
+    pub driver: Driver,
+    pub prometheus: Prometheus<'a>,
+}
+
+impl<'a> Release<'a> {
+    pub fn install(client: &'a Client, driver: Driver, values: &[&str]) -> Result<Self> {
+        client
+            .command("helm")
+            .args(["upgrade", "--install", "stallscope", "deploy/helm/stallscope"])
+            .args(["--namespace=stallscope", "--create-namespace", "--reset-values"])
+            .args(["--set", "podMonitor.enabled=true"])
+            .args(values.iter().flat_map(|value| ["--set", value]))
+            .read()?;
+        client.kubectl(&format!(
+            "rollout status --namespace=stallscope daemonset/stallscope --timeout={}s",
+            PATIENCE.as_secs() - 10
+        ))?;
+        let monitor = client.get("--namespace=stallscope podmonitor/stallscope")?;
+        Ok(Self { client, driver, prometheus: Prometheus::start(client, &monitor)? })
+    }
+
+    /// The one pod that `selector` matches, once it is ready.
+    pub fn ready_pod(&self, namespace: &str, selector: &str) -> Result<Value> {
+        eventually(&format!("the pod with {selector}"), || {
+            let words = format!("pods --namespace={namespace} --selector={selector}");
+            let pod = self.client.get(&words)?["items"][0].take();
+            let is_ready = pod["status"]["containerStatuses"][0]["ready"] == true;
+            ensure!(is_ready, "its status is {:#}", pod["status"]);
+            Ok(pod)
+        })
+    }
+
+    pub fn agent(&self) -> Result<Value> {
+        self.ready_pod("stallscope", "app.kubernetes.io/name=stallscope")
+    }
+
+    /// The name that Kubernetes gave the pod of one of the demo's Deployments.
+    pub fn demo_pod(&self, app: &str) -> Result<String> {
+        text(&self.ready_pod(DEMO, &format!("app={app}"))?["metadata"]["name"])
+    }
+
+    /// Runs `stallscope` in the agent's pod.
+    pub fn exec(&self, words: &str) -> Result<String> {
+        let exec = "exec --namespace=stallscope daemonset/stallscope -- stallscope";
+        self.client.kubectl(&format!("{exec} {words}"))
+    }
+
+    /// Runs a script on the node, with `$agent` as the agent's folder in /proc.
+    pub fn inspect(&self, script: &str) -> Result<String> {
+        let script = format!("set -e; agent=/proc/$(pidof stallscope | tr ' ' '\n' | sort -n | head -1); {script}");
+        let mut kubectl = self.client.bounded("kubectl");
+        kubectl.args(["exec", "inspector", "--", "sh", "-c", &script]).read()
+    }
+
+    pub fn wait_for_state(&self, collector: &str, state: &str) -> Result<()> {
+        let labels = format!(r#"collector="{collector}", state="{state}""#);
+        self.prometheus.wait_for(&format!("stallscope_collector_state{{{labels}}} == 1")).map(drop)
+    }
+}
+
+pub fn text(value: &Value) -> Result<String> {
+    value.as_str().map(str::to_owned).with_context(|| format!("{value} should be a string"))
+}
+
+/// Fails unless some line of `output` holds all of `parts`.
+pub fn has_line(output: &str, parts: &[&str]) -> Result<()> {
+    let found = output.lines().any(|line| parts.iter().all(|part| line.contains(part)));
+    ensure!(found, "no line has all of {parts:?} in:\n{output}");
+    Ok(())
+}
