@@ -21,6 +21,7 @@ ARG STALLSCOPE_REVISION=unknown
 RUN --mount=type=cache,id=stallscope-target-$TARGETARCH,target=/src/target \
     binary=$(cargo xtask dist --binary-only --arch "$TARGETARCH") && \
     install -D "$binary" /out/usr/bin/stallscope && \
+    install -D -m 644 -t /out/usr/share/doc/stallscope "${binary%/*}/THIRD-PARTY-LICENSES" && \
     install -D -m 644 -t /out/etc/ssl/certs /etc/ssl/certs/ca-certificates.crt
 
 FROM scratch

@@ -20,7 +20,7 @@ pub struct Options {
     /// What to build for [default: this machine's]
     #[arg(long)]
     arch: Option<Arch>,
-    /// Build only the static binary
+    /// Build only the static binary, with THIRD-PARTY-LICENSES beside it
     #[arg(long)]
     binary_only: bool,
     /// Build nothing, and print the third-party licences that must go with that binary
@@ -38,7 +38,10 @@ pub fn run(options: &Options) -> Result<()> {
     let arch = options.arch.map_or_else(Arch::native, Ok)?;
     let workspace = Workspace::locate()?;
     if options.binary_only {
-        println!("{}", binary(&workspace, arch)?.display());
+        let binary = binary(&workspace, arch)?;
+        let notices = notices::gather(&workspace, arch)?;
+        std::fs::write(binary.with_file_name("THIRD-PARTY-LICENSES"), notices)?;
+        println!("{}", binary.display());
         return Ok(());
     }
     if options.notices {

@@ -13,6 +13,9 @@ metadata:
 automountServiceAccountToken: false
 {{- end }}
 {{- if and .Values.rbac.create .Values.kubernetesApi.enabled }}
+{{- if not (or .Values.serviceAccount.create .Values.serviceAccount.name) }}
+{{- fail "set serviceAccount.name: else every pod of the namespace's default account could list all pods" }}
+{{- end }}
 {{- /* With the namespace, so that releases of one name don't collide. */}}
 {{- $name := printf "%s:%s" .Release.Namespace (include "stallscope.fullname" .) | quote }}
 ---

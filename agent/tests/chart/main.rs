@@ -1,0 +1,6 @@
+//! The Helm chart, as the real Helm renders it. `cargo xtask cluster` runs it on a cluster.
+
+mod config;
+mod objects;
+mod privileges;
+mod support;
