@@ -28,10 +28,14 @@ fn the_image_is_this_version_unless_a_digest_pins_it() {
     let version = env!("CARGO_PKG_VERSION");
     let objects = helm.render(json!({}));
     assert_eq!(objects.container()["image"], format!("stallscope:{version}"));
-    assert_eq!(objects.pod()["metadata"]["labels"]["helm.sh/chart"], format!("stallscope-{version}"));
+    assert_eq!(
+        objects.pod()["metadata"]["labels"]["helm.sh/chart"],
+        format!("stallscope-{version}")
+    );
 
     let digest = format!("sha256:{}", "0f".repeat(32));
-    let objects = helm.render(json!({"image": {"repository": "a/b", "tag": "1", "digest": digest}}));
+    let objects =
+        helm.render(json!({"image": {"repository": "a/b", "tag": "1", "digest": digest}}));
     assert_eq!(objects.container()["image"], format!("a/b@{digest}"));
 }
 
@@ -54,8 +58,8 @@ fn dashboards_and_rules_arrive_as_they_are_in_their_files() {
 fn extra_labels_are_added_and_leave_the_selector_matching() {
     let Some(helm) = Helm::find() else { return };
     let labels = json!({"release": "prom", "app.kubernetes.io/name": "other"});
-    let objects =
-        helm.render(json!({"podLabels": labels, "podMonitor": {"enabled": true, "labels": labels}}));
+    let objects = helm
+        .render(json!({"podLabels": labels, "podMonitor": {"enabled": true, "labels": labels}}));
     let (pod, monitor) = (&objects.pod()["metadata"]["labels"], objects.get("PodMonitor"));
     assert_eq!(pod["release"], "prom");
     assert_eq!(monitor["metadata"]["labels"]["release"], "prom");
@@ -94,7 +98,8 @@ fn a_network_policy_limits_egress_only_when_given_rules() {
     assert_eq!(policy(everything())["policyTypes"], json!(["Ingress"]));
 
     let (from, egress) = (json!([{"podSelector": {}}]), json!([{"ports": [{"port": 443}]}]));
-    let strict = policy(json!({"networkPolicy": {"enabled": true, "from": from, "egress": egress}}));
+    let strict =
+        policy(json!({"networkPolicy": {"enabled": true, "from": from, "egress": egress}}));
     assert_eq!(strict["policyTypes"], json!(["Ingress", "Egress"]));
     assert_eq!(strict["ingress"], json!([{"ports": [{"port": 9747}], "from": from}]));
     assert_eq!(strict["egress"], egress);

@@ -98,6 +98,7 @@ fn users_can_bring_their_own_account_and_role() {
 #[test]
 fn the_namespaces_default_account_is_never_given_the_role_unasked() {
     let Some(helm) = Helm::find() else { return };
-    let output = helm.run(&["template", "stallscope"], &json!({"serviceAccount": {"create": false}}));
+    let output =
+        helm.run(&["template", "stallscope"], &json!({"serviceAccount": {"create": false}}));
     assert!(String::from_utf8_lossy(&output.stderr).contains("serviceAccount.name"), "{output:?}");
 }

@@ -54,7 +54,8 @@ pub struct Objects(pub Vec<Value>);
 
 impl Objects {
     pub fn kinds(&self) -> Vec<&str> {
-        let mut kinds: Vec<_> = self.0.iter().filter_map(|object| object["kind"].as_str()).collect();
+        let mut kinds: Vec<_> =
+            self.0.iter().filter_map(|object| object["kind"].as_str()).collect();
         kinds.sort_unstable();
         kinds
     }

@@ -24,7 +24,8 @@ pub fn start(client: &Client) -> Result<Vec<Owned>> {
 
     client.command("openssl").args(["genrsa", "-out"]).arg(client.scratch.join("sa.key")).read()?;
     // Nothing outside this network namespace can use them.
-    let users = format!("admin,admin,1,system:masters\nnode,system:node:{NODE_NAME},2,system:nodes\n");
+    let users =
+        format!("admin,admin,1,system:masters\nnode,system:node:{NODE_NAME},2,system:nodes\n");
     client.write("tokens.csv", users)?;
     let serve = |program: &str, flags: &str| {
         client.serve(program, client.command(program).args(flags.split_whitespace()))

@@ -39,12 +39,14 @@ pub struct Prometheus<'a> {
 impl<'a> Prometheus<'a> {
     /// Starts with no data, so that all its answers are about the agent that runs now.
     pub fn start(client: &'a Client, monitor: &Value) -> Result<Self> {
-        let config = json!({"global": {"scrape_interval": "5s"}, "scrape_configs": [job(monitor)?]});
+        let config =
+            json!({"global": {"scrape_interval": "5s"}, "scrape_configs": [job(monitor)?]});
         client.write("prometheus.yaml", config.to_string())?;
         let storage = tempfile::tempdir_in(client.scratch)?;
         let mut command = client.command("prometheus");
         command.args(["--config.file=prometheus.yaml", "--web.listen-address", ADDRESS]);
-        let server = client.serve("prometheus", command.arg("--storage.tsdb.path").arg(storage.path()))?;
+        let server =
+            client.serve("prometheus", command.arg("--storage.tsdb.path").arg(storage.path()))?;
         let prometheus = Self { client, _server: server, _storage: storage };
         prometheus.wait_for("up == 1")?;
         Ok(prometheus)
@@ -89,7 +91,9 @@ fn job(monitor: &Value) -> Result<Value> {
     ]);
     for rule in endpoint["relabelings"].as_array().context("it has no relabelings")? {
         let fields = rule.as_object().context("a relabeling is not a map")?.iter();
-        rules.push(fields.map(|(key, value)| (key.replace("Label", "_label"), value.clone())).collect());
+        rules.push(
+            fields.map(|(key, value)| (key.replace("Label", "_label"), value.clone())).collect(),
+        );
     }
     let namespaces = json!({"names": [monitor["metadata"]["namespace"]]});
     Ok(json!({

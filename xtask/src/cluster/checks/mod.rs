@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 
 use self::release::Release;
 use super::Driver;
-use super::client::Client;
+use super::client::{Client, eventually};
 
 type Check = (&'static str, fn(&Release) -> Result<()>);
 
@@ -29,7 +29,11 @@ struct Stage {
 const STAGES: &[Stage] = &[
     Stage {
         // The API server validates the optional objects too.
-        values: &["networkPolicy.enabled=true", "dashboards.enabled=true", "prometheusRule.enabled=true"],
+        values: &[
+            "networkPolicy.enabled=true",
+            "dashboards.enabled=true",
+            "prometheusRule.enabled=true",
+        ],
         checks: checks![
             names::the_victim_waits_behind_the_hog,
             names::series_have_the_node_and_not_the_agents_pod,
@@ -81,7 +85,7 @@ const STAGES: &[Stage] = &[
 
 pub fn run(client: &Client, driver: Driver) -> Result<()> {
     client.apply(include_str!("setup.yaml"))?;
-    client.kubectl("wait --for=condition=Established crd --all")?;
+    eventually("the first pods", || client.kubectl("wait --for=condition=Ready pods --all"))?;
     let mut failures = 0;
     for (index, stage) in STAGES.iter().enumerate() {
         eprintln!("helm upgrade --install, with {}", stage.values.join(" "));
@@ -105,7 +109,9 @@ pub fn run(client: &Client, driver: Driver) -> Result<()> {
 }
 
 fn keep_evidence(client: &Client, stage: usize) {
-    let asked = ["logs --namespace=stallscope daemonset/stallscope", "describe pods --all-namespaces"];
-    let answers = asked.map(|words| client.kubectl(words).unwrap_or_else(|error| format!("{error:#}")));
+    let asked =
+        ["logs --namespace=stallscope daemonset/stallscope", "describe pods --all-namespaces"];
+    let answers =
+        asked.map(|words| client.kubectl(words).unwrap_or_else(|error| format!("{error:#}")));
     let _ = fs::write(client.logs.join(format!("stage-{}.log", stage + 1)), answers.join("\n"));
 }

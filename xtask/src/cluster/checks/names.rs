@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use super::release::{DEMO, Release, VICTIM, text};
+use super::release::{DEMO, Release, VICTIM, replace_agent, text};
 use crate::cluster::client::eventually;
 use crate::cluster::control::{self, NODE_NAME};
 
 const BLAME: &str = "stallscope_runqueue_blame_seconds_total";
 
-/// The query that the manual gives, which ranks the victim's culprits.
 fn expect_hog_on_top(release: &Release, owner_kind: Option<&str>) -> Result<()> {
     let victim = release.demo_pod("victim")?;
     let query = format!("topk(1, rate({BLAME}{{{VICTIM}}}[1m])) > 0.1");
@@ -78,7 +77,8 @@ pub fn a_restarted_container_keeps_its_series(release: &Release) -> Result<()> {
         let series = line.rsplit_once(' ').map_or(line, |(series, _value)| series);
         ensure!(seen.insert(series), "{series} is there twice");
     }
-    let containers = prometheus.query(r#"last_over_time(stallscope_threads{pod="phoenix"}[1h])"#)?;
+    let containers =
+        prometheus.query(r#"last_over_time(stallscope_threads{pod="phoenix"}[1h])"#)?;
     let names: Vec<_> = containers.iter().map(|sample| sample.label("container")).collect();
     ensure!(names == [Some("bird")], "the pod has one container, not {containers:#?}");
     let resets = prometheus.query(&format!("resets({time}[1h]) > 0"))?;
@@ -100,7 +100,8 @@ pub fn pods_have_names_while_the_api_is_away(release: &Release) -> Result<()> {
     prometheus.wait_for("stallscope_kubernetes_watch_up == 1")?;
     control::let_pods_reach_api(client, false)?;
     // The new agent has never heard from the API.
-    let away = client.kubectl("delete pods --namespace=stallscope --all").and_then(|_| {
+    let restart = || client.kubectl("rollout restart --namespace=stallscope daemonset/stallscope");
+    let away = replace_agent(client, restart).and_then(|()| {
         prometheus.wait_for("stallscope_kubernetes_watch_up == 0")?;
         let labels = format!(r#"{VICTIM}, owner="victim", owner_kind="", culprit="hog""#);
         prometheus.wait_for(&format!("{BLAME}{{{labels}}} > 0"))

@@ -15,7 +15,8 @@ pub fn the_default_collectors_run(release: &Release) -> Result<()> {
 pub fn the_pod_is_confined(release: &Release) -> Result<()> {
     let status = release.inspect("cat $agent/status")?;
     // SYS_RESOURCE, SYSLOG, PERFMON and BPF, by their numbers in linux/capability.h.
-    let capabilities = format!("{:016x}", [24, 34, 38, 39].iter().map(|bit| 1_u64 << bit).sum::<u64>());
+    let capabilities =
+        format!("{:016x}", [24, 34, 38, 39].iter().map(|bit| 1_u64 << bit).sum::<u64>());
     for line in [["CapBnd:", &capabilities], ["NoNewPrivs:", "1"], ["Seccomp:", "2"]] {
         has_line(&status, &line)?;
     }
@@ -35,7 +36,10 @@ pub fn the_pod_is_confined(release: &Release) -> Result<()> {
     // Runtimes give a pod a cgroup namespace only on v2.
     let namespaces = release.inspect("readlink $agent/ns/cgroup; readlink /proc/1/ns/cgroup")?;
     let (agent, node) = namespaces.trim().split_once('\n').context("readlink gave one line")?;
-    ensure!((agent != node) == release.driver.has_cgroup_v2(), "the agent is in {agent}, the node in {node}");
+    ensure!(
+        (agent != node) == release.driver.has_cgroup_v2(),
+        "the agent is in {agent}, the node in {node}"
+    );
     Ok(())
 }
 
@@ -43,7 +47,10 @@ pub fn the_token_can_only_list_and_watch_pods(release: &Release) -> Result<()> {
     let rights = |account| -> Result<Vec<String>> {
         let user = format!("--as=system:serviceaccount:stallscope:{account}");
         let table = release.client.kubectl(&format!("auth can-i --list --no-headers {user}"))?;
-        Ok(table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect())
+        Ok(table
+            .lines()
+            .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+            .collect())
     };
     let (mut own, anyones) = (rights("stallscope")?, rights("default")?);
     own.retain(|right| !anyones.contains(right));
@@ -56,7 +63,9 @@ pub fn stacks_are_served_only_through_port_forward(release: &Release) -> Result<
     let mut kubectl = client.command("kubectl");
     kubectl.args(["port-forward", "--namespace=stallscope", "daemonset/stallscope", "9748"]);
     let _forward = client.serve("port-forward", &mut kubectl)?;
-    let report = eventually("the forwarded port", || client.fetch(&format!("http://127.0.0.1:9748/{path}")))?;
+    let report = eventually("the forwarded port", || {
+        client.fetch(&format!("http://127.0.0.1:9748/{path}"))
+    })?;
     has_line(&report, &[&release.demo_pod("victim")?])?;
 
     let address = text(&release.agent()?["status"]["podIP"])?;
@@ -72,9 +81,12 @@ pub fn system_calls_and_functions_are_timed(release: &Release) -> Result<()> {
 
 fn expect_sleeps_timed(release: &Release, mechanism: &str) -> Result<()> {
     let prometheus = &release.prometheus;
-    prometheus.wait_for(&format!(r#"stallscope_function_mechanism{{mechanism="{mechanism}"}} == 1"#))?;
+    prometheus
+        .wait_for(&format!(r#"stallscope_function_mechanism{{mechanism="{mechanism}"}} == 1"#))?;
     let part = |part| {
-        format!(r#"stallscope_function_duration_seconds_{part}{{{VICTIM}, function="do_nanosleep"}}"#)
+        format!(
+            r#"stallscope_function_duration_seconds_{part}{{{VICTIM}, function="do_nanosleep"}}"#
+        )
     };
     // The victim sleeps for 0.1 s at a time.
     prometheus.wait_for(&format!("{} / ({} > 2) >= 0.1", part("sum"), part("count")))?;
@@ -101,6 +113,9 @@ pub fn user_frames_have_names(release: &Release) -> Result<()> {
     eventually("a stack of systemd's", || {
         // Its wait has a stack once it ends.
         release.inspect("kill -CHLD 1")?;
-        has_line(&release.exec("explain --since=5m --state=all --format=folded")?, &["sd_event_wait"])
+        has_line(
+            &release.exec("explain --since=5m --state=all --format=folded")?,
+            &["sd_event_wait"],
+        )
     })
 }

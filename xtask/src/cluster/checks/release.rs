@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::cluster::Driver;
-use crate::cluster::client::{Client, PATIENCE, eventually};
+use crate::cluster::client::{Client, eventually};
 use crate::cluster::prometheus::Prometheus;
 use crate::process::CommandExt as _;
 
@@ -20,17 +20,12 @@ pub struct Release<'a> {
 
 impl<'a> Release<'a> {
     pub fn install(client: &'a Client, driver: Driver, values: &[&str]) -> Result<Self> {
-        client
-            .command("helm")
-            .args(["upgrade", "--install", "stallscope", "deploy/helm/stallscope"])
+        let mut helm = client.command("helm");
+        helm.args(["upgrade", "--install", "stallscope", "deploy/helm/stallscope"])
             .args(["--namespace=stallscope", "--create-namespace", "--reset-values"])
             .args(["--set", "podMonitor.enabled=true"])
-            .args(values.iter().flat_map(|value| ["--set", value]))
-            .read()?;
-        client.kubectl(&format!(
-            "rollout status --namespace=stallscope daemonset/stallscope --timeout={}s",
-            PATIENCE.as_secs() - 10
-        ))?;
+            .args(values.iter().flat_map(|value| ["--set", value]));
+        replace_agent(client, || helm.read())?;
         let monitor = client.get("--namespace=stallscope podmonitor/stallscope")?;
         Ok(Self { client, driver, prometheus: Prometheus::start(client, &monitor)? })
     }
@@ -63,15 +58,33 @@ impl<'a> Release<'a> {
 
     /// Runs a script on the node, with `$agent` as the agent's folder in /proc.
     pub fn inspect(&self, script: &str) -> Result<String> {
-        let script = format!("set -e; agent=/proc/$(pidof stallscope | tr ' ' '\n' | sort -n | head -1); {script}");
-        let mut kubectl = self.client.bounded("kubectl");
-        kubectl.args(["exec", "inspector", "--", "sh", "-c", &script]).read()
+        let oldest = r"pidof stallscope | tr ' ' '\n' | sort -n | head -1";
+        on_node(self.client, &format!("agent=/proc/$({oldest}); {script}"))
     }
 
     pub fn wait_for_state(&self, collector: &str, state: &str) -> Result<()> {
         let labels = format!(r#"collector="{collector}", state="{state}""#);
         self.prometheus.wait_for(&format!("stallscope_collector_state{{{labels}}} == 1")).map(drop)
     }
+}
+
+fn on_node(client: &Client, script: &str) -> Result<String> {
+    client.bounded("kubectl").args(["exec", "inspector", "--", "sh", "-ec", script]).read()
+}
+
+/// Waits for the new pod that `change` brings about. The hogs rest meanwhile, since an emulated
+/// node that has them takes minutes over it.
+pub fn replace_agent(client: &Client, change: impl FnOnce() -> Result<String>) -> Result<()> {
+    let signal_hogs = |signal| {
+        let hogs = "grep -ls 'while [:]; do' /proc/[0-9]*/cmdline | cut -d/ -f3";
+        on_node(client, &format!("for pid in $({hogs}); do kill -{signal} $pid; done"))
+    };
+    signal_hogs("STOP")?;
+    change()?;
+    eventually("the rollout", || {
+        client.kubectl("rollout status --namespace=stallscope daemonset/stallscope --timeout=10s")
+    })?;
+    signal_hogs("CONT").map(drop)
 }
 
 pub fn text(value: &Value) -> Result<String> {
