@@ -80,7 +80,7 @@ fn finds_newer_features_absent_on_5_10() -> Result<()> {
 fn finds_newer_features_present_on_later_kernels() -> Result<()> {
     let report = AS_ROOT.get()?;
     expect(report, "/kernel/sched_switch", &json!("preempt, prev, next, prev_state"))?;
-    // On x86-64 it follows `thread_info`, which is 24 bytes in all of them.
+    // It follows `thread_info`, which is 24 bytes in all of them.
     expect(report, "/kernel/fields/task_struct.__state", &json!(24))?;
     expect(report, "/kernel/helpers/bpf_task_pt_regs", &json!(true))?;
     expect(report, "/kernel/maps/task_storage", &json!(true))

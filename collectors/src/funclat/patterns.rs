@@ -26,7 +26,7 @@ const UNSAFE: [(&str, &str); 6] = [
     ),
     (
         "tracing",
-        "bpf_* __bpf_* *trampoline* *kprobe* *kretprobe* *rethook* *ftrace* trace_* __trace* perf_* __perf_* *text_poke* *int3* patch_text*",
+        "bpf_* __bpf_* *trampoline* *kprobe* *kretprobe* *rethook* *ftrace* trace_* __trace* perf_* __perf_* *text_poke* *int3* patch_text* aarch64_insn_*",
     ),
     (
         "the idle loop",
@@ -34,11 +34,11 @@ const UNSAFE: [(&str, &str); 6] = [
     ),
     (
         "the kernel's entry and switch code",
-        "asm_* entry_* exc_* irqentry_* el0_* el1_* *nmi* __switch_to* cpu_switch_to switch_mm* ret_from_fork*",
+        "asm_* entry_* exc_* irqentry_* el0* el1* *nmi* __switch_to* cpu_switch_to switch_mm* ret_from_fork*",
     ),
     (
         "what the probes themselves call",
-        "*htab_* lookup_*elem_raw *pcpu_freelist_* ktime_get* *clock_read* read_tsc *sched_clock* *_nofault* *irq_work* *unwind* *stack_trace* *memcpy* *memset* *memmove* *memcmp*",
+        "*htab_* lookup_*elem_raw *pcpu_freelist_* ktime_get* *clock_read* read_tsc arch_counter_* *sched_clock* *_nofault* *irq_work* *unwind* *stack_trace* *memcpy* *memset* *memmove* *memcmp*",
     ),
 ];
 
@@ -192,6 +192,9 @@ mod tests {
             ["__rcu_read_lock", "migrate_disable", "bpf_trampoline_get", "do_idle.isra.0"]
         {
             assert!(danger(function).is_some(), "{function}");
+        }
+        for on_arm64 in ["aarch64_insn_patch_text", "el1h_64_sync_handler", "arch_counter_read"] {
+            assert!(danger(on_arm64).is_some(), "{on_arm64}");
         }
         let presets = PRESETS.iter().flat_map(|(_, functions)| functions.split(' '));
         for function in presets.chain(["synchronize_rcu", "schedule", "do_nanosleep"]) {
