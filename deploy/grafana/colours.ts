@@ -1,23 +1,22 @@
-// A state has the same colour in every panel. Stalls are warm, waits are cool, and idleness is grey.
+// A state has the same colour in every panel, and on the agent's own page.
+
+import { readFileSync } from "node:fs";
+
+const PALETTE = "agent/src/views/palette.rs";
 
 export type Colours = Record<string, string>;
 
-export const THREAD_STATES = {
-  running: "#56a64b",
-  runqueue: "#e02f44",
-  throttled: "#ff9830",
-  memory: "#b877d9",
-  io: "#f2cc0c",
-  kernel: "#b5651d",
-  futex: "#3274d9",
-  file_lock: "#7f7fe0",
-  socket: "#2bb5b8",
-  pipe: "#8ab8ff",
-  poll: "#b0b4ba",
-  sleep: "#969ba3",
-  child: "#7c828b",
-  other: "#626871",
-} satisfies Colours;
+const arms = readFileSync(PALETTE, "utf8").matchAll(/ThreadState::(\w+) => "(#\w+)"/g);
+
+export const THREAD_STATES: Colours = Object.fromEntries(
+  [...arms].map(([, variant = "", colour = ""]) => [variant.replace(/\B[A-Z]/g, "_$&").toLowerCase(), colour]),
+);
+
+export function colourOf(state: string): string {
+  const colour = THREAD_STATES[state];
+  if (!colour) throw new Error(`${PALETTE} has no colour for ${state}`);
+  return colour;
+}
 
 export const COLLECTOR_STATES: Colours = {
   running: "green",

@@ -108,14 +108,14 @@ tests:
               runbook: docs/alerts.md#stallscopestuckthread
       - { alertname: StallscopeStuckThread, eval_time: 7m }
 
-  - name: a collector that stays failed fires, and one that recovers or is unsupported doesn't
+  - name: a collector that keeps failing fires, and one that recovers or is unsupported doesn't
     interval: 1m
     input_series:
-      - { series: 'stallscope_collector_state{instance="n1", collector="offcpu", state="failed"}', values: 1+0x15 }
-      - { series: 'stallscope_collector_state{instance="n2", collector="offcpu", state="failed"}', values: 1+0x8 0+0x6 }
+      - { series: 'stallscope_collector_state{instance="n1", collector="offcpu", state="failed"}', values: 1+0x5 0 0 1+0x8 }
+      - { series: 'stallscope_collector_state{instance="n2", collector="offcpu", state="failed"}', values: 1+0x5 0+0x10 }
       - { series: 'stallscope_collector_state{instance="n2", collector="lbr", state="unsupported"}', values: 1+0x15 }
     alert_rule_test:
-      - { alertname: StallscopeCollectorFailed, eval_time: 8m }
+      - { alertname: StallscopeCollectorFailed, eval_time: 14m }
       - alertname: StallscopeCollectorFailed
         eval_time: 15m
         exp_alerts:

@@ -20,15 +20,21 @@ pub struct Tool {
     pub files: &'static [&'static str],
 }
 
-const BACKENDS: &[Tool] = &[
-    Tool {
-        name: "prometheus-2",
-        suite: "bookworm",
-        packages: &["prometheus"],
-        files: &["usr/bin/prometheus", "usr/bin/promtool"],
-    },
-    PROMETHEUS_3,
-];
+const BACKENDS: &[Tool] = &[PROMETHEUS_2, PROMETHEUS_3, COMPOSE];
+
+const COMPOSE: Tool = Tool {
+    name: "compose",
+    suite: "trixie",
+    packages: &["docker-compose"],
+    files: &["usr/libexec/docker/cli-plugins/docker-compose"],
+};
+
+pub const PROMETHEUS_2: Tool = Tool {
+    name: "prometheus-2",
+    suite: "bookworm",
+    packages: &["prometheus"],
+    files: &["usr/bin/prometheus", "usr/bin/promtool"],
+};
 
 pub const PROMETHEUS_3: Tool = Tool {
     name: "prometheus-3",

@@ -8,8 +8,10 @@ mod support;
 
 mod blame;
 mod budget;
+mod compose;
 mod conservation;
 mod cost;
+mod dashboards;
 mod doctor;
 mod endurance;
 mod explain;
@@ -50,6 +52,8 @@ fn main() -> ExitCode {
         budget::tests(),
         conservation::tests(),
         cost::tests(),
+        compose::tests(),
+        dashboards::tests(),
         doctor::tests(),
         endurance::tests(),
         explain::tests(),

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -21,7 +22,7 @@ use crate::workloads::{AWKWARD_NAMES, BINARY_NAMES};
 
 pub const SERVER_2: &str = "prometheus-2/prometheus";
 pub const SERVER_3: &str = "prometheus-3/prometheus";
-const LINTERS: [&str; 2] = ["prometheus-2/promtool", "prometheus-3/promtool"];
+pub const LINTERS: [&str; 2] = ["prometheus-2/promtool", "prometheus-3/promtool"];
 
 pub fn tests() -> Vec<Test> {
     let tests = [
@@ -50,10 +51,13 @@ pub fn job(name: &str, target: SocketAddr, settings: &str) -> String {
 
 impl Prometheus {
     pub fn start(tool: &str, jobs: &[String], flags: &[&str]) -> Result<Self> {
+        Self::run(&machine::tool(tool)?, &format!("scrape_configs: [{}]", jobs.join(", ")), flags)
+    }
+
+    pub fn run(program: &Path, config: &str, flags: &[&str]) -> Result<Self> {
         let storage = TempDir::new()?;
-        let config = format!("scrape_configs: [{}]", jobs.join(", "));
         fs::write(storage.path().join("config.yml"), config)?;
-        let mut command = Command::new(machine::tool(tool)?);
+        let mut command = Command::new(program);
         command.current_dir(&storage).env_clear().stdin(Stdio::null()).args(flags).args([
             "--config.file=config.yml",
             "--storage.tsdb.path=data",
@@ -70,6 +74,13 @@ impl Prometheus {
         let encoded: String = value.bytes().map(|byte| format!("%{byte:02X}")).collect();
         let response =
             client::get(self.address, &format!("/api/v1/{route}?{parameter}={encoded}"))?;
+        Ok(serde_json::from_str::<Value>(response.text()?)?["data"].take())
+    }
+
+    /// The `data` with which a route of the API answers. A refusal is an error.
+    pub fn call(&self, route: &str, parameters: &[(&str, &str)]) -> Result<Value> {
+        let path = format!("/api/v1/{route}?{}", serde_urlencoded::to_string(parameters)?);
+        let response = client::get(self.address, &path)?;
         Ok(serde_json::from_str::<Value>(response.text()?)?["data"].take())
     }
 

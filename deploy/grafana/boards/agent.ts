@@ -93,11 +93,19 @@ const health = [
   }),
 ];
 
+const restarts = graph({
+  title: "Restarts of collectors",
+  description: "A collector that fails or hangs is started anew, after pauses that double up to 5 minutes.",
+  unit: "cps",
+  empty: "No collector was restarted",
+  lines: { "{{collector}}": NODES.rate("collector", "collector_restarts_total") },
+});
+
 const time = [
   graph({
     title: "Overhead",
     description:
-      "The share of its node's CPU time that the agent costs, for the ten highest, against `overhead.budget_percent`.",
+      "The share of its node's CPU time that the agent costs, for the ten highest, against `overhead.budget_percent`. Above that it sheds detail, and a collector becomes `degraded`.",
     unit: "percentunit",
     lines: {
       "{{instance}}": `topk(10, max by (instance) (${NODES.series("overhead_ratio")}))`,
@@ -113,7 +121,8 @@ const time = [
   }),
   graph({
     title: "CPU of the BPF programs",
-    description: "The kernel charges this time to the workloads, not to the agent. With several nodes, the highest.",
+    description:
+      "Estimated from a sample of their runs. The kernel charges this time to the workloads, not to the agent. With several nodes, the highest.",
     unit: CPUS,
     lines: { "{{collector}} {{program}}": worst("collector, program", (by) => NODES.rate(by, "bpf_seconds_total")) },
   }),
@@ -172,7 +181,7 @@ const limits = [
     title: "Traces held back",
     description: "Long stalls and calls that a rate limit kept from being traced. The metrics still count them.",
     unit: "cps",
-    empty: "None, or traces are off",
+    empty: "None",
     lines: { "{{collector}} {{limit}}": NODES.rate("collector, limit", "traces_limited_total") },
   }),
   graph({
@@ -193,7 +202,7 @@ export const agent: Board = {
   description: "Whether the agents work, what they cost, and what they lose.",
   scope: NODES,
   sections: [
-    { title: "Health", lines: [figures, health] },
+    { title: "Health", lines: [figures, health, [restarts]] },
     { title: "Cost", lines: [time, space] },
     { title: "Losses", lines: [losses, limits] },
   ],

@@ -8,7 +8,7 @@ import { WORKLOAD_COLUMNS, ranking, stallsByState, stuckCount } from "./shared.j
 
 const scope = new Scope(["node", "namespace"]);
 const ratios = `(${scope.threads(WORKLOAD, STALLED)} > ${FLOOR})\n/ ${scope.threads(WORKLOAD, ACTIVE)}`;
-const unmeasured = NODES.series("collector_state", 'collector="offcpu", state=~"disabled|unsupported|failed"');
+const agents = NODES.series("build_info");
 
 const figures = [
   figure({
@@ -29,9 +29,9 @@ const figures = [
   figure({
     title: "Nodes not measured",
     description:
-      "Nodes whose agent is up, but whose `offcpu` collector isn't running. Their workloads are missing here. See the agent dashboard.",
+      "Nodes whose agent is up, but reports no workloads: its `offcpu` collector can't run, or the budget has stopped it. See the agent dashboard.",
     unit: "none",
-    query: `sum(${unmeasured})`,
+    query: `count(${agents} unless on (instance) ${NODES.series("threads")})\nor 0 * count(${agents})`,
     alarms: [[1, "red"]],
   }),
 ];

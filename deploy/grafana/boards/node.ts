@@ -1,4 +1,4 @@
-import { THREAD_STATES } from "../colours.js";
+import { THREAD_STATES, colourOf } from "../colours.js";
 import type { Board } from "../dashboard.js";
 import { OWNER_LINE } from "../links.js";
 import { CPUS, THREADS, graph, heatmap } from "../panels.js";
@@ -47,7 +47,7 @@ const pressure = graph({
   unit: "percentunit",
   empty: "Needs /proc/pressure",
   lines: { "{{resource}}": average("resource", "pressure_seconds_total", 'kind="some"') },
-  colours: { cpu: THREAD_STATES.runqueue, io: THREAD_STATES.io, memory: THREAD_STATES.memory },
+  colours: { cpu: colourOf("runqueue"), io: colourOf("io"), memory: colourOf("memory") },
 });
 
 const lengths = [
@@ -92,7 +92,7 @@ const scheduler = [
       ran: `${schedstat("", "running_seconds")} / ${schedstat("", "timeslices")}`,
       waited: `${schedstat("", "waiting_seconds")} / ${schedstat("", "timeslices")}`,
     },
-    colours: { ran: THREAD_STATES.running, waited: THREAD_STATES.runqueue },
+    colours: { ran: colourOf("running"), waited: colourOf("runqueue") },
   }),
 ];
 

@@ -1,4 +1,4 @@
-import { THREAD_STATES } from "../colours.js";
+import { THREAD_STATES, colourOf } from "../colours.js";
 import type { Board } from "../dashboard.js";
 import { CPUS, type Panel, THREADS, figure, graph, heatmap } from "../panels.js";
 import { ACTIVE, STALLED, Scope } from "../promql.js";
@@ -70,7 +70,7 @@ const throttling = graph({
   description: "The share of its active time in which a CPU quota, its own or an ancestor's, held its threads back.",
   unit: "percentunit",
   lines: { throttled: scope.orZero(`${scope.threads("", 'state="throttled"')} / ${active}`) },
-  colours: { throttled: THREAD_STATES.throttled },
+  colours: { throttled: colourOf("throttled") },
 });
 
 const waits = [

@@ -3,7 +3,7 @@
 use xtask::Cgroups::{self, Hybrid, V1, V2};
 
 use crate::arch::Arch;
-use crate::tools::{NODE_EXPORTER, Tool};
+use crate::tools::{NODE_EXPORTER, PROMETHEUS_2, Tool};
 
 /// The name of the series that follows the newest kernel in its suite.
 pub const NEWEST: &str = "newest";
@@ -105,6 +105,13 @@ const MATRIX: &[Boot] = &[
     schedstat("6.1"),
     schedstat("6.12"),
     schedstat(NEWEST),
+    // The tests know this boot by its topology.
+    Boot {
+        topology: Topology { cores_per_socket: 1, threads_per_core: 2, ..TWO_CORES },
+        only: Some("dashboards::"),
+        peers: &[PROMETHEUS_2],
+        ..full("6.12", V2)
+    },
 ];
 
 /// The boots of the named `series`, or of all. With `cgroups`, their full runs in that layout.

@@ -65,9 +65,10 @@ groups:
 
   - name: stallscope.agent
     rules:
+      # The agent restarts a failed collector, so it may leave that state for a while.
       - alert: StallscopeCollectorFailed
-        expr: stallscope_collector_state{state="failed"} == 1
-        for: 10m
+        expr: max_over_time(stallscope_collector_state{state="failed"}[5m]) == 1
+        for: 15m
         labels:
           severity: warning
         annotations:

@@ -1,0 +1,13 @@
+# Prometheus's settings in compose.yaml.
+global:
+  # grafana/datasources.yaml has the same interval.
+  scrape_interval: 5s
+  evaluation_interval: 30s
+
+rule_files:
+  - rules/*.yaml
+
+scrape_configs:
+  - job_name: stallscope
+    static_configs:
+      - targets: ["agent:9747"]
