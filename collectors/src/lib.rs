@@ -9,6 +9,8 @@ pub mod capability;
 mod collector;
 pub mod duration;
 pub mod funclat;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod host;
 pub mod lbr;
 pub mod model;

@@ -10,6 +10,7 @@ mod debian;
 mod dist;
 mod ebpf;
 mod lab;
+mod licenses;
 mod process;
 mod skip;
 mod tools;
@@ -27,6 +28,8 @@ enum Task {
     Ebpf(ebpf::Options),
     /// Install the real backends that the tests talk to, and print their folder
     Tools,
+    /// Check the dependencies' licences against deny.toml
+    Licenses,
     /// Run the kernel tests on Debian's kernels, in QEMU
     Lab(lab::Options),
     /// Test the image and the chart on Kubernetes, with a node in QEMU
@@ -48,6 +51,7 @@ fn run() -> Result<()> {
     match Task::parse() {
         Task::Ebpf(options) => ebpf::run(&options),
         Task::Tools => tools::run(),
+        Task::Licenses => licenses::run(),
         Task::Lab(options) => lab::run(&options),
         Task::Cluster(options) => cluster::run(&options),
         Task::Dist(options) => dist::run(&options),

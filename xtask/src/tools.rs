@@ -75,6 +75,7 @@ pub struct CondaTool {
 
 pub const HELM: CondaTool = CondaTool { name: "helm", package: "kubernetes-helm=4" };
 const ACTIONLINT: CondaTool = CondaTool { name: "actionlint", package: "actionlint=1" };
+pub const CARGO_DENY: CondaTool = CondaTool { name: "cargo-deny", package: "cargo-deny=0.19" };
 
 impl CondaTool {
     /// Returns the folder with the tool's programs, after installing it if need be.

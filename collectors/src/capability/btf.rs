@@ -3,8 +3,10 @@
 
 use rustc_hash::FxHashMap;
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(crate) mod builder;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 pub mod shape;
 
 mod function;

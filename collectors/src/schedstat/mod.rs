@@ -5,6 +5,8 @@
 
 mod cpus;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod gain;
 mod levels;
 mod metrics;

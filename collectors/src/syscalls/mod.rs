@@ -5,6 +5,8 @@
 
 pub mod catalog;
 pub mod decode;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod pairing;
 mod programs;
 mod session;

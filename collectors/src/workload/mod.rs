@@ -4,6 +4,8 @@ mod cgroups;
 mod cpu;
 mod directory;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod identity;
 mod layout;
 mod life;

@@ -75,6 +75,12 @@ impl Builder {
         self.typedef(&format!("btf_trace_{name}"), pointer);
     }
 
+    pub fn function(&mut self, name: &str, result: u32, arguments: &[u32]) {
+        let body: Vec<u32> = arguments.iter().flat_map(|&id| [0, id]).collect();
+        let prototype = self.add("", kind::PROTOTYPE, arguments.len(), result, &body);
+        self.add(name, kind::FUNCTION, 0, prototype, &[]);
+    }
+
     pub fn bytes(&self) -> Vec<u8> {
         let types = self.types.len() as u32 * 4;
         let header = [24, 0, types, types, self.strings.len() as u32];

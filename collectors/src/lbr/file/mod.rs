@@ -1,5 +1,7 @@
 //! Reads a `perf.data`, in bounded memory.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod header;
 mod images;
 mod stream;

@@ -1,6 +1,8 @@
 //! Says what to copy for each call, and turns what was copied into text like that of `strace -yy`.
 
 mod descriptors;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod items;
 mod kernel;
 mod messages;
