@@ -98,8 +98,9 @@ jobs:
           chart=deploy/helm/stallscope
           sed -i "s|^  repository: stallscope$|  repository: $REGISTRY/stallscope|" $chart/values.yaml
           helm lint --strict $chart
-          helm package $chart --destination release
-          helm push "release/stallscope-${GITHUB_REF_NAME#v}.tgz" "oci://$REGISTRY/charts"
+          version=${GITHUB_REF_NAME#v}
+          helm package $chart --version "$version" --app-version "$version" --destination release
+          helm push "release/stallscope-$version.tgz" "oci://$REGISTRY/charts"
 
       - name: Draft the release
         env:

@@ -15,6 +15,7 @@ use stallscope_collectors::{
 use tracing::{error, info, warn};
 
 use crate::{
+    clocks::Clocks,
     config::Config,
     export::{Snapshot, own},
     history::{Branches, History, Period, Pressure, SlowEvents},
@@ -22,7 +23,7 @@ use crate::{
     overhead::Overhead,
     runtime::{Runtime, Sink, lock},
     store::Store,
-    traces::{Clocks, Correlator, Trace},
+    traces::{Correlator, Trace},
 };
 
 struct Memory {

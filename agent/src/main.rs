@@ -1,6 +1,8 @@
 //! stallscope tells why a workload waits, and who is to blame.
 
+mod catalog;
 mod cli;
+mod clocks;
 mod commands;
 mod config;
 mod daemon;

@@ -1,8 +1,7 @@
 //! Gives up the capabilities that the daemon has no use for.
 
-use caps::{CapSet, Capability, CapsHashSet, errors::CapsError};
-use nix::sys::prctl;
-use stallscope_collectors::capability::{Capabilities, Privilege, raise_memlock_limit};
+use caps::Capability;
+use stallscope_collectors::capability::{Capabilities, Privilege, keep_only, raise_memlock_limit};
 
 use crate::config::Config;
 
@@ -31,21 +30,10 @@ pub fn keep_for_collectors(config: &Config) -> anyhow::Result<()> {
         kept.extend([CAP_SYS_ADMIN, CAP_DAC_OVERRIDE, CAP_IPC_LOCK]);
     }
     kept.extend(FOR_SERVING);
-    // Or root would get them all back when it starts a helper.
-    prctl::set_no_new_privs()?;
     Ok(keep_only(&kept)?)
 }
 
-/// For the thread that talks to the network, and those that it starts.
+/// For the threads that talk to the network or read its secrets, and those that they start.
 pub fn keep_for_serving() -> anyhow::Result<()> {
     Ok(keep_only(&FOR_SERVING)?)
-}
-
-fn keep_only(wanted: &[Capability]) -> Result<(), CapsError> {
-    for set in [CapSet::Effective, CapSet::Inheritable, CapSet::Permitted] {
-        let mut held: CapsHashSet = caps::read(None, set)?;
-        held.retain(|capability| wanted.contains(capability));
-        caps::set(None, set, &held)?;
-    }
-    Ok(())
 }

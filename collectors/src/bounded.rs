@@ -27,3 +27,13 @@ pub fn duration<'de, D: Deserializer<'de>, const MIN: u64, const MAX: u64>(
         .then_some(value)
         .ok_or_else(|| D::Error::custom(format!("{shown} is not from {from} to {to}")))
 }
+
+/// For `#[serde(with)]`: the length from which a wait or a call is kept.
+pub(crate) mod threshold {
+    use super::*;
+    pub use crate::duration::serialize;
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+        duration::<_, 1, 3_600_000_000>(deserializer)
+    }
+}

@@ -1,6 +1,6 @@
 //! Where the host's file systems are mounted.
 
-use std::{fs, path::PathBuf};
+use std::{fmt::Display, fs, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,18 @@ impl Host {
     /// The trimmed text of a file under procfs, if it can be read.
     pub(crate) fn proc_text(&self, path: &str) -> Option<String> {
         trimmed(self.procfs.join(path))
+    }
+
+    /// A field of the `status` of a process, which is named as in procfs.
+    pub fn status(&self, process: impl Display, field: &str) -> Option<String> {
+        let status = self.proc_text(&format!("{process}/status"))?;
+        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        value.map(|value| value.trim().to_owned())
+    }
+
+    /// In a pod, this is the pod's.
+    pub fn name(&self) -> Option<String> {
+        self.proc_text("sys/kernel/hostname")
     }
 
     /// The trimmed text of a file under sysfs, if it can be read.

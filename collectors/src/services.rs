@@ -9,6 +9,7 @@ use crate::{
     Collector, Costs, Host, Session, State,
     capability::Capabilities,
     lock,
+    model::Batch,
     symbols::Symbols,
     workload::{Cgroups, Directory, Namespaces, Scope, Workload},
 };
@@ -55,6 +56,15 @@ impl Services {
     /// Waits, for no longer than `limit`, until the stacks written so far have their names.
     pub fn settle_symbols(&self, limit: Duration) {
         self.symbols.get().iter().for_each(|symbols| symbols.settle(limit));
+    }
+
+    /// Counts what the services have lost since the last call.
+    pub fn write_losses(&self, batch: &mut Batch) {
+        lock(&self.cgroups).iter().for_each(|cgroups| cgroups.write_losses(batch));
+        for (reason, count) in self.symbols.get().iter().flat_map(|symbols| symbols.take_dropped())
+        {
+            batch.dropped("symbols", reason, count);
+        }
     }
 
     /// The ids of the processes that name stacks at present.

@@ -50,7 +50,7 @@ tests:
               description: /a\x2d"} on n1 spends 100% of its active time waiting for a CPU, above all behind /hog.
               runbook: docs/alerts.md#stallscopestarvedofcpu
 
-  - name: an idle sidecar, a big service, a job behind itself and the overflow are neither starved nor throttled
+  - name: an idle sidecar, a big service, a job behind itself, a proxy on an empty node and the overflow are neither starved nor throttled
     interval: 1m
     input_series:
       # Stalled for nearly all of its active time, which is 20 ms a second.
@@ -65,6 +65,8 @@ tests:
       - { series: 'stallscope_runqueue_blame_seconds_total{pod="big", culprit_kind="other"}', values: 0+60x30 }
       - { series: 'stallscope_thread_seconds_total{pod="job", class="stalled", state="runqueue"}', values: 0+600x30 }
       - { series: 'stallscope_runqueue_blame_seconds_total{pod="job", culprit_kind="self"}', values: 0+600x30 }
+      - { series: 'stallscope_thread_seconds_total{pod="proxy", class="stalled", state="runqueue"}', values: 0+12x30 }
+      - { series: 'stallscope_runqueue_blame_seconds_total{pod="proxy", culprit_kind="idle"}', values: 0+12x30 }
       - { series: 'stallscope_thread_seconds_total{cgroup="(overflow)", class="stalled", state="throttled"}', values: 0+60x30 }
       - { series: 'stallscope_runqueue_blame_seconds_total{cgroup="(overflow)", culprit_kind="other"}', values: 0+60x30 }
     alert_rule_test:
@@ -91,7 +93,7 @@ tests:
               description: shop/api on n1 is throttled for 50% of its active time.
               runbook: docs/alerts.md#stallscopethrottled
 
-  - name: one long stall fires until it ends, and many short ones never do
+  - name: one long stall fires until 5 minutes after it ends, and many short ones never do
     interval: 1m
     input_series:
       - { series: 'stallscope_oldest_stall_seconds{instance="n1", cgroup="/db", state="io"}', values: 30+60x5 stale }
@@ -106,7 +108,7 @@ tests:
               summary: A thread has been in one stall for over two minutes.
               description: /db on n1 has a thread that has been in the state io for 5m 30s.
               runbook: docs/alerts.md#stallscopestuckthread
-      - { alertname: StallscopeStuckThread, eval_time: 7m }
+      - { alertname: StallscopeStuckThread, eval_time: 11m }
 
   - name: a collector that keeps failing fires, and one that recovers or is unsupported doesn't
     interval: 1m

@@ -58,7 +58,7 @@ impl Mode {
 pub enum Loss {
     /// A call, since the ring was full.
     Call,
-    /// Only its result, for the same reason.
+    /// Only its result, or the end of its thread, for the same reason.
     Result,
     /// A call, or a new thread of the followed command, since there was no room for the thread.
     ThreadsFull,

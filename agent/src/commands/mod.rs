@@ -10,17 +10,18 @@ mod output;
 pub mod pod;
 mod run;
 pub mod schedstat;
+mod signals;
 mod target;
 pub mod trace;
 
-use std::{env, fs, io, path::Path, process::ExitCode};
+use std::{env, path::Path, process::ExitCode};
 
 use stallscope_collectors::{
     Host,
     workload::{CgroupPath, Mounts, Scope},
 };
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use self::signals::Signals;
 use crate::{
     cli::{Cli, Command, UsageError},
     config::{self, Config},
@@ -85,39 +86,4 @@ fn scope_of(paths: &[CgroupPath], host: &Host) -> Result<(Scope, Vec<CgroupPath>
     let paths: Vec<_> = paths.iter().map(|path| mounts.relative(path)).collect();
     let missing = paths.iter().filter(|path| mounts.lacks(path)).cloned().collect();
     Ok((Scope::of(paths), missing))
-}
-
-/// SIGTERM, SIGHUP and SIGINT, which no longer end the process once this exists.
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-    /// `None` under `nohup`.
-    hangup: Option<Signal>,
-}
-
-impl Signals {
-    fn catch() -> io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            hangup: (!ignores_hangups()).then(|| signal(SignalKind::hangup())).transpose()?,
-        })
-    }
-
-    /// A hangup counts as SIGTERM.
-    async fn next(&mut self) -> nix::sys::signal::Signal {
-        tokio::select! {
-            _ = self.terminate.recv() => nix::sys::signal::SIGTERM,
-            Some(()) = async { self.hangup.as_mut()?.recv().await } => nix::sys::signal::SIGTERM,
-            _ = self.interrupt.recv() => nix::sys::signal::SIGINT,
-        }
-    }
-}
-
-fn ignores_hangups() -> bool {
-    let status = fs::read_to_string(Host::default().procfs.join("self/status")).unwrap_or_default();
-    let ignored = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|signals| signals & 1 != 0)
 }

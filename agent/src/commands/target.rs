@@ -176,14 +176,12 @@ fn scope(arguments: &Target, config: &Config) -> Result<Scope, UsageError> {
 }
 
 fn process_scope(id: u32, host: &Host) -> Result<Scope, UsageError> {
-    let status = fs::read(host.procfs.join(format!("{id}/status"))).map_err(|_| {
+    let name = host.status(id, "Name").ok_or_else(|| {
         UsageError(format!(
             "the process {id} does not exist\n  Give a process id as `ps` shows it here."
         ))
     })?;
-    let status = String::from_utf8_lossy(&status);
-    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
     // The id may be that of one of its threads.
-    let pid = field("Tgid:").and_then(|pid| pid.parse().ok()).unwrap_or(id);
-    Ok(Scope::Process { pid, name: format!("{} (pid {pid})", field("Name:").unwrap_or("process")) })
+    let pid = host.status(id, "Tgid").and_then(|pid| pid.parse().ok()).unwrap_or(id);
+    Ok(Scope::Process { pid, name: format!("{name} (pid {pid})") })
 }

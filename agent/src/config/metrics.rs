@@ -12,7 +12,7 @@ use stallscope_collectors::{
 use wildmatch::WildMatch;
 
 use super::values;
-use crate::export::{self, prometheus::CLASSIC_BUCKETS};
+use crate::{catalog, export::prometheus::CLASSIC_BUCKETS};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default)]
@@ -87,7 +87,7 @@ impl From<Level> for workload::Level {
 
 fn matching(glob: &str) -> impl Iterator<Item = &'static Metric> + use<> {
     let glob = WildMatch::new(glob.trim());
-    export::metrics().filter(move |metric| glob.matches(metric.name))
+    catalog::metrics().filter(move |metric| glob.matches(metric.name))
 }
 
 fn metric_globs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
@@ -95,7 +95,7 @@ fn metric_globs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String
     let Some(glob) = globs.iter().find(|glob| matching(glob).next().is_none()) else {
         return Ok(globs);
     };
-    let names = export::metrics().map(|metric| metric.name);
+    let names = catalog::metrics().map(|metric| metric.name);
     let nearest = names.min_by_key(|name| strsim::levenshtein(name, glob)).unwrap_or_default();
     Err(D::Error::custom(format!("{glob:?} matches no metric; the nearest name is {nearest}")))
 }
@@ -103,7 +103,7 @@ fn metric_globs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String
 fn workload_histograms<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Vec<String>, D::Error> {
-    let allowed: Vec<String> = export::metrics()
+    let allowed: Vec<String> = catalog::metrics()
         .filter(|metric| metric.kind == Kind::Histogram && metric.subject == Subject::Workload)
         .map(|metric| metric.name.to_owned())
         .collect();

@@ -29,13 +29,7 @@ impl FromStr for Address {
     }
 }
 
-impl TryFrom<String> for Address {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
+stallscope_collectors::from_text!(Address);
 
 /// An address, or `off`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -53,13 +47,7 @@ impl FromStr for OptionalAddress {
     }
 }
 
-impl TryFrom<String> for OptionalAddress {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
+stallscope_collectors::from_text!(OptionalAddress);
 
 impl From<OptionalAddress> for String {
     fn from(address: OptionalAddress) -> Self {

@@ -9,19 +9,9 @@ mod reference;
 use std::collections::BTreeMap;
 
 use stallscope_collectors::{
-    Registry,
     model::{Label, Metric, Moment, Value},
     workload::Identity,
 };
-
-/// Every metric that the agent can give.
-pub fn metrics() -> impl Iterator<Item = &'static Metric> {
-    let collectors = Registry::default().all().into_iter();
-    collectors
-        .flat_map(|collector| collector.metrics())
-        .chain(own::ALL)
-        .chain(crate::overhead::metrics::ALL)
-}
 
 pub struct Series {
     /// `None` for a series of the node.

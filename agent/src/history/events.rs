@@ -11,7 +11,10 @@ use stallscope_collectors::{
 };
 
 use super::History;
-use crate::traces::{Clocks, Correlator, Trace};
+use crate::{
+    clocks::Clocks,
+    traces::{Correlator, Trace},
+};
 
 /// What each period keeps.
 const MAX_EVENTS: usize = 24;

@@ -65,6 +65,19 @@ impl Usage {
             && self.in_class(Class::Stalled) >= Self::STALL_FLOOR * length.as_secs_f64()
     }
 
+    /// Its worst period, if the whole of this time hides that.
+    pub fn hidden_incident(&self, length: Duration) -> Option<Incident> {
+        self.worst.filter(|_| !self.is_stalled(length))
+    }
+
+    /// Whether it counts as stalled, and if so, mainly in which state.
+    pub fn verdict(&self, length: Duration, is_stuck: bool) -> (bool, Option<ThreadState>) {
+        let incident = self.hidden_incident(length);
+        let stalled = self.is_stalled(length) || incident.is_some() || is_stuck;
+        let longest = || Some(self.states(Class::Stalled).first().filter(|_| stalled)?.0);
+        (stalled, incident.map(|incident| incident.cause).or_else(longest))
+    }
+
     /// The states of a class that it has been in, longest first.
     pub fn states(&self, class: Class) -> Vec<(ThreadState, f64)> {
         let all = ThreadState::ALL.into_iter().zip(self.seconds);

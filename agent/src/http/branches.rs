@@ -7,7 +7,7 @@ use serde::Deserialize;
 use stallscope_collectors::lbr;
 
 use super::{
-    debug::{Refusal, Stretch, parse, respond, take_turn},
+    request::{Refusal, Stretch, parse, respond, take_turn},
     subset::Subset,
 };
 use crate::{

@@ -1,6 +1,6 @@
 //! The debug address: profiles and findings, for the recent past or the next few seconds.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc};
 
 use axum::{
     Router,
@@ -13,19 +13,16 @@ use axum::{
 use clap::ValueEnum;
 use serde::Deserialize;
 use stallscope_collectors::{offcpu, workload::CpuControls};
-use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{branches, page, subset::Subset};
+use super::{
+    branches, page,
+    request::{Refusal, Stretch, parse, respond, take_turn},
+    subset::Subset,
+};
 use crate::{
-    cli,
     daemon::Daemon,
-    history::History,
     views::{Format, States, View},
 };
-
-const MAX_SECONDS: u64 = 300;
-/// Each holds a copy of a period.
-static REQUESTS: Semaphore = Semaphore::const_new(4);
 
 const INDEX: &str = "\
 /debug/explain        where the time went, and why
@@ -39,8 +36,6 @@ format=text, json, svg, folded or pprof.
 
 Both take seconds=N or since=DURATION, cgroup=PATH or pod=NAMESPACE/NAME, top=N, and format=text, json or pprof.
 ";
-
-pub type Refusal = (StatusCode, String);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -86,39 +81,6 @@ async fn refuse_foreign_hosts(request: Request, next: Next) -> Response {
     }
 }
 
-pub fn parse<T>(
-    name: &str,
-    text: Option<String>,
-    read: impl FnOnce(&str) -> Result<T, String>,
-) -> Result<Option<T>, Refusal> {
-    text.as_deref()
-        .map(read)
-        .transpose()
-        .map_err(|reason| (StatusCode::BAD_REQUEST, format!("{name}: {reason}\n")))
-}
-
-/// The time that a request asks about.
-pub enum Stretch {
-    Next(Duration),
-    Past(Duration),
-}
-
-impl Stretch {
-    pub fn parse(since: Option<String>, seconds: Option<String>) -> Result<Self, Refusal> {
-        let since = parse("since", since, cli::recent_past)?;
-        let seconds = parse("seconds", seconds, |text| match text.parse() {
-            _ if since.is_some() => {
-                Err("give either seconds, for what comes next, or since, for the past".into())
-            }
-            Ok(seconds @ 1..=MAX_SECONDS) => Ok(Duration::from_secs(seconds)),
-            _ => Err(format!(
-                "{text:?} is not a whole number from 1 to {MAX_SECONDS}; for longer, use since"
-            )),
-        })?;
-        Ok(seconds.map_or(Self::Past(since.unwrap_or(History::LENGTH)), Self::Next))
-    }
-}
-
 async fn answer(
     daemon: Arc<Daemon>,
     parameters: Parameters,
@@ -150,41 +112,4 @@ async fn answer(
         View { format, states: states.as_ref(), controls, cgroup: None }.show(&period)
     })
     .await
-}
-
-pub fn take_turn(daemon: &Daemon, collector: &str) -> Result<SemaphorePermit<'static>, Refusal> {
-    daemon
-        .runtime
-        .require_measuring(collector)
-        .map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"))?;
-    REQUESTS.try_acquire().map_err(|_| {
-        (
-            StatusCode::TOO_MANY_REQUESTS,
-            "4 profiles are being made; try again when one is done\n".into(),
-        )
-    })
-}
-
-pub async fn respond(
-    turn: SemaphorePermit<'static>,
-    format: Format,
-    show: impl FnOnce() -> anyhow::Result<Vec<u8>> + Send + 'static,
-) -> Result<Response, Refusal> {
-    // Off the thread that answers scrapes.
-    let shown = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        show()
-    });
-    let body = shown
-        .await
-        .unwrap_or_else(|error| Err(error.into()))
-        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")))?;
-    Ok((
-        [
-            (header::CONTENT_TYPE, format.content_type()),
-            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        ],
-        body,
-    )
-        .into_response())
 }

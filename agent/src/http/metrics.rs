@@ -16,6 +16,7 @@ use tokio::sync::Semaphore;
 use super::{
     accept,
     auth::{self, Credentials},
+    outbox,
 };
 use crate::daemon::Daemon;
 
@@ -65,7 +66,7 @@ async fn metrics(State(daemon): State<Arc<Daemon>>, request: HeaderMap) -> Respo
                 (header::VARY, "Accept, Accept-Encoding"),
             ],
             gzip.then_some([(header::CONTENT_ENCODING, "gzip")]),
-            body,
+            outbox::body(body),
         )
             .into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response(),

@@ -17,7 +17,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
-use super::{auth::Credentials, metrics, tls, watched::Watched};
+use super::{auth::Credentials, metrics, outbox, tls, watched::Watched};
 use crate::{cli::UsageError, config::Http, daemon::Daemon};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
@@ -92,6 +92,7 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_TIME)
+        .max_buf_size(outbox::CHUNK_BYTES)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
     if let Err(error) = connection.await {
         debug!("a connection ended: {error}");

@@ -3,7 +3,7 @@
 use axum::http::StatusCode;
 use stallscope_collectors::workload::{CgroupPath, Identity, Mounts, PodName};
 
-use super::debug::{Refusal, parse};
+use super::request::{Refusal, parse};
 use crate::{commands::pod, daemon::Daemon};
 
 pub enum Subset {

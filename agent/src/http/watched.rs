@@ -9,9 +9,10 @@ use std::{
     time::Duration,
 };
 
+use stallscope_collectors::pause;
 use tracing::{info, warn};
 
-use crate::runtime::lock;
+use crate::{privileges, runtime::lock};
 
 const MAX_BYTES: u64 = 1 << 20;
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -67,14 +68,15 @@ impl<T: Clone + Send + 'static> Watched<T> {
         let (shared, mut seen) = (Arc::downgrade(&current), Ok(first));
         let keys = sources.iter().map(|source| source.key).collect::<Vec<_>>().join(" and ");
         let watch = move || {
+            let _ = privileges::keep_for_serving();
             loop {
-                thread::sleep(INTERVAL);
+                pause(INTERVAL);
                 let Some(current) = shared.upgrade() else { return };
                 let found = look(&sources);
                 if found == seen {
                     continue;
                 }
-                thread::sleep(SETTLING);
+                pause(SETTLING);
                 if look(&sources) != found {
                     continue;
                 }

@@ -25,6 +25,8 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// For each pod of the first list. A server that accepts a connection may still never answer.
 const LIST_TIME: Duration = Duration::from_secs(60);
+/// The server is asked to end each watch after this many seconds, so a longer silence is an outage.
+const WATCH_SECONDS: u32 = 60;
 
 /// What collectors share, with workloads named as the config says.
 pub fn services(config: &Config, scope: Scope) -> io::Result<Services> {
@@ -72,19 +74,22 @@ async fn follow(directory: &Directory, node: &str) {
 
 /// Never `~/.kube/config`, which is a person's, and may be for another cluster.
 async fn client() -> anyhow::Result<Client> {
-    let config = match env::var_os("KUBECONFIG") {
+    let mut config = match env::var_os("KUBECONFIG") {
         Some(_) => kube::Config::from_kubeconfig(&KubeConfigOptions::default()).await?,
         None => kube::Config::incluster()
             .or_else(|error| bail!("there is neither a KUBECONFIG nor a pod's token: {error}"))?,
     };
+    config.read_timeout = Some(Duration::from_secs((WATCH_SECONDS + 15).into()));
     Ok(Client::try_from(config)?)
 }
 
 /// Ends without an error when the server only asks for a fresh list.
 async fn watch(directory: &Directory, node: &str) -> anyhow::Result<()> {
     // From the server's cache, which has an index of pods by node.
-    let settings =
-        watcher::Config::default().fields(&format!("spec.nodeName={node}")).any_semantic();
+    let settings = watcher::Config::default()
+        .fields(&format!("spec.nodeName={node}"))
+        .any_semantic()
+        .timeout(WATCH_SECONDS);
     let mut events = pin!(watcher(Api::<ApiPod>::all(client().await?), settings));
     let (mut pods, mut is_listed) = (BTreeMap::new(), false);
     loop {

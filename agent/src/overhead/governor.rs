@@ -19,6 +19,8 @@ const TRIAL: usize = 5;
 /// What is shed again within this many intervals waits twice as long as before.
 const RELAPSE: u64 = 60;
 const LONGEST_WAIT: u64 = 16 * CALM as u64;
+/// After this many times its wait, it is enough to be under the budget at all.
+const OVERDUE: u64 = 16;
 /// Shedding a smaller part of the whole cost would not help.
 const WORTH_SHEDDING: f64 = 0.1;
 
@@ -178,12 +180,17 @@ impl Governor {
         let is_essential = |(_, seat): &(usize, &Seat)| seat.rank(seat.above()) == (true, true);
         if let Some((index, seat)) = shed.clone().find(is_essential) {
             let load = self.mean(TRIAL, |sample| sample.parts[index].load.unwrap_or(0.0));
-            let fits = load * seat.cost_per_load.unwrap_or(0.0) < ESSENTIAL_ROOM * self.budget;
-            return (fits && has_waited(seat)).then_some(index);
+            // The forecast fades, since it may rest on an event that was dearer than usual.
+            let age = 1.0 + (self.now - seat.shed_at) as f64 / LONGEST_WAIT as f64;
+            let foreseen = load * seat.cost_per_load.unwrap_or(0.0) / age;
+            return (foreseen < ESSENTIAL_ROOM * self.budget && has_waited(seat)).then_some(index);
         }
-        let ready = shed.filter(|(_, seat)| has_waited(seat));
-        let last = ready.max_by_key(|(_, seat)| seat.rank(seat.above())).map(|(index, _)| index);
-        last.filter(|_| self.mean(CALM, |sample| sample.total) < ROOM * self.budget)
+        let spent = self.mean(CALM, |sample| sample.total) / self.budget;
+        // A node that always takes most of the budget is never calm.
+        let is_overdue = |seat: &Seat| self.now - seat.shed_at >= OVERDUE * seat.wait;
+        let fits = |seat| spent < ROOM || spent < 1.0 && is_overdue(seat);
+        let ready = shed.filter(|(_, seat)| has_waited(seat) && fits(seat));
+        ready.max_by_key(|(_, seat)| seat.rank(seat.above())).map(|(index, _)| index)
     }
 }
 

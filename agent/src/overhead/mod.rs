@@ -14,7 +14,10 @@ use std::{
 
 use governor::{Governor, Part, Sample, Seat};
 use reading::{Reading, online_cpus, resident_bytes};
-use stallscope_collectors::model::{Label, Metric, Moment};
+use stallscope_collectors::{
+    model::{Label, Metric, Moment},
+    pause,
+};
 
 use crate::{
     config,
@@ -27,6 +30,7 @@ use crate::{
 const REPORTED: usize = 8;
 /// Intervals in which programs were loaded aren't judged, unless that goes on for this long.
 const MAX_EXCUSED: Duration = Duration::from_secs(20);
+const OVERSLEPT: Duration = Duration::from_secs(10);
 
 pub struct Overhead {
     settings: config::Overhead,
@@ -102,10 +106,12 @@ impl Overhead {
         };
         let (mut last, mut excused) = (survey(), Duration::ZERO);
         loop {
-            // Not `sleep`, whose calls would show in the misses of a probe on `do_nanosleep`.
-            thread::park_timeout(self.settings.interval);
+            pause(self.settings.interval);
             let mut next = survey();
-            workers.iter().for_each(|worker| worker.revive(next.reading.at));
+            // If the whole process was stopped, the collectors have yet to be heard from.
+            if next.reading.at.since(last.reading.at) < self.settings.interval + OVERSLEPT {
+                workers.iter().for_each(|worker| worker.revive(next.reading.at));
+            }
             let total = next.share_since(&last, |survey| survey.reading.total());
             let mut shares = lock(&self.shares);
             shares.push_front(total);

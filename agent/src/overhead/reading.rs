@@ -1,6 +1,6 @@
 //! What the agent has used so far.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
 use nix::{
     sys::{
@@ -55,7 +55,6 @@ pub fn online_cpus() -> f64 {
 
 /// `process` is its name in the agent's own procfs.
 pub fn resident_bytes(process: &str) -> Option<u64> {
-    let status = fs::read_to_string(Host::default().procfs.join(process).join("status")).ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-    Some(line.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
+    let size = Host::default().status(process, "VmRSS")?;
+    Some(size.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
 }

@@ -14,8 +14,9 @@ use nix::{
     time::ClockId,
 };
 use stallscope_collectors::{
-    Lean, Problem, Session, State, lock,
+    Lean, Problem, Session, State, Worth, lock,
     model::{Batch, Moment},
+    pause,
 };
 
 use super::{Effort, worker::Shared};
@@ -60,8 +61,12 @@ pub fn spawn(shared: &Arc<Shared>) -> io::Result<JoinHandle<()>> {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| attempt.run()));
         if own.attempt.load(SeqCst) == number {
             lock(&own.pulse).settled = Moment::now();
-            if let Err(state) = outcome.unwrap_or(Err(State::Failed(crash))) {
-                own.enter(state);
+            let is_first_start = own.status.borrow().state.is_none();
+            match outcome.unwrap_or(Err(State::Failed(crash))) {
+                Ok(()) => {}
+                // What has worked here before is worth another try.
+                Err(State::Unsupported(why)) if !is_first_start => own.enter(State::Failed(why)),
+                Err(state) => own.enter(state),
             }
             own.status.send_modify(|status| status.has_ended = true);
         }
@@ -172,6 +177,10 @@ impl Attempt {
             _ if !self.counts() => {}
             Ok(()) => {
                 self.failing_since = None;
+                // The free ones use no service.
+                if self.shared.collector.worth() != Worth::Free {
+                    self.shared.services.write_losses(&mut batch);
+                }
                 self.shared.sink.write(self.shared.collector.name(), batch);
                 self.announce();
             }
@@ -209,8 +218,7 @@ impl Attempt {
         let Some(session) = &mut self.session else { return };
         let until = Moment::now() + (worked * 9).clamp(STEP, 20 * STEP);
         while Moment::now() < until {
-            // Not `sleep`, whose calls would show in the misses of a probe on `do_nanosleep`.
-            thread::park_timeout(STEP);
+            pause(STEP);
             session.drain();
         }
     }

@@ -26,7 +26,7 @@ const MAX_HUNG: usize = 2;
 
 #[derive(Default)]
 pub(super) struct Status {
-    state: Option<State>,
+    pub state: Option<State>,
     /// The last request that has been served.
     pub served: u64,
     pub has_ended: bool,

@@ -10,7 +10,9 @@ use blame::TopCulprits;
 use rustc_hash::FxHashSet;
 use slot::Slot;
 use stallscope_collectors::{
-    model::{Batch, Culprit, Exemplar, Kind, Label, Metric, Moment, Point, Subject, Value},
+    model::{
+        Batch, Culprit, DROPPED, Exemplar, Kind, Label, Metric, Moment, Point, Subject, Value,
+    },
     workload::{Identity, Labels, Level, Scope, Standing, Workload},
 };
 use table::Table;
@@ -25,6 +27,8 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// Points that wait for their cgroups to come of age. Any more go to the overflow series.
 const MAX_HELD: usize = 100_000;
+/// Past this many overflow series, further errors are `other`. A workload can make up thousands.
+const MAX_SHARED: usize = 1000;
 
 /// A new workload gets series only if this many are free, so that those which have some stay whole.
 const TYPICAL_SERIES: usize = 20;
@@ -78,6 +82,10 @@ impl Store {
         let Batch { start, end: now, mut points, withdrawn, .. } = batch;
         self.withdrawn.insert(collector, withdrawn);
         self.node.clear_gauges(collector, false);
+        if start == Moment::default() {
+            // These are totals since boot, which a restarted collector gives anew.
+            self.node.clear(collector);
+        }
         for slot in self.slots.values_mut().chain(&mut self.overflow) {
             slot.table.clear_gauges(collector, true);
         }
@@ -144,7 +152,9 @@ impl Store {
     pub fn export(&mut self, mut snapshot: Snapshot) -> Snapshot {
         let shown = |collector: &str, metric: &Metric| {
             let mut withdrawn = self.withdrawn.get(collector).into_iter().flatten();
-            !self.hidden.contains(collector) && !withdrawn.any(|gone| gone.name == metric.name)
+            // Any collector can be the first to count a service's loss.
+            (!self.hidden.contains(collector) || metric == &DROPPED)
+                && !withdrawn.any(|gone| gone.name == metric.name)
         };
         for (values, cell) in self.node.cells(shown) {
             let labels = cell.metric.labels.iter().copied().zip(values.iter().cloned());
@@ -196,7 +206,7 @@ impl Store {
         }
     }
 
-    fn add(&mut self, collector: &'static str, point: Point, start: Moment, now: Moment) {
+    fn add(&mut self, collector: &'static str, mut point: Point, start: Moment, now: Moment) {
         let Some(workload) = &point.workload else {
             return self.node.add(collector, point, start);
         };
@@ -230,6 +240,10 @@ impl Store {
         let slot = own.unwrap_or_else(|| self.overflow.get_or_insert_with(new));
         if !is_gauge && point.value.total() > 0.0 {
             (slot.changed, slot.is_scraped) = (now, false);
+        }
+        let is_crowded = is_shared && slot.table.len() >= MAX_SHARED && !slot.table.has(&point);
+        if is_crowded && point.metric.labels.last() == Some(&"errno") {
+            point.labels.last_mut().into_iter().for_each(|errno| *errno = "other".into());
         }
         match (suspect, &point.value) {
             (Some(suspect), Value::Number(seconds)) => {

@@ -43,6 +43,14 @@ impl Table {
         self.cells.contains_key(&(point.metric.name, point.labels.clone()))
     }
 
+    pub fn len(&self) -> usize {
+        self.cells.len()
+    }
+
+    pub fn clear(&mut self, collector: &str) {
+        self.cells.retain(|_, cell| cell.collector != collector);
+    }
+
     /// How many series its cells make.
     pub fn weight(&self, weigh: impl Fn(&Metric) -> usize) -> usize {
         self.cells.values().map(|cell| weigh(cell.metric)).sum()

@@ -148,3 +148,31 @@ fn a_pod_whose_owner_becomes_known_leaves_its_old_series_and_counts_nothing_twic
     write(&mut store, &[], 100);
     assert_eq!(scrape(&mut store, &SWITCHES), ["shop 2"]);
 }
+
+fn metric(name: &str) -> &'static Metric {
+    crate::catalog::metrics().find(|metric| metric.name == name).unwrap()
+}
+
+#[test]
+fn totals_since_boot_count_once_however_often_their_collector_starts() {
+    let (mut store, pressure) = (store(10), metric("stallscope_pressure_seconds_total"));
+    for (start, end, seconds) in [(0, 100, 40.0), (100, 110, 2.0), (0, 150, 45.0), (150, 160, 1.0)]
+    {
+        let mut batch = Batch::new(at(start), at(end));
+        batch.node(pressure, ["cpu".into(), "some".into()], seconds);
+        store.write("pressure", batch);
+    }
+    assert_eq!(scrape(&mut store, pressure), ["cpu 46"]);
+}
+
+#[test]
+fn made_up_errors_cannot_swell_the_overflow_series_and_still_add_up() {
+    let (mut store, errors) = (store(10), metric("stallscope_syscall_errors_total"));
+    let (mut batch, shared) = (Batch::default(), Workload::new(Workload::OVERFLOW, None, None));
+    for errno in 1..=4095 {
+        batch.workload(errors, &shared, ["read".into(), errno.to_string().into()], 1.0);
+    }
+    store.write("syscalls", batch);
+    let series = scrape(&mut store, errors);
+    assert_eq!((series.len(), &*series[1000]), (1001, "(overflow) 3095"));
+}

@@ -8,6 +8,8 @@ use std::{
 use rustc_hash::FxHashMap;
 use stallscope_collectors::model::{Event, Moment, Underway};
 
+use crate::clocks::Clocks;
+
 /// How long a thread's events wait for one that encloses them.
 const HOLD: Duration = Duration::from_secs(1);
 /// How long they wait for the names of their stacks.
@@ -30,26 +32,6 @@ pub struct Span {
     pub start: SystemTime,
     pub end: SystemTime,
     pub event: Event,
-}
-
-/// Both clocks at one instant. Events are timed on the monotonic one and converted late, so a step
-/// of the wall clock changes no duration, and spans follow the corrected time.
-#[derive(Clone, Copy)]
-pub struct Clocks {
-    pub monotonic: Moment,
-    pub wall: SystemTime,
-}
-
-impl Clocks {
-    pub fn now() -> Self {
-        Self { monotonic: Moment::now(), wall: SystemTime::now() }
-    }
-
-    pub fn wall_time(self, moment: Moment) -> SystemTime {
-        (self.wall + moment.since(self.monotonic))
-            .checked_sub(self.monotonic.since(moment))
-            .unwrap_or(SystemTime::UNIX_EPOCH)
-    }
 }
 
 #[derive(Default)]
@@ -90,7 +72,9 @@ impl Correlator {
         } else {
             HOLD
         };
-        now.since(event.end) >= hold
+        // Or each new sandbox would become a service, called after its cgroup.
+        let naming = event.thread.workload.naming(now);
+        now.since(event.end) >= hold && !(naming.is_awaited && naming.identity.pod().is_none())
     }
 
     /// The traces that nothing more is expected for; with `all`, the rest too.

@@ -57,7 +57,7 @@ impl Controls<'_> {
         let (victim, culprit) = (self.cgroup_of(victim)?, culprit.cgroup()?);
         let weight = |path, other| {
             let cgroup = branch(path, other)?;
-            Some(Weight { weight: self.cpu.weight(cgroup)?, cgroup: cgroup.into() })
+            Some(Weight { weight: self.cpu.weight(cgroup, path)?, cgroup: cgroup.into() })
         };
         Some(Contest {
             setting: self.cpu.weight_file(),

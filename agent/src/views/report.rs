@@ -189,8 +189,8 @@ impl WorkloadReport {
         };
         let (stuck, freed) = (own(&period.open_waits, true), own(&period.freed, false));
         let stalled_time = usage.in_class(Class::Stalled);
-        let incident = usage.worst.filter(|_| !usage.is_stalled(period.length()));
-        let stalled = usage.is_stalled(period.length()) || incident.is_some() || !stuck.is_empty();
+        let incident = usage.hidden_incident(period.length());
+        let (stalled, cause) = usage.verdict(period.length(), !stuck.is_empty());
 
         let mut stacks: Vec<_> = profile.iter().filter(|waits| waits.workload == *name).collect();
         // A stall's stack outranks a bigger pool's, unless it is a trifle.
@@ -209,9 +209,7 @@ impl WorkloadReport {
             stall_ratio: usage.stall_ratio(),
             stalled,
             incident: incident.map(|incident| IncidentReport::new(incident, period)),
-            cause: incident
-                .map(|incident| incident.cause)
-                .or_else(|| Some(usage.states(Class::Stalled).first().filter(|_| stalled)?.0)),
+            cause,
             culprits: culprits(name, usage, period, stalled.then_some(controls)),
             quota: (usage.seconds[ThreadState::Throttled as usize] > 0.0)
                 .then(|| controls.quota(name, usage, duration))

@@ -78,6 +78,16 @@ fn a_users_security_context_is_merged_over_the_charts() {
 }
 
 #[test]
+fn a_security_context_cannot_take_away_capabilities_or_contradict_itself() {
+    let Some(helm) = Helm::find() else { return };
+    let own = json!({"securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}});
+    let output = helm.run(&["template", "stallscope"], &own);
+    assert!(String::from_utf8_lossy(&output.stderr).contains("extraCapabilities"), "{output:?}");
+    let objects = helm.render(json!({"securityContext": {"privileged": true}}));
+    assert!(objects.container()["securityContext"]["allowPrivilegeEscalation"].is_null());
+}
+
+#[test]
 fn without_the_api_there_is_no_role_and_no_token() {
     let Some(helm) = Helm::find() else { return };
     let objects = helm.render(json!({"kubernetesApi": {"enabled": false}}));

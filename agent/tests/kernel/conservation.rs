@@ -240,7 +240,8 @@ fn nothing_is_dropped() -> Result<()> {
     // The lab's kernels fire the tracepoint at every switch. Some others skip it now and then.
     // Whether a stack is named in time is up to the machine's speed, and loses no time.
     let is_excused = |reason: &str| {
-        reason == "timeout"
+        // Kernels that preempt BPF skip a program that is underway on the same CPU.
+        matches!(reason, "timeout" | "skipped_run")
             || reason == "missed_switch" && crate::support::machine::lab_series().is_none()
     };
     let dropped: Vec<_> = dropped

@@ -67,7 +67,12 @@ fn threads_keep_only_the_capabilities_that_they_need() -> Result<()> {
     const DAC_READ_SEARCH: u64 = 1 << 2;
     const SYSLOG: u64 = 1 << 34;
     let tree = Tree::new()?;
-    let agent = Stallscope::daemon(&tree).set("collectors.offcpu.user_stacks", "false").start()?;
+    // A thread of its own watches this.
+    let token = tempfile::NamedTempFile::new()?;
+    fs::write(&token, "secret")?;
+    let daemon = Stallscope::daemon(&tree).set("collectors.offcpu.user_stacks", "false");
+    let daemon = daemon.set("http.bearer_token_file", &token.path().to_string_lossy());
+    let agent = daemon.start_in_any_state()?;
     let pid = agent.process.pid();
     for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
         let Ok(status) = fs::read_to_string(thread?.path().join("status")) else { continue };

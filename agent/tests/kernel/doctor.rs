@@ -74,7 +74,7 @@ fn finds_newer_features_absent_on_5_10() -> Result<()> {
     expect(report, "/kernel/fields/task_struct.state", &json!(16))?;
     expect(report, "/kernel/fields/cfs_rq.throttled_clock_self", &Value::Null)?;
     expect(report, "/kernel/helpers/bpf_task_pt_regs", &json!(false))?;
-    expect(report, "/kernel/maps/task_storage", &json!(false))
+    expect(report, "/kernel/maps/ringbuf", &json!(true))
 }
 
 fn finds_newer_features_present_on_later_kernels() -> Result<()> {
@@ -83,7 +83,7 @@ fn finds_newer_features_present_on_later_kernels() -> Result<()> {
     // It follows `thread_info`, which is 24 bytes in all of them.
     expect(report, "/kernel/fields/task_struct.__state", &json!(24))?;
     expect(report, "/kernel/helpers/bpf_task_pt_regs", &json!(true))?;
-    expect(report, "/kernel/maps/task_storage", &json!(true))
+    expect(report, "/kernel/maps/ringbuf", &json!(true))
 }
 
 fn without_privileges_reports_what_it_can_and_the_remedy() -> Result<()> {
@@ -94,7 +94,7 @@ fn without_privileges_reports_what_it_can_and_the_remedy() -> Result<()> {
     expect(report, "/host/capabilities/CAP_BPF", &json!(false))?;
     // Unknown, which is not the same as absent.
     expect(report, "/kernel/helpers/bpf_task_pt_regs", &Value::Null)?;
-    expect(report, "/kernel/maps/task_storage", &Value::Null)?;
+    expect(report, "/kernel/maps/ringbuf", &Value::Null)?;
 
     let collector = offcpu(report)?;
     expect(collector, "/state", &json!("unsupported"))?;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs::File, io, io::Read};
 
-use crate::{Host, schedstat::CpuSet};
+use crate::{CpuSet, Host};
 
 /// The CPUs in one of the kernel's lists, such as `online`.
 pub fn listed_cpus(host: &Host, list: &str) -> io::Result<CpuSet> {

@@ -30,14 +30,6 @@ impl CgroupMode {
             (_, false) => Self::V1,
         }
     }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::V1 => "v1",
-            Self::Hybrid => "hybrid",
-            Self::V2 => "v2",
-        }
-    }
 }
 
 #[derive(Clone, Debug)]

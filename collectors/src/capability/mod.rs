@@ -21,7 +21,7 @@ pub use self::{
     environment::{CgroupMode, Environment},
     layout::{FoundField, Structure, describe as describe_switch_order},
     pmu::{BranchHardware, Pmu},
-    privileges::{Privilege, Privileges},
+    privileges::{Privilege, Privileges, keep_only},
     trials::Trials,
 };
 pub(crate) use self::{privileges::Namespace, tracefs::Tracefs};
@@ -116,6 +116,8 @@ pub struct Types {
     /// The arguments of each tracepoint, or `None` if it is missing.
     pub tracepoints: Vec<(&'static str, Option<Vec<btf::Type>>)>,
     pub functions: Vec<(&'static str, bool)>,
+    /// Whether the kernel counts the runs of a program that it skips.
+    pub counts_skips: bool,
     /// The id of each of those that exists.
     hooks: Vec<(&'static str, u32)>,
 }
@@ -126,6 +128,7 @@ impl Types {
         let functions = FUNCTIONS.map(|name| Some((name, btf.function_id(name)?)));
         Self {
             hooks: tracepoints.into_iter().chain(functions).flatten().collect(),
+            counts_skips: btf.member("bpf_prog_info", "recursion_misses").is_some(),
             structure: Structure::read(btf),
             tracepoints: TRACEPOINTS.map(|name| (name, btf.tracepoint(name))).into(),
             functions: FUNCTIONS.map(|name| (name, btf.has_function(name))).into(),

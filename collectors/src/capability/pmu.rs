@@ -9,7 +9,7 @@ use std::{
 use serde::Serialize;
 
 use super::{Capabilities, Environment};
-use crate::{Host, Problem, host::trimmed, schedstat::CpuSet};
+use crate::{CpuSet, Host, Problem, host::trimmed};
 
 pub(super) const INTEL_SNAPSHOT: &str = "intel_pmu_snapshot_branch_stack";
 pub(super) const AMD_SNAPSHOT: &str = "amd_pmu_v2_snapshot_branch_stack";

@@ -1,6 +1,9 @@
 //! The agent's Linux capabilities.
 
-use std::{fmt, os::unix::fs::MetadataExt};
+use std::{fmt, io, os::unix::fs::MetadataExt};
+
+use caps::{CapSet, Capability};
+use nix::sys::prctl;
 
 use crate::Host;
 
@@ -104,4 +107,18 @@ impl Namespace {
         };
         inode(host).or_else(|| inode(&Host::default())).filter(|&inode| inode != self as u32)
     }
+}
+
+/// Gives up the calling thread's other capabilities for good.
+pub fn keep_only(wanted: &[Capability]) -> io::Result<()> {
+    // Or root would get them all back with the next program that it runs.
+    prctl::set_no_new_privs()?;
+    let keep = |set| {
+        let mut held = caps::read(None, set)?;
+        held.retain(|capability| wanted.contains(capability));
+        caps::set(None, set, &held)
+    };
+    let sets = [CapSet::Effective, CapSet::Inheritable, CapSet::Permitted];
+    let kept = sets.into_iter().try_for_each(keep);
+    kept.map_err(|error| io::Error::other(format!("dropping capabilities: {error}")))
 }

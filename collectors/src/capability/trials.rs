@@ -10,21 +10,16 @@ use aya::{
 pub const TASK_REGISTERS: &str = "bpf_task_pt_regs";
 pub const TYPED_TASK: &str = "bpf_get_current_task_btf";
 
-const HELPERS: [(&str, BpfHelper); 7] = [
+const HELPERS: [(&str, BpfHelper); 6] = [
     ("bpf_probe_read_kernel", BpfHelper::BPF_FUNC_probe_read_kernel),
     ("bpf_ringbuf_output", BpfHelper::BPF_FUNC_ringbuf_output),
     ("bpf_get_task_stack", BpfHelper::BPF_FUNC_get_task_stack),
     (TASK_REGISTERS, BpfHelper::BPF_FUNC_task_pt_regs),
     (TYPED_TASK, BpfHelper::BPF_FUNC_get_current_task_btf),
-    ("bpf_get_func_ip", BpfHelper::BPF_FUNC_get_func_ip),
     ("bpf_get_branch_snapshot", BpfHelper::BPF_FUNC_get_branch_snapshot),
 ];
 
-const MAPS: [(&str, MapType); 3] = [
-    ("ringbuf", MapType::RingBuf),
-    ("lru_hash", MapType::LruHash),
-    ("task_storage", MapType::TaskStorage),
-];
+const MAPS: [(&str, MapType); 2] = [("ringbuf", MapType::RingBuf), ("lru_hash", MapType::LruHash)];
 
 /// Each answer is `None` where the trial itself wasn't possible.
 #[derive(Clone, Debug)]

@@ -44,13 +44,7 @@ impl FromStr for Mechanism {
     }
 }
 
-impl TryFrom<String> for Mechanism {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
+crate::from_text!(Mechanism);
 
 /// What the kernel offers.
 #[derive(Clone, Copy)]

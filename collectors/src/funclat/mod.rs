@@ -27,8 +27,8 @@ pub use self::{
 use crate::{
     Collector, Services, Session, State,
     capability::{Environment, Needs},
-    duration,
     model::Metric,
+    timing::Limits,
 };
 
 pub const NAME: &str = "funclat";
@@ -47,16 +47,13 @@ pub struct Config {
     pub max_threads: u32,
     #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 262_144>")]
     pub max_series: u32,
-    #[serde(
-        serialize_with = "duration::serialize",
-        deserialize_with = "crate::bounded::duration::<_, 1, 3_600_000_000>"
-    )]
+    #[serde(with = "crate::bounded::threshold")]
     pub trace_threshold: Duration,
     pub trace_failed: bool,
     pub lbr: bool,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 1000>")]
+    #[serde(deserialize_with = "Limits::rate")]
     pub workload_traces_per_second: u32,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 1000>")]
+    #[serde(deserialize_with = "Limits::rate")]
     pub node_traces_per_second: u32,
 }
 
@@ -70,11 +67,11 @@ impl Default for Config {
             maxactive_for: Vec::new(),
             max_threads: 16_384,
             max_series: 4096,
-            trace_threshold: Duration::from_millis(100),
+            trace_threshold: Limits::USUAL_THRESHOLD,
             trace_failed: false,
             lbr: false,
-            workload_traces_per_second: 5,
-            node_traces_per_second: 50,
+            workload_traces_per_second: Limits::USUAL_WORKLOAD_RATE,
+            node_traces_per_second: Limits::USUAL_NODE_RATE,
         }
     }
 }

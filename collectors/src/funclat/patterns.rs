@@ -156,13 +156,7 @@ impl fmt::Display for Pool {
 
 macro_rules! as_text {
     ($($type:ty),*) => {$(
-        impl TryFrom<String> for $type {
-            type Error = String;
-
-            fn try_from(text: String) -> Result<Self, String> {
-                text.parse()
-            }
-        }
+        crate::from_text!($type);
 
         impl From<$type> for String {
             fn from(value: $type) -> Self {

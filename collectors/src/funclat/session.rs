@@ -45,6 +45,7 @@ pub struct Funclat {
     probes: Probes,
     /// The kernel's count for each function, as last read.
     missed: Vec<u64>,
+    counts_skips: bool,
     owners: Owners,
     tops: Tops,
     tallies: Tallies,
@@ -121,6 +122,7 @@ impl Funclat {
         Ok(Self {
             spans: spans.transpose()?,
             missed: vec![0; probes.probed.len()],
+            counts_skips: services.capabilities.types().is_ok_and(|types| types.counts_skips),
             probes,
             owners,
             tops,
@@ -153,7 +155,8 @@ impl Funclat {
                     count
                 });
             // Only tracefs tells a kretprobe's misses.
-            if probed.mechanism == Mechanism::Kretprobe && probed.pool.is_none() {
+            let is_kretprobe = probed.mechanism == Mechanism::Kretprobe;
+            if !(if is_kretprobe { probed.pool.is_some() } else { self.counts_skips }) {
                 continue;
             }
             let no_slot: u64 =

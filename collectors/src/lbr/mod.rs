@@ -68,13 +68,7 @@ impl FromStr for Event {
     }
 }
 
-impl TryFrom<String> for Event {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
+crate::from_text!(Event);
 
 /// The `[collectors.lbr]` section of the config.
 #[derive(Clone, Debug, Deserialize, Serialize)]

@@ -49,9 +49,6 @@ impl Session for Lbr {
         for (reason, count) in gained.lost.by_reason() {
             batch.dropped(NAME, reason, count);
         }
-        for (reason, count) in self.sampler.symbols.take_dropped() {
-            batch.dropped("symbols", reason, count);
-        }
         self.is_losing = gained.lost.ring_full > 0;
         batch.branches = gained.profile;
         Ok(())

@@ -30,6 +30,10 @@ impl Exemplar {
 
 impl Histogram {
     pub const BUCKETS: usize = buckets::COUNT;
+    /// Prometheus's schema and OpenTelemetry's scale.
+    pub const SCHEMA: i32 = buckets::SCHEMA;
+    /// The bucket that ends at 1 s.
+    pub const ONE_SECOND: i32 = -buckets::FIRST_EXPONENT;
 
     /// The inclusive upper bound of a bucket, in seconds. The last also holds all that is longer.
     pub fn bound(bucket: usize) -> f64 {

@@ -25,6 +25,7 @@ use crate::{
     capability::{Environment, Needs},
     duration,
     model::Metric,
+    timing::Limits,
 };
 
 pub const NAME: &str = "offcpu";
@@ -39,20 +40,14 @@ pub struct Config {
     #[serde(with = "duration")]
     pub stuck_threshold: Duration,
     pub stacks: bool,
-    #[serde(
-        serialize_with = "duration::serialize",
-        deserialize_with = "crate::bounded::duration::<_, 1, 3_600_000_000>"
-    )]
+    #[serde(with = "crate::bounded::threshold")]
     pub stack_threshold: Duration,
-    #[serde(
-        serialize_with = "duration::serialize",
-        deserialize_with = "crate::bounded::duration::<_, 1, 3_600_000_000>"
-    )]
+    #[serde(with = "crate::bounded::threshold")]
     pub trace_threshold: Duration,
     pub trace_waiting: bool,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 1000>")]
+    #[serde(deserialize_with = "Limits::rate")]
     pub workload_traces_per_second: u32,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 1000>")]
+    #[serde(deserialize_with = "Limits::rate")]
     pub node_traces_per_second: u32,
     pub user_stacks: bool,
     pub wakers: bool,
@@ -70,10 +65,10 @@ impl Default for Config {
             stuck_threshold: Duration::from_secs(1),
             stacks: true,
             stack_threshold: Duration::from_millis(20),
-            trace_threshold: Duration::from_millis(100),
+            trace_threshold: Limits::USUAL_THRESHOLD,
             trace_waiting: false,
-            workload_traces_per_second: 5,
-            node_traces_per_second: 50,
+            workload_traces_per_second: Limits::USUAL_WORKLOAD_RATE,
+            node_traces_per_second: Limits::USUAL_NODE_RATE,
             user_stacks: true,
             wakers: false,
             open_waits: false,

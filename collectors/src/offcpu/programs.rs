@@ -32,7 +32,7 @@ pub struct Programs {
     pub limits: Limits,
     /// Why user stacks are taken at switch-out, if they are.
     pub shortfall: Option<Problem>,
-    _attached: Attached,
+    pub attached: Attached,
 }
 
 fn create<'a>(
@@ -144,7 +144,7 @@ impl Programs {
             losses: loading.map("LOSSES")?,
             limits: Limits::open(&mut loading)?,
             shortfall,
-            _attached: loading.finish(),
+            attached: loading.finish(),
         })
     }
 }

@@ -112,7 +112,7 @@ impl OffCpu {
         self.programs.waits.drain(|record| {
             let Some((wait, frames)) = parse::<Wait>(record) else { return };
             // Before anything reads its binaries.
-            if self.owners.named(wait.who.owner).mentioned().is_none() {
+            if !self.owners.may_tell_of(&wait.who) {
                 return;
             }
             let stack = self.stacks.as_mut().and_then(|stacks| stacks.add(&wait, frames));
@@ -143,9 +143,10 @@ impl OffCpu {
         }
         self.swept = Moment::now();
         self.enter(0, &mut stuck);
-        let tallies = self.ledger.close(began);
         let mut samples = Vec::new();
         take_all(&self.programs.blame, |key, weight| samples.push((key, weight)))?;
+        // After all that can fail, so that a failed sweep loses no time.
+        let tallies = self.ledger.close(began);
         self.shares.update(samples, |victim| tallies.contains_key(&victim));
         Ok((tallies, stuck))
     }
@@ -175,7 +176,8 @@ impl OffCpu {
     }
 
     fn write_stuck(&self, batch: &mut Batch, stuck: &Stuck) {
-        let workload = self.owners.in_scope(stuck.who.owner);
+        let workload =
+            self.owners.in_scope(stuck.who.owner).filter(|_| self.owners.may_tell_of(&stuck.who));
         let Some(workload) = workload.filter(|workload| workload.shown().is_some()) else { return };
         let state = ThreadState::from_number(stuck.state as u8);
         if state.class() == Class::Stalled {
@@ -228,7 +230,7 @@ impl OffCpu {
         if self.events.is_some() {
             self.programs.limits.write(batch, NAME);
         }
-        batch.dropped("cgroups", "notices_full", self.owners.cgroups.take_lost());
+        batch.dropped(NAME, "skipped_run", self.programs.attached.take_skipped());
     }
 }
 

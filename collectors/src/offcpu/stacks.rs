@@ -120,9 +120,6 @@ impl Stacks {
                 })
             },
         ));
-        for (reason, count) in self.symbols.take_dropped() {
-            batch.dropped("symbols", reason, count);
-        }
     }
 }
 

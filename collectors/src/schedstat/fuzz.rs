@@ -2,9 +2,8 @@
 
 use std::{collections::BTreeSet, fs};
 
-use super::{
-    Cpu, CpuField, CpuSet, FORMATS, Snapshot, Topology, cpu_gain, domain_gains, was_rebuilt,
-};
+use super::{Cpu, CpuField, FORMATS, Snapshot, Topology, cpu_gain, domain_gains, was_rebuilt};
+use crate::CpuSet;
 
 pub fn check(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);

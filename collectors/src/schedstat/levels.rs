@@ -9,7 +9,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Cpu, CpuSet};
+use super::Cpu;
+use crate::CpuSet;
 use crate::{Host, host::trimmed};
 
 const UNITS: [&str; 3] = ["SMT", "CLS", "MC"];

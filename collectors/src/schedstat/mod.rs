@@ -3,7 +3,6 @@
 //! In: `/proc/schedstat`, the sysctl `kernel.sched_schedstats`, and the CPUs' topology in sysfs.
 //! Out: the metrics in `metrics`. The parser and the wrap logic also serve `stallscope schedstat`.
 
-mod cpus;
 mod format;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
@@ -17,7 +16,6 @@ mod source;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    cpus::CpuSet,
     format::{Balance, CpuField, FORMATS, Format, Idle, SLOTS, Single},
     gain::{cpu_gain, domain_gains, was_rebuilt},
     levels::Topology,

@@ -1,9 +1,7 @@
 //! Reads the text of `/proc/schedstat`.
 
-use super::{
-    CpuSet,
-    format::{CpuField, FORMATS, Format, SLOTS},
-};
+use super::format::{CpuField, FORMATS, Format, SLOTS};
+use crate::CpuSet;
 
 /// Real machines have up to about eight levels.
 const MAX_DOMAINS: usize = 32;

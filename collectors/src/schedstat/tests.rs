@@ -1,6 +1,7 @@
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
+use crate::CpuSet;
 
 fn words(numbers: &[u32]) -> String {
     numbers.iter().map(|number| format!(" {number}")).collect()

@@ -9,7 +9,7 @@ use super::Process;
 
 pub const KERNEL_DEPTH: usize = 128;
 /// A user stack of this many frames was cut.
-pub const USER_DEPTH: usize = 96;
+pub const USER_DEPTH: usize = stallscope_ebpf::offcpu::USER_FRAMES;
 pub const NAME_BYTES: usize = 256;
 pub const UNKNOWN: &str = "[unknown]";
 

@@ -25,8 +25,8 @@ pub use self::{
 use crate::{
     Collector, Lean, Services, Session, State,
     capability::{Environment, Needs},
-    duration,
     model::{Kind, Metric, Subject, Unit},
+    timing::Limits,
 };
 
 pub const NAME: &str = "syscalls";
@@ -80,15 +80,12 @@ pub struct Config {
     pub max_threads: u32,
     #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 262_144>")]
     pub max_series: u32,
-    #[serde(
-        serialize_with = "duration::serialize",
-        deserialize_with = "crate::bounded::duration::<_, 1, 3_600_000_000>"
-    )]
+    #[serde(with = "crate::bounded::threshold")]
     pub trace_threshold: Duration,
     pub trace_failed: bool,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 1000>")]
+    #[serde(deserialize_with = "Limits::rate")]
     pub workload_traces_per_second: u32,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 1000>")]
+    #[serde(deserialize_with = "Limits::rate")]
     pub node_traces_per_second: u32,
     #[serde(deserialize_with = "crate::bounded::integer::<_, 0, 4096>")]
     pub buffer_bytes: u32,
@@ -111,10 +108,10 @@ impl Default for Config {
             calls: USUAL_CALLS.map(String::from).into(),
             max_threads: 65_536,
             max_series: 8192,
-            trace_threshold: Duration::from_millis(100),
+            trace_threshold: Limits::USUAL_THRESHOLD,
             trace_failed: false,
-            workload_traces_per_second: 5,
-            node_traces_per_second: 50,
+            workload_traces_per_second: Limits::USUAL_WORKLOAD_RATE,
+            node_traces_per_second: Limits::USUAL_NODE_RATE,
             buffer_bytes: 0,
             command_lines: false,
             only_counts: false,

@@ -1,5 +1,8 @@
 //! Sets up and reads the kernel's rate limits on traces.
 
+use std::time::Duration;
+
+use serde::Deserializer;
 use stallscope_ebpf::limiter::Limit;
 
 use crate::{
@@ -14,6 +17,15 @@ const WORKLOADS: u32 = 4096;
 pub struct Limits(Losses);
 
 impl Limits {
+    pub const USUAL_THRESHOLD: Duration = Duration::from_millis(100);
+    pub const USUAL_WORKLOAD_RATE: u32 = 5;
+    pub const USUAL_NODE_RATE: u32 = 50;
+
+    /// Reads a rate of traces from the config.
+    pub fn rate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+        crate::bounded::integer::<_, 1, 1000>(deserializer)
+    }
+
     /// The `TRACE_GAPS` global, for these rates a second.
     pub fn gaps(workload: u32, node: u32) -> [u64; 2] {
         [workload, node].map(|rate| 1_000_000_000 / u64::from(rate.max(1)))

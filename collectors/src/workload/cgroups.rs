@@ -17,9 +17,11 @@ use super::{CgroupPath, Workload, files, tree::Tree};
 use crate::{
     Problem, Services, State,
     bpf::{Attached, Loading, Losses, Plain, Ring, Walk, parse},
-    model::Moment,
+    capability::Needs,
+    model::{Batch, Moment},
 };
 
+const NAME: &str = "cgroups";
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/cgroups.o");
 
 /// Notices carry no time, so this is also how exact a cgroup's age is.
@@ -43,12 +45,20 @@ struct Inner {
     lost: u64,
     /// Rises with every notice.
     version: u64,
-    _programs: Attached,
+    programs: Attached,
 }
 
 impl Cgroups {
+    pub const NEEDS: Needs = Needs {
+        bpf: true,
+        tracepoints: &["task_newtask", "cgroup_attach_task", "cgroup_rmdir"],
+        helpers: &["bpf_probe_read_kernel", "bpf_ringbuf_output"],
+        fields: &[Needs::CGROUP_FIELDS],
+    };
+
     pub fn start(services: &Services) -> Result<Arc<Self>, State> {
-        let mut loading = Loading::new(("cgroups", OBJECT), services, &[], &[])?;
+        services.capabilities.require(&Self::NEEDS).map_err(State::Unsupported)?;
+        let mut loading = Loading::new((NAME, OBJECT), services, &[], &[])?;
         loading.tracepoint("name_removed", "cgroup_rmdir")?;
         loading.tracepoint("name_moved", "cgroup_attach_task")?;
         loading.tracepoint("name_new", "task_newtask")?;
@@ -63,7 +73,7 @@ impl Cgroups {
             expired: Moment::now(),
             lost: 0,
             version: 0,
-            _programs: loading.finish(),
+            programs: loading.finish(),
         };
         let failed =
             |error: io::Error| State::Failed(Problem::unexpected("naming cgroups", &error));
@@ -118,10 +128,11 @@ impl Cgroups {
         inner.tree.live(Moment::now())
     }
 
-    /// How many notices were lost since the last call.
-    pub fn take_lost(&self) -> u64 {
+    /// Counts what was lost since the last call.
+    pub fn write_losses(&self, batch: &mut Batch) {
         let mut inner = self.lock();
-        std::mem::take(&mut inner.lost) + inner.losses.take(0)
+        batch.dropped(NAME, "notices_full", std::mem::take(&mut inner.lost) + inner.losses.take(0));
+        batch.dropped(NAME, "skipped_run", inner.programs.take_skipped());
     }
 }
 

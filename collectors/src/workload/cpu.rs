@@ -18,23 +18,32 @@ pub struct CpuControls {
     host: Host,
     root: Option<PathBuf>,
     is_v1: bool,
+    in_namespace: bool,
 }
 
 impl CpuControls {
     pub fn new(host: &Host) -> Self {
-        let Mounts { cpu, unified, .. } = Mounts::find(host);
-        Self { host: host.clone(), is_v1: cpu.is_some(), root: cpu.or(unified) }
+        let Mounts { cpu, unified, in_namespace, .. } = Mounts::find(host);
+        Self { host: host.clone(), is_v1: cpu.is_some(), root: cpu.or(unified), in_namespace }
     }
 
-    fn read(&self, cgroup: &str, file: &str) -> Option<String> {
-        trimmed(self.root.as_ref()?.join(cgroup.strip_prefix('/')?).join(file))
+    /// The ancestor of a cgroup that is mounted as the root: on a node that is a container, its own.
+    fn top<'a>(&self, cgroup: &'a str) -> &'a str {
+        let Some(root) = self.root.as_ref().filter(|_| self.in_namespace) else { return "" };
+        let mut steps = cgroup.match_indices('/').map(|(at, _)| at);
+        &cgroup[..steps.find(|at| root.join(&cgroup[at + 1..]).is_dir()).unwrap_or(0)]
     }
 
-    /// The cgroup under which the controller has a process.
+    fn read(&self, top: &str, cgroup: &str, file: &str) -> Option<String> {
+        let below = cgroup.strip_prefix(top)?.trim_start_matches('/');
+        trimmed(self.root.as_ref()?.join(below).join(file))
+    }
+
+    /// The cgroup under which the controller has a process. A cgroup namespace hides that.
     pub fn cgroup_of(&self, pid: u32) -> Option<String> {
         let memberships = self.host.proc_text(&format!("{pid}/cgroup"))?;
         let wanted = if self.is_v1 { "cpu" } else { "" };
-        memberships.lines().find_map(|line| {
+        memberships.lines().filter(|_| !self.in_namespace).find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
             controllers.split(',').any(|name| name == wanted).then(|| path.to_owned())
         })
@@ -45,35 +54,34 @@ impl CpuControls {
         if self.is_v1 { "cpu.shares" } else { "cpu.weight" }
     }
 
-    pub fn weight(&self, cgroup: &str) -> Option<u64> {
+    /// That of `cgroup`, which is `workload` or one of its ancestors.
+    pub fn weight(&self, cgroup: &str, workload: &str) -> Option<u64> {
         // The root has such a file on v1, but nothing to be weighed against.
-        self.read(Some(cgroup).filter(|cgroup| *cgroup != "/")?, self.weight_file())?.parse().ok()
+        let cgroup = Some(cgroup).filter(|cgroup| *cgroup != "/")?;
+        self.read(self.top(workload), cgroup, self.weight_file())?.parse().ok()
     }
 
     /// Of the quotas of a cgroup and its ancestors, the one that has throttled the most. That need
     /// not be the tightest, since siblings can use up a parent's.
     pub fn quota(&self, cgroup: &str) -> Option<Quota> {
-        let quotas =
-            Path::new(cgroup).ancestors().filter_map(|cgroup| self.own_quota(cgroup.to_str()?));
-        quotas.max_by_key(|quota| self.throttled_time(&quota.cgroup))
+        let (top, ancestors) = (self.top(cgroup), Path::new(cgroup).ancestors());
+        let quotas = ancestors.filter_map(|cgroup| self.own_quota(top, cgroup.to_str()?));
+        quotas.max_by_key(|quota| self.throttled_time(top, &quota.cgroup))
     }
 
-    fn throttled_time(&self, cgroup: &str) -> Option<u64> {
+    fn throttled_time(&self, top: &str, cgroup: &str) -> Option<u64> {
         let name = if self.is_v1 { "throttled_time " } else { "throttled_usec " };
-        self.read(cgroup, "cpu.stat")?
+        self.read(top, cgroup, "cpu.stat")?
             .lines()
             .find_map(|line| line.strip_prefix(name)?.parse().ok())
     }
 
-    fn own_quota(&self, cgroup: &str) -> Option<Quota> {
+    fn own_quota(&self, top: &str, cgroup: &str) -> Option<Quota> {
+        let read = |file| self.read(top, cgroup, file);
         let text = if self.is_v1 {
-            format!(
-                "{} {}",
-                self.read(cgroup, "cpu.cfs_quota_us")?,
-                self.read(cgroup, "cpu.cfs_period_us")?
-            )
+            format!("{} {}", read("cpu.cfs_quota_us")?, read("cpu.cfs_period_us")?)
         } else {
-            self.read(cgroup, "cpu.max")?
+            read("cpu.max")?
         };
         // "max" and -1 mean none, and don't parse.
         let (quota, period) = text.split_once(' ')?;
@@ -98,6 +106,7 @@ mod tests {
             ("cgroup.controllers", "cpu"),
             ("parent/cpu.max", "30000 100000"),
             ("parent/cpu.stat", "nr_throttled 44\nthrottled_usec 3000000"),
+            ("parent/cpu.weight", "7"),
             ("parent/child/cpu.max", "25000 100000"),
             ("parent/child/cpu.stat", "nr_throttled 0\nthrottled_usec 0"),
         ] {
@@ -108,5 +117,13 @@ mod tests {
             controls.quota("/parent/child"),
             Some(Quota { cpus: 0.3, period_seconds: 0.1, cgroup: "/parent".into() })
         );
+
+        // As on kind, where the node's own cgroup is all that is mounted.
+        fs::create_dir_all(sysfs.path().join("self/ns/cgroup")).unwrap();
+        let (procfs, sysfs) = (sysfs.path().into(), sysfs.path().into());
+        let nested = CpuControls::new(&Host { procfs, sysfs, ..Host::default() });
+        let child = "/docker/node/parent/child";
+        assert_eq!(nested.quota(child).unwrap().cgroup, "/docker/node/parent");
+        assert_eq!(nested.weight("/docker/node/parent", child), Some(7));
     }
 }

@@ -28,7 +28,11 @@ struct Folder {
     modified: Option<SystemTime>,
     reads_left: u8,
     listing: Option<Listing>,
+    docker: DockerNames,
 }
+
+/// By id: when a container's file was written, and the name in it.
+type DockerNames = FxHashMap<String, (SystemTime, String)>;
 
 /// Keeps `directory` up to date for as long as it lives, from the files under `root`.
 pub fn follow(directory: &Arc<Directory>, root: &Path) -> io::Result<()> {
@@ -44,8 +48,7 @@ pub fn follow(directory: &Arc<Directory>, root: &Path) -> io::Result<()> {
                 }
             }
             drop((directory, is_reading.take()));
-            // Not `sleep`, whose calls would show in the misses of a probe on `do_nanosleep`.
-            thread::park_timeout(TICK);
+            crate::pause(TICK);
         }
     })?;
     let _ = has_read.recv_timeout(FIRST_READ);
@@ -71,6 +74,7 @@ fn folders(root: &Path) -> [Folder; 3] {
         modified: None,
         reads_left: 0,
         listing: None,
+        docker: DockerNames::default(),
     })
 }
 
@@ -82,7 +86,7 @@ impl Folder {
         }
         self.reads_left = self.reads_left.checked_sub(1)?;
         let listing = match self.source {
-            Source::Docker => docker(&self.path, self.listing.as_ref()),
+            Source::Docker => docker(&self.path, &mut self.docker),
             Source::Podman => Some(podman(&self.path)),
             _ => log_links(&self.path),
         };
@@ -119,22 +123,26 @@ fn log_links(folder: &Path) -> Option<Listing> {
     Some(Listing { pods, containers })
 }
 
-/// Each container's file is read once. Only its name is kept: the rest can hold secrets.
-fn docker(folder: &Path, before: Option<&Listing>) -> Option<Listing> {
+/// A file is read again only if it has changed: Compose renames the containers that it replaces.
+/// Only the name is kept, since the rest can hold secrets.
+fn docker(folder: &Path, names: &mut DockerNames) -> Option<Listing> {
     #[derive(Deserialize)]
     struct Settings {
         #[serde(rename = "Name")]
         name: String,
     }
-    let known = before.iter().flat_map(|listing| &listing.containers);
-    let known: FxHashMap<_, _> = known.map(|(id, container)| (id, container)).collect();
-    let containers = entries(folder)?.filter(|id| is_container_id(id)).filter_map(|id| {
-        let container = known.get(&id).copied().cloned().or_else(|| {
-            let Settings { name } = json(&folder.join(&id).join("config.v2.json"))?;
-            Some(Container::Alone { engine: "docker", name: name.trim_start_matches('/').into() })
-        })?;
-        Some((id, container))
-    });
+    let mut before = std::mem::take(names);
+    names.extend(entries(folder)?.filter(|id| is_container_id(id)).filter_map(|id| {
+        let file = folder.join(&id).join("config.v2.json");
+        let written = file.metadata().ok()?.modified().ok()?;
+        let name = match before.remove(&id) {
+            Some((then, name)) if then == written => name,
+            _ => json::<Settings>(&file)?.name.trim_start_matches('/').into(),
+        };
+        Some((id, (written, name)))
+    }));
+    let container = |name: &str| Container::Alone { engine: "docker", name: name.into() };
+    let containers = names.iter().map(|(id, (_, name))| (id.clone(), container(name)));
     Some(Listing { containers: containers.collect(), ..Listing::default() })
 }
 
@@ -151,4 +159,23 @@ fn podman(folder: &Path) -> Listing {
         Some((id, Container::Alone { engine: "podman", name: names.into_iter().next()? }))
     });
     Listing { containers: containers.collect(), ..Listing::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_docker_container_that_is_renamed_gets_its_new_name() {
+        let (folder, mut names) = (tempfile::tempdir().unwrap(), DockerNames::default());
+        let file = folder.path().join("ab".repeat(32)).join("config.v2.json");
+        fs::create_dir(file.parent().unwrap()).unwrap();
+        for (second, name) in [(1, "3f2a1b9c8d7e_app-db-1"), (2, "app-db-1")] {
+            fs::write(&file, format!(r#"{{"Name": "/{name}"}}"#)).unwrap();
+            let written = SystemTime::UNIX_EPOCH + Duration::from_secs(second);
+            File::open(&file).unwrap().set_modified(written).unwrap();
+            let (_, container) = docker(folder.path(), &mut names).unwrap().containers.remove(0);
+            assert_eq!(container, Container::Alone { engine: "docker", name: name.into() });
+        }
+    }
 }

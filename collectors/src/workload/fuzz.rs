@@ -47,6 +47,7 @@ fn listing(name: &str, path: &str) -> Listing {
         let step = top.rsplit('/').next().unwrap();
         match mark {
             Mark::Unit(unit) => assert_eq!(unit, step),
+            Mark::Monitor => assert!(step.contains("conmon")),
             Mark::Pod(uid) => {
                 assert!(top.contains("kubepods") && step.replace('_', "-").contains(&uid));
                 assert_eq!(uid.chars().filter(char::is_ascii_hexdigit).count(), 32);

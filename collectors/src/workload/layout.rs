@@ -8,6 +8,8 @@ pub enum Mark<'a> {
     /// Its id, of 64 hex digits.
     Container(&'a str),
     Unit(&'a str),
+    /// CRI-O's monitor of some pod's container, outside that pod's cgroup. It carries the pod's log.
+    Monitor,
 }
 
 /// The steps that stand for something, outermost first, each with the path up to it.
@@ -25,7 +27,8 @@ pub fn marks(path: &str) -> Vec<(&str, Mark<'_>)> {
         }
         let is_in_pod = matches!(marks.last(), Some((_, Mark::Pod(_))));
         if marks.len() == before && !is_in_pod && is_unit(step) {
-            marks.push((&path[..end], Mark::Unit(step)));
+            let is_monitor = step.starts_with("crio-conmon-");
+            marks.push((&path[..end], if is_monitor { Mark::Monitor } else { Mark::Unit(step) }));
         }
     }
     marks
@@ -89,6 +92,7 @@ mod tests {
             (format!("{slice}/docker-ID.scope"), "3 Pod(UID), 4 Container(ID)"),
             (format!("{slice}/crio-ID.scope/container"), "3 Pod(UID), 4 Container(ID)"),
             (format!("{slice}/crio-conmon-ID.scope"), "3 Pod(UID)"),
+            ("/system.slice/crio-conmon-ID.scope".into(), "2 Monitor"),
             (
                 "/system.slice/containerd.service/kubepods-podU_ID.slice:cri-containerd:ID".into(),
                 "2 Unit(containerd.service), 3 Pod(UID), 3 Container(ID)",

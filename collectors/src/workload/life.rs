@@ -27,6 +27,8 @@ pub struct Workload {
     /// When it first held a thread. `None` if that was before the agent started.
     pub appeared: Option<Moment>,
     pub(super) is_in_pod: bool,
+    /// Also if it is a unit of a systemd that runs in a pod.
+    pub(super) is_below_pod: bool,
     directory: Option<Arc<Directory>>,
     /// The best name so far, and the version of the directory that gave it.
     best: Mutex<(Naming, u64)>,
@@ -49,6 +51,13 @@ impl Workload {
         Arc::new(Self::with("/", Some(directory)))
     }
 
+    /// One that is named nowhere.
+    pub(super) fn hidden() -> Arc<Self> {
+        let hidden = Self::new(Self::OVERFLOW, None, None);
+        lock(&hidden.best).0.standing = Standing::Hidden;
+        hidden
+    }
+
     fn with(path: &str, directory: Option<Arc<Directory>>) -> Self {
         let marks = marks(path);
         let innermost = marks.iter().rfind(|(_, mark)| !matches!(mark, Mark::Container(_)));
@@ -56,7 +65,8 @@ impl Workload {
             path: path.into(),
             parent: None,
             appeared: None,
-            is_in_pod: matches!(innermost, Some((_, Mark::Pod(_)))),
+            is_in_pod: matches!(innermost, Some((_, Mark::Pod(_) | Mark::Monitor))),
+            is_below_pod: marks.iter().any(|(_, mark)| matches!(mark, Mark::Pod(_))),
             directory,
             best: Mutex::new((Naming::of_path(path), 0)),
             is_busy: AtomicBool::new(false),

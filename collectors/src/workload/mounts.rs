@@ -17,7 +17,7 @@ pub struct Mounts {
     pub unified: Option<PathBuf>,
     /// The CPU controller, if it is on v1.
     pub cpu: Option<PathBuf>,
-    in_namespace: bool,
+    pub(super) in_namespace: bool,
 }
 
 impl Mounts {

@@ -67,7 +67,7 @@ impl Naming {
     pub(super) fn look_up(path: &str, known: &Known) -> Option<Self> {
         let marks = marks(path);
         marks.iter().enumerate().rev().find_map(|(index, (top, mark))| match mark {
-            Mark::Unit(_) => None,
+            Mark::Unit(_) | Mark::Monitor => None,
             Mark::Pod(uid) => {
                 let pod = known.pod(uid)?;
                 let depth = if pod.owner_kind.is_some() { Depth::Pod } else { Depth::GuessedPod };
@@ -106,6 +106,9 @@ impl Naming {
     ) -> Self {
         let pod = self.identity.pod();
         if pod.is_none() && (self.depth == Depth::All || !workload.is_in_pod) {
+            if workload.is_below_pod && !directory.namespaces.are_all() {
+                self.standing = Standing::Hidden;
+            }
             return self;
         }
         let is_wanted = match pod {

@@ -15,6 +15,8 @@ pub struct Owners {
     pub scope: Scope,
     followed: Option<Arc<Workload>>,
     unnamed: Arc<Workload>,
+    /// For threads whose cgroup's name was lost. It may be in a namespace that is left out.
+    stray: Arc<Workload>,
 }
 
 impl Owners {
@@ -26,12 +28,10 @@ impl Owners {
             }
             Scope::Node | Scope::Cgroups(_) => None,
         };
-        Ok(Self {
-            cgroups,
-            scope,
-            followed,
-            unnamed: Workload::new(Workload::OVERFLOW, None, None),
-        })
+        let unnamed = Workload::new(Workload::OVERFLOW, None, None);
+        let shows_all = services.directory.namespaces.are_all();
+        let stray = if shows_all { Arc::clone(&unnamed) } else { Workload::hidden() };
+        Ok(Self { cgroups, scope, followed, unnamed, stray })
     }
 
     /// `None` if its name was lost, or has been forgotten.
@@ -54,19 +54,27 @@ impl Owners {
         })
     }
 
+    /// Whether a thread's name, stacks and calls may be told.
+    pub fn may_tell_of(&self, who: &Who) -> bool {
+        self.home_of(who).mentioned().is_some()
+    }
+
+    fn home_of(&self, who: &Who) -> Arc<Workload> {
+        self.workload(who.owner).unwrap_or_else(|| Arc::clone(&self.stray))
+    }
+
     pub fn thread(&self, who: &Who) -> Thread {
         Thread {
             tid: who.tid,
             pid: who.pid,
             name: to_text(who.name()),
-            workload: self.named(who.owner),
+            workload: self.home_of(who),
         }
     }
 
     /// `None` if there was none, or it must not be named.
     pub fn waker(&self, who: &Who) -> Option<Thread> {
-        let thread = (who.tid != 0).then(|| self.thread(who));
-        thread.filter(|thread| thread.workload.mentioned().is_some())
+        (who.tid != 0 && self.may_tell_of(who)).then(|| self.thread(who))
     }
 
     pub fn culprit(&self, owner: Owner) -> Culprit {

@@ -18,6 +18,7 @@ pub struct Pod {
 
 /// Kubernetes makes the ends of names from these, so that they spell no words.
 const GENERATED: &str = "bcdfghjklmnpqrstvwxz2456789";
+const LONGEST_NAME: usize = 63;
 
 impl Pod {
     /// A pod of which only the name is known. Its owner is that, less what controllers add.
@@ -31,6 +32,8 @@ impl Pod {
                 let job = ordinal(set).and_then(Self::cron_job_of).or(Self::cron_job_of(set));
                 job.or(generated(set, 6..=10)).unwrap_or(set)
             }
+            // A name that was cut to fit loses the dash before its last five.
+            None if name.len() == LONGEST_NAME => generated(name, 6..=15).unwrap_or(name),
             None => ordinal(name).unwrap_or(name),
         };
         Self {
@@ -122,6 +125,10 @@ mod tests {
     fn an_owner_is_guessed_from_what_controllers_add_to_its_name() {
         for (pod, owner) in [
             ("coredns-5dd5756b68-x7k2p", "coredns"),
+            (
+                "monitoring-kube-prometheus-stack-state-metrics-v2-5dd5756bx7k2p",
+                "monitoring-kube-prometheus-stack-state-metrics-v2",
+            ),
             ("kube-proxy-9zq4m", "kube-proxy"),
             ("postgres-15-0", "postgres-15"),
             ("backup-29970720-b8n6w", "backup"),

@@ -38,13 +38,7 @@ impl FromStr for CgroupPath {
     }
 }
 
-impl TryFrom<String> for CgroupPath {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
+crate::from_text!(CgroupPath);
 
 impl fmt::Display for CgroupPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

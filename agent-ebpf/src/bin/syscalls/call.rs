@@ -22,7 +22,7 @@ use stallscope_ebpf::{
 use crate::{
     copies::augment,
     descriptor::copy_descriptor,
-    maps::{DRAFTS, RECORDS, is_mode, lose, nature_of, setting, threads},
+    maps::{DRAFTS, RECORDS, is_mode, lose, nature_of, or_lose, setting, threads},
 };
 
 const ENTRIES: u32 = 0;
@@ -212,7 +212,8 @@ fn send_exit(thread: &Thread, exit: &Exit, is_kept: bool) -> Option<()> {
     let was_sent = thread.was_sent != 0;
     if !is_kept {
         let ending = Ending { head: head(thread, Head::HAS_EXIT | Head::WITHDRAWN), exit: *exit };
-        return if was_sent { RECORDS.send(&ending, size_of::<Ending>()) } else { None };
+        return was_sent
+            .then(|| or_lose(RECORDS.send(&ending, size_of::<Ending>()), Loss::Result))?;
     }
     let draft = DRAFTS.entry(EXITS)?;
     let row = row_of(thread);
@@ -271,5 +272,5 @@ pub fn find(task: Task) -> Option<()> {
     let record: &mut Beginning = draft.front()?;
     record.head = head(&thread, Head::HAS_ENTRY | Head::FOUND);
     describe(&mut record.entry, &thread, address);
-    draft.send()
+    or_lose(draft.send(), Loss::Call)
 }

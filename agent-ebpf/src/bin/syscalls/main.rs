@@ -22,7 +22,7 @@ use stallscope_ebpf::{
     syscalls::{Gone, Head, Loss, Mode},
 };
 
-use crate::maps::{RECORDS, is_mode, lose, threads};
+use crate::maps::{RECORDS, is_mode, lose, or_lose, threads};
 
 stallscope_ebpf::programs! {
     // One of these two pairs is loaded.
@@ -102,5 +102,5 @@ fn on_thread_exit(_: Context) -> Option<()> {
         pid: visible_id(task.follow(Field::TaskLeader)),
         status,
     };
-    RECORDS.send(&gone, size_of::<Gone>())
+    or_lose(RECORDS.send(&gone, size_of::<Gone>()), Loss::Result)
 }

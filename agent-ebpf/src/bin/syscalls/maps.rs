@@ -51,3 +51,11 @@ pub fn lose(what: Loss) {
         add(count, 1);
     }
 }
+
+#[inline(always)]
+pub fn or_lose(sent: Option<()>, what: Loss) -> Option<()> {
+    if sent.is_none() {
+        lose(what);
+    }
+    sent
+}

@@ -62,8 +62,11 @@ pub fn recall(
         .map_or(answer.len(), |end| end + 4);
     let body = answer.split_off(head);
     let reason = || String::from_utf8_lossy(&body[..body.len().min(1000)]).trim_end().to_owned();
+    let length = format!("content-length: {}\r\n", body.len());
+    let is_whole = String::from_utf8_lossy(&answer).contains(&length);
     match answer.split(|&byte| byte == b' ').nth(1) {
-        Some(b"200") => Ok(body),
+        Some(b"200") if is_whole => Ok(body),
+        Some(b"200") => bail!("the answer of {address} was cut short; try again, or ask for less"),
         Some(b"400") => Err(UsageError(reason()).into()),
         Some(b"503" | b"429") => bail!("{}", reason()),
         _ => bail!(

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, fs::File, io::Read, path::Path, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use stallscope_collectors::schedstat::{CpuField, CpuSet, MAX_BYTES, Snapshot};
+use stallscope_collectors::{
+    CpuSet,
+    schedstat::{CpuField, MAX_BYTES, Snapshot},
+};
 
 use super::{
     pasted,

@@ -12,7 +12,7 @@ mod report;
 use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::{Args, Subcommand};
-use stallscope_collectors::schedstat::CpuSet;
+use stallscope_collectors::CpuSet;
 
 use self::{diff::Diff, report::Report};
 use crate::{cli::positive_duration, config::Config, text};

@@ -1,9 +1,9 @@
 //! What happened between two snapshots. This is also the shape of `--json`.
 
 use serde::Serialize;
+use stallscope_collectors::CpuSet;
 use stallscope_collectors::schedstat::{
-    Cpu, CpuField, CpuSet, Format, Idle, Topology, cpu_gain, domain_gains, version_problem,
-    was_rebuilt,
+    Cpu, CpuField, Format, Idle, Topology, cpu_gain, domain_gains, version_problem, was_rebuilt,
 };
 
 use super::{

@@ -14,7 +14,7 @@ use stallscope_collectors::{
 };
 
 use super::{Printer, lines::fate};
-use crate::traces::Clocks;
+use crate::clocks::Clocks;
 
 pub struct Json {
     pub has_cgroups: bool,

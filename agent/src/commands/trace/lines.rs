@@ -9,7 +9,7 @@ use stallscope_collectors::{
 };
 
 use super::Printer;
-use crate::traces::Clocks;
+use crate::clocks::Clocks;
 
 pub struct Lines {
     pub has_times: bool,

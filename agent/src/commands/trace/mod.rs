@@ -24,9 +24,9 @@ use self::{json::Json, lines::Lines, summary::Summary};
 use super::{Signals, output, target};
 use crate::{
     cli::{Target, UsageError, positive_duration},
+    clocks::Clocks,
     config::Config,
     text,
-    traces::Clocks,
 };
 
 #[derive(Args)]

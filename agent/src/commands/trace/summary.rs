@@ -8,7 +8,7 @@ use serde_json::json;
 use stallscope_collectors::syscalls::{Lost, Seen};
 
 use super::{Printer, json::write_line};
-use crate::{text, traces::Clocks};
+use crate::{clocks::Clocks, text};
 
 /// A program can make up any number of unknown calls.
 const MAX_ROWS: usize = 2048;

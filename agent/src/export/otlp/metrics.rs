@@ -20,13 +20,12 @@ use stallscope_collectors::{
 
 use super::{PIECE_ITEMS, Request, pack, resource::Resources};
 use crate::{
+    clocks::Clocks,
     export::{Series, Snapshot},
-    traces::Clocks,
 };
 
-const SCALE: i32 = 2;
-/// Our bucket `n` ends at base^(n - 80), and OpenTelemetry's bucket `i` at base^(i + 1).
-const INDEX_OF_BUCKET_0: i32 = -81;
+/// OpenTelemetry's bucket -1 ends at 1 s.
+const INDEX_OF_BUCKET_0: i32 = -1 - Histogram::ONE_SECOND;
 const CUMULATIVE: i32 = proto::AggregationTemporality::Cumulative as i32;
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 
@@ -142,7 +141,7 @@ fn exponential(histogram: &Histogram) -> proto::ExponentialHistogramDataPoint {
     proto::ExponentialHistogramDataPoint {
         count: histogram.count(),
         sum: Some(histogram.sum),
-        scale: SCALE,
+        scale: Histogram::SCHEMA,
         zero_count: zero.first().map_or(0, |&(_, count)| count),
         zero_threshold: Histogram::bound(0),
         positive: positive.first().map(|&(first, _)| Buckets {

@@ -23,9 +23,9 @@ use tracing::{info, warn};
 
 use crate::{
     cli::UsageError,
+    clocks::Clocks,
     config::otlp::{Otlp, Signal},
     daemon::Daemon,
-    traces::Clocks,
 };
 
 const POLL: Duration = Duration::from_millis(250);

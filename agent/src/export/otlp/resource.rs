@@ -1,6 +1,6 @@
 //! The resource of each workload, and of the node.
 
-use std::{collections::BTreeMap, fs};
+use std::collections::BTreeMap;
 
 use stallscope_collectors::workload::{Identity, Level};
 
@@ -16,9 +16,7 @@ pub struct Resources {
 impl Resources {
     pub fn new(config: &Config) -> Self {
         let node = Some(config.kubernetes.node_name.clone()).filter(|name| !name.is_empty());
-        // In a pod, this file has the pod's name.
-        let kernel = fs::read_to_string(config.host.procfs.join("sys/kernel/hostname"));
-        let host = node.clone().or(kernel.ok().map(|name| name.trim().into()));
+        let host = node.clone().or_else(|| config.host.name());
         let found = [("host.name", host), ("k8s.node.name", node)].into_iter();
         let found = found.filter_map(|(key, value)| Some((key.into(), value?)));
         let given = config.otlp.resource_attributes.iter().cloned();

@@ -9,7 +9,7 @@ use std::time::Duration;
 use stallscope_collectors::model::{Exemplar, Histogram, Metric, Unit};
 
 use super::{Family, Snapshot};
-use crate::{config, traces::Clocks};
+use crate::{clocks::Clocks, config};
 
 /// For this long, an exemplar keeps its place against shorter ones, so that a scrape gets to see it.
 const EXEMPLAR_HOLD: Duration = Duration::from_secs(30);

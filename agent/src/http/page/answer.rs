@@ -1,7 +1,6 @@
 //! What the page asks for. It only reads what the agent keeps anyway.
 
 use std::{
-    fs,
     sync::Arc,
     time::{Duration, Instant, UNIX_EPOCH},
 };
@@ -19,10 +18,10 @@ use tokio::sync::Mutex;
 
 use crate::{
     cli,
+    clocks::Clocks,
     daemon::Daemon,
     history::{History, Window},
-    http::debug::{Refusal, parse},
-    traces::Clocks,
+    http::request::{Refusal, parse},
     views::{
         Format, View,
         page::{Choice, Evidence, MAX_EVENTS, Order, Page},
@@ -161,11 +160,11 @@ async fn answer(
             problem: state.and_then(|state| state.problem().cloned()),
         });
         let node = match daemon.config.kubernetes.node_name.as_str() {
-            "" => fs::read_to_string(host.procfs.join("sys/kernel/hostname")).unwrap_or_default(),
+            "" => host.name().unwrap_or_default(),
             name => name.into(),
         };
         let answer = Answer {
-            node: node.trim().into(),
+            node,
             version: env!("CARGO_PKG_VERSION"),
             rest_seconds: (began.elapsed() * REST).clamp(FRESH, LONGEST_REST).as_secs_f64(),
             collectors: collectors.collect(),

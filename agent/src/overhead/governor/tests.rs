@@ -10,6 +10,8 @@ const SYSCALLS: usize = 1;
 #[derive(Clone, Copy, Default)]
 struct Load {
     switches: f64,
+    /// What the switches cost besides, with no more of them.
+    surcharge: f64,
     calls: f64,
     requests: f64,
 }
@@ -40,7 +42,7 @@ impl Node {
                 Part { is_measuring: effort != Paused, kernel, all: kernel, load }
             };
             let mut parts = vec![
-                part(before[OFFCPU], load.switches, Some(load.switches)),
+                part(before[OFFCPU], load.switches + load.surcharge, Some(load.switches)),
                 part(before[SYSCALLS], load.calls, None),
             ];
             parts[OFFCPU].all += BUDGET * load.requests;
@@ -58,12 +60,12 @@ impl Node {
     }
 }
 
-const QUIET: Load = Load { switches: 0.2, calls: 0.01, requests: 0.0 };
+const QUIET: Load = Load { switches: 0.2, surcharge: 0.0, calls: 0.01, requests: 0.0 };
 
 #[test]
 fn a_storm_of_switches_takes_thread_states_last_and_they_are_back_first() {
     let mut node = Node::new();
-    let shed = node.efforts(Load { switches: 8.0, ..QUIET }, 2000);
+    let shed = node.efforts(Load { switches: 8.0, ..QUIET }, 1000);
     assert_eq!(shed, [[Lean, Full], [Lean, Lean], [Lean, Paused], [Paused, Paused]]);
     let restored = node.efforts(QUIET, 100);
     assert_eq!(restored, [[Lean, Paused], [Lean, Lean], [Full, Lean], [Full, Full]]);
@@ -83,8 +85,26 @@ fn a_storm_of_calls_costs_only_their_collector_whose_trials_get_rarer() {
 }
 
 #[test]
-fn a_load_just_over_the_budget_sheds_stacks_once() {
-    assert_eq!(Node::new().efforts(Load { switches: 1.3, ..QUIET }, 2000), [[Lean, Full]]);
+fn a_load_just_over_the_budget_sheds_stacks_and_tries_them_ever_more_rarely() {
+    let changes = Node::new().bear(Load { switches: 1.3, ..QUIET }, 4000);
+    let trials = changes.iter().filter(|(_, efforts)| *efforts == [Full, Full]);
+    assert_eq!(trials.map(|(interval, _)| *interval).collect::<Vec<_>>(), [243, 726, 1689, 3612]);
+}
+
+#[test]
+fn a_node_that_always_takes_most_of_the_budget_gets_all_back_after_a_storm() {
+    let (mut node, usual) = (Node::new(), Load { switches: 0.75, ..QUIET });
+    assert_eq!(node.efforts(Load { calls: 20.0, ..usual }, 10).last(), Some(&[Full, Paused]));
+    assert_eq!(node.efforts(usual, 500).last(), Some(&[Full, Full]));
+}
+
+#[test]
+fn thread_states_come_back_although_the_forecast_was_made_from_dear_switches() {
+    let mut node = Node::new();
+    let forks = Load { switches: 1.0, surcharge: 4.0, ..QUIET };
+    assert_eq!(node.efforts(forks, 20).last(), Some(&[Paused, Paused]));
+    let restored = node.efforts(Load { switches: 1.0, ..QUIET }, 600);
+    assert_eq!(restored.first(), Some(&[Lean, Paused]));
 }
 
 #[test]

@@ -20,8 +20,8 @@ use self::{
 };
 use super::{States, palette};
 use crate::{
+    clocks::Clocks,
     history::{Excerpt, Slice, SlowEvent},
-    traces::Clocks,
 };
 
 pub const MAX_EVENTS: usize = 40;

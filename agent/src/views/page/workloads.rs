@@ -73,8 +73,7 @@ pub fn rank(period: &Period, order: Order) -> Vec<Row> {
     }
     let row = |(name, usage): (&Identity, &Usage)| {
         let stuck_threads = stuck.get(&**name).copied().unwrap_or(0);
-        let stalled =
-            usage.is_stalled(period.length()) || usage.worst.is_some() || stuck_threads > 0;
+        let (stalled, cause) = usage.verdict(period.length(), stuck_threads > 0);
         Row {
             name: name.clone(),
             threads: usage.threads,
@@ -82,7 +81,7 @@ pub fn rank(period: &Period, order: Order) -> Vec<Row> {
             stalled_seconds: usage.in_class(Class::Stalled),
             stall_ratio: usage.stall_ratio(),
             stalled,
-            cause: usage.states(Class::Stalled).first().filter(|_| stalled).map(|s| s.0.name()),
+            cause: cause.map(|state| state.name()),
             stuck_threads,
         }
     };

@@ -22,7 +22,7 @@ use crate::{
     capability::{BranchHardware, Needs},
     model::{BranchProfile, Counts, Moment},
     symbols::{Symbols, is_kernel_address},
-    workload::{Scope, Workload},
+    workload::{Cgroups, Scope, Workload},
 };
 
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
@@ -91,12 +91,7 @@ pub(super) fn require(
             "Lower the frequency. The kernel lowers that limit by itself when samples take long.",
         ));
     }
-    services.capabilities.require(&Needs {
-        bpf: names_cgroups,
-        tracepoints: &["task_newtask", "cgroup_attach_task", "cgroup_rmdir"],
-        helpers: &["bpf_probe_read_kernel", "bpf_ringbuf_output"],
-        fields: &[Needs::CGROUP_FIELDS],
-    })
+    services.capabilities.require(&Needs { bpf: names_cgroups, ..Cgroups::NEEDS })
 }
 
 /// Samples the scope until it is dropped.

@@ -2,14 +2,14 @@
 
 use std::{env, fs, io};
 
-use caps::{CapSet, Capability, CapsHashSet, errors::CapsError};
+use caps::Capability;
 use nix::sys::{
     prctl,
     resource::{Resource, getrlimit, setrlimit},
     signal::Signal,
 };
 
-use crate::symbols::wire::Role;
+use crate::{capability::keep_only, symbols::wire::Role};
 
 /// Of heap. Mapped files don't count, and the kernel can take their pages back.
 const MEMORY_BYTES: u64 = 256 << 20;
@@ -28,7 +28,6 @@ pub fn confine(role: Role) -> io::Result<()> {
         let limit = wanted.min(getrlimit(resource)?.1);
         setrlimit(resource, limit, limit)?;
     }
-    prctl::set_no_new_privs()?;
     keep_only(match role {
         Role::Kernel => &[Capability::CAP_SYSLOG],
         Role::Workloads => &[
@@ -37,17 +36,7 @@ pub fn confine(role: Role) -> io::Result<()> {
             Capability::CAP_CHECKPOINT_RESTORE,
         ],
         Role::Mounts => &[],
-    })
-    .map_err(|error| io::Error::other(format!("dropping capabilities: {error}")))?;
+    })?;
     // If the agent has died already, the answer to its first request fails instead.
     Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
-}
-
-fn keep_only(wanted: &[Capability]) -> Result<(), CapsError> {
-    let mut kept: CapsHashSet = caps::read(None, CapSet::Permitted)?;
-    kept.retain(|capability| wanted.contains(capability));
-    // This empties the ambient set too.
-    caps::clear(None, CapSet::Inheritable)?;
-    caps::set(None, CapSet::Effective, &kept)?;
-    caps::set(None, CapSet::Permitted, &kept)
 }

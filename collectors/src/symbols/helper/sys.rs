@@ -22,6 +22,7 @@ pub fn close_inherited() {
 
 pub fn map(file: &fs::File) -> Option<memmap2::Mmap> {
     // SAFETY: a workload can change or cut the file under the mapping. The worst outcome is a wrong
-    // name for its own code or the end of this process, which exists to take that risk.
+    // name for its own code or the end of this process, which exists to take that risk. Only
+    // `lbr report` takes it itself.
     unsafe { memmap2::Mmap::map(file) }.ok()
 }

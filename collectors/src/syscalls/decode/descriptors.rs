@@ -21,12 +21,6 @@ mod magic {
     pub const SOCKET: u64 = 0x534f_434b;
 }
 
-/// The struct that an item starts with, and the name after it.
-fn headed<T: bytemuck::Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
-    let (head, name) = bytes.split_at_checked(size_of::<T>())?;
-    Some((bytemuck::pod_read_unaligned(head), name))
-}
-
 impl Printer<'_> {
     pub fn directory(&mut self, number: i32, step: usize) {
         if number == AT_FDCWD {
@@ -60,11 +54,11 @@ impl Printer<'_> {
     fn target(&mut self, piece: Piece) -> Option<()> {
         let mut is_deleted = piece.has(Item::DELETED);
         if piece.has(Item::SOCKET) {
-            let (socket, path) = headed(piece.bytes)?;
+            let (socket, path) = crate::bpf::parse(piece.bytes)?;
             self.out.put("<");
             self.endpoints(&socket, path, piece.has(Item::CUT));
         } else if piece.has(Item::UNLINKED) {
-            let (file, name) = headed(piece.bytes)?;
+            let (file, name) = crate::bpf::parse(piece.bytes)?;
             self.out.put("<");
             is_deleted = self.unlinked(file, items::until_zero(name), piece.has(Item::CUT));
         } else {

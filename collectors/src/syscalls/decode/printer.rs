@@ -13,12 +13,10 @@ use crate::syscalls::catalog::{
     errno,
     signature::{Dialect, Flow, Kind},
 };
+use stallscope_ebpf::{syscalls::is_restart, tally};
 
-const MAX_ERRNO: i64 = 4095;
 const EINTR: u32 = 4;
 const ERESTART_RESTARTBLOCK: u32 = 516;
-/// The errors with which a call ends only to begin again. The caller never sees them.
-const RESTARTS: [u32; 4] = [512, 513, 514, ERESTART_RESTARTBLOCK];
 
 pub struct Printer<'a> {
     pub out: &'a mut Text,
@@ -37,7 +35,7 @@ impl<'a> Printer<'a> {
     }
 
     pub fn errno(&self) -> Option<u32> {
-        self.result.filter(|result| (-MAX_ERRNO..0).contains(result)).map(|result| -result as u32)
+        self.result.map(tally::errno).filter(|&errno| errno != 0)
     }
 
     /// The result, if the call succeeded.
@@ -161,7 +159,7 @@ impl<'a> Printer<'a> {
 
     pub fn result(&mut self) {
         if let Some(errno) = self.errno() {
-            self.out.put(if RESTARTS.contains(&errno) { "? " } else { "-1 " });
+            self.out.put(if is_restart(errno) { "? " } else { "-1 " });
             match errno::describe(errno) {
                 Some((name, message)) => self.out.put(name).put(" (").put(message).put(")"),
                 None => self.out.put("(errno ").unsigned(errno.into()).put(")"),

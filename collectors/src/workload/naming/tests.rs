@@ -127,3 +127,19 @@ fn with_nothing_to_name_pods_their_paths_are_shown_at_once() {
     assert_eq!((naming.is_awaited, naming.standing), (false, Standing::Shown));
     assert_eq!(naming.identity.label("cgroup"), Some(&*path));
 }
+
+#[test]
+fn monitors_and_units_inside_unnamed_pods_are_hidden_if_any_namespace_is() {
+    for (excluded, standings) in [
+        (&["bank".to_owned()][..], [Standing::Hidden; 2]),
+        (&[], [Standing::Quiet, Standing::Shown]),
+    ] {
+        let node = Node::new(excluded);
+        let paths = [
+            format!("/system.slice/crio-conmon-{}.scope", id('a')),
+            format!("{}/system.slice/db.service", node.container('a').path),
+        ];
+        let workloads = paths.map(|path| Workload::new(&path, Some(node.class.clone()), None));
+        assert_eq!(workloads.map(|workload| workload.naming(node.late()).standing), standings);
+    }
+}

@@ -2,12 +2,13 @@
 groups:
   - name: stallscope.workloads
     rules:
-      # Waiting behind its own threads doesn't count. The floor of 0.1 s a second keeps idle sidecars out.
+      # Waiting behind its own threads, or for a CPU to wake, doesn't count.
+      # The floor of 0.1 s a second keeps idle sidecars out.
       - alert: StallscopeStarvedOfCpu
         expr: |
           (
             sum without (culprit, culprit_namespace, culprit_kind) (
-              rate(stallscope_runqueue_blame_seconds_total{culprit_kind!="self", cgroup!="/", cgroup!="(overflow)"}[5m])
+              rate(stallscope_runqueue_blame_seconds_total{culprit_kind!~"self|idle", cgroup!="/", cgroup!="(overflow)"}[5m])
             ) > 0.1
           )
           / sum without (state, class) (rate(stallscope_thread_seconds_total{class=~"stalled|working"}[5m]))
@@ -24,7 +25,7 @@ groups:
             spends {{ $value | humanizePercentage }} of its active time waiting for a CPU
             {{- $own := printf "instance=%q, namespace=%q, owner=%q, pod=%q, container=%q, cgroup=%q"
             $labels.instance $labels.namespace $labels.owner $labels.pod $labels.container $labels.cgroup }}
-            {{- range printf "topk(1, rate(stallscope_runqueue_blame_seconds_total{%s, culprit_kind!='self'}[5m]))" $own | query }}
+            {{- range printf "topk(1, rate(stallscope_runqueue_blame_seconds_total{%s, culprit_kind!~'self|idle'}[5m]))" $own | query }}
             {{- if .Labels.culprit }}, above all behind {{ with .Labels.culprit_namespace }}{{ . }}/{{ end }}{{ .Labels.culprit }}
             {{- else if eq .Labels.culprit_kind "kernel" }}, above all behind kernel threads{{ end }}
             {{- end }}.
@@ -51,8 +52,9 @@ groups:
           runbook: docs/alerts.md#stallscopethrottled
 
       # The gauge is the age of one stall, so many short ones never add up to this.
+      # Ages start again when the collector does, and the window bridges that.
       - alert: StallscopeStuckThread
-        expr: stallscope_oldest_stall_seconds > 120
+        expr: max_over_time(stallscope_oldest_stall_seconds[5m]) > 120
         labels:
           severity: warning
         annotations:

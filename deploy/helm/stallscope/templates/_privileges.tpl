@@ -46,5 +46,12 @@ unconfined: {{ or $kretprobes $userSymbols }}
 {{- if and $needs.unconfined (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
 {{- $_ := set $context "appArmorProfile" (dict "type" "Unconfined") }}
 {{- end }}
+{{- if dig "capabilities" "add" false .Values.securityContext }}
+{{- fail "securityContext.capabilities.add would replace what the collectors need; use extraCapabilities" }}
+{{- end }}
+{{- /* The API server refuses both at once. */}}
+{{- if .Values.securityContext.privileged }}
+{{- $_ := unset $context "allowPrivilegeEscalation" }}
+{{- end }}
 {{- mergeOverwrite $context (deepCopy .Values.securityContext) | toYaml }}
 {{- end }}

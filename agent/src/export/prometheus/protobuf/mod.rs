@@ -9,14 +9,9 @@ use stallscope_collectors::model::{Exemplar, Histogram, Kind, Value};
 
 use super::{classic_buckets, exemplar_labels, foremost, unit};
 use crate::{
+    clocks::Clocks,
     export::{Family, Series},
-    traces::Clocks,
 };
-
-/// Native bucket `i` ends at 2^(i/4) s.
-const SCHEMA: i32 = 2;
-/// The model's bucket that ends at 1 s, which is native bucket 0.
-const ONE_SECOND: i32 = 80;
 
 pub fn write(
     body: &mut Vec<u8>,
@@ -61,7 +56,7 @@ fn histogram(ours: &Histogram, has_buckets: bool) -> wire::Histogram {
         count: ours.count(),
         sum: ours.sum,
         classic: classic(ours, has_buckets),
-        schema: SCHEMA,
+        schema: Histogram::SCHEMA,
         // This also marks an empty histogram as native.
         zero_threshold: Histogram::bound(0),
         exemplars: exemplars.into_iter().map(exemplar).collect(),
@@ -73,7 +68,7 @@ fn histogram(ours: &Histogram, has_buckets: bool) -> wire::Histogram {
             native.zero_count = count;
             continue;
         }
-        let index = bucket as i32 - ONE_SECOND;
+        let index = bucket as i32 - Histogram::ONE_SECOND;
         match native.spans.last_mut() {
             Some(span) if index == next_index => span.length += 1,
             _ => native.spans.push(wire::Span { offset: index - next_index, length: 1 }),
