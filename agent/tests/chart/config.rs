@@ -34,13 +34,13 @@ fn by_default_only_metrics_leave_the_pod() {
 #[test]
 fn numbers_and_awkward_text_reach_the_agent_unchanged() {
     let Some(helm) = Helm::find() else { return };
-    let text = "a \"b\" \\ <é> # {{ .Values }} $(X) '{workload}'";
+    let text = "key=a \"b\" \\ <é> # {{ .Values }} $(X) '{workload}'";
     let config = in_effect(&helm.render(json!({
         "port": 19000,
         "ipv6": true,
         "config": {
             "metrics": {"max_series": 1_000_000, "level": "owner"},
-            "otlp": {"service_name": text},
+            "otlp": {"resource_attributes": [text]},
             "kubernetes": {"exclude_namespaces": ["kube-*", "no"]},
             "collectors": {"offcpu": {"stacks": false}},
         },
@@ -48,7 +48,7 @@ fn numbers_and_awkward_text_reach_the_agent_unchanged() {
     assert_eq!(config["http"]["listen"], "[::]:19000");
     assert_eq!(config["metrics"]["max_series"], 1_000_000);
     assert_eq!(config["metrics"]["level"], "owner");
-    assert_eq!(config["otlp"]["service_name"], text);
+    assert_eq!(config["otlp"]["resource_attributes"][0], text);
     assert_eq!(config["kubernetes"]["exclude_namespaces"], json!(["kube-*", "no"]));
     assert_eq!(config["collectors"]["offcpu"]["stacks"], false);
 }

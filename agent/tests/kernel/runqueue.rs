@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use crate::harness::{Recording, Test, case};
 use crate::support::agent::{Agent, Stallscope};
 use crate::support::cgroup::{Cgroup, Tree};
-use crate::support::clock::Bounds;
+use crate::support::clock::{Bounds, sleep};
 use crate::support::machine;
 use crate::support::scrape::{Growth, RUNNABLE, RUNNING, RUNQUEUE, Scrape};
 use crate::support::sys::{self, Policy};
@@ -26,7 +26,10 @@ pub fn tests() -> Vec<Test> {
         case!(a_waking_threads_histogram_agrees_with_schedstat),
         case!(classic_buckets_are_consistent_with_the_count_and_sum),
     ];
-    tests.map(|test| test.needs(machine::two_cpus).needs(machine::schedstat)).into()
+    let is_6_12 = machine::lab_series().as_deref() == Some("6.12");
+    let moved = case!(a_sleeper_that_was_moved_before_the_start_has_not_waited).only_if(is_6_12);
+    let tests = tests.into_iter().chain([moved]);
+    tests.map(|test| test.needs(machine::two_cpus).needs(machine::schedstat)).collect()
 }
 
 /// Emulation stretches the moments between the scheduler's clock reading and the agent's.
@@ -183,4 +186,29 @@ fn classic_buckets_are_consistent_with_the_count_and_sum() -> Result<()> {
     }
     ensure!(sum.high.is_finite(), "waits of milliseconds fit no bucket: {buckets:?}");
     sum.check("_sum against the buckets", total("sum")?)
+}
+
+/// A thread that has had more than its share stays queued in its sleep. If it is moved then, the
+/// scheduler's own figure takes the whole sleep for a wait.
+fn a_sleeper_that_was_moved_before_the_start_has_not_waited() -> Result<()> {
+    let tree = Tree::new()?;
+    let hog = Workload::spinning(&tree)?;
+    let mut sleepers = Vec::new();
+    for _ in 0..4 {
+        let mut sleeper = Workload::asleep(&tree, 1)?;
+        sleeper.pin()?;
+        sys::set_nice(sleeper.pid(), 19)?;
+        sleeper.order("spin 0.001")?;
+        sleeper.settle()?;
+        sleeper.pin_to(machine::nth_cpu(0)?)?;
+        sys::set_nice(sleeper.pid(), 0)?;
+        sleepers.push(sleeper);
+    }
+    drop(hog);
+    let agent = Stallscope::daemon(&tree).start()?;
+    let first = agent.scrape()?;
+    sleep(2.0);
+    sleepers.iter_mut().try_for_each(|sleeper| sleeper.order("sleep 0").map(drop))?;
+    let waited = agent.scrape()?.since(&first).seconds(&tree.path(), RUNQUEUE);
+    Bounds::between(0.0, 1.0).check("runqueue time", waited)
 }

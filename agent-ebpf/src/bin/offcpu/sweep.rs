@@ -76,6 +76,8 @@ fn adopt(task: Task, cpu_clock: u64) -> Option<()> {
         thread.found = ThreadState::Running as u8;
     } else if !classify::is_runnable(task_state) {
         sleeper::classify(task, task_state, &mut thread.found);
+        // It was moved in its sleep, as `on_migrate` would have seen.
+        thread.untimed |= u8::from(task.0.read::<u64>(Field::TaskLastQueued) != 0);
     }
     Some(())
 }

@@ -99,7 +99,10 @@ impl Scene {
             .set("collectors.offcpu.stacks", "false")
             .set("collectors.offcpu.trace_threshold", "1ms")
             .set("collectors.syscalls.enabled", "true")
-            .set("collectors.syscalls.trace_threshold", "1us");
+            .set("collectors.syscalls.trace_threshold", "1us")
+            // Or the first burst of calls would use up the allowance.
+            .set("collectors.syscalls.workload_traces_per_second", "100")
+            .set("collectors.syscalls.node_traces_per_second", "1000");
         let agent = settings.iter().fold(agent, |agent, (key, value)| agent.set(key, value));
         self.agents.push((name, agent.start()?));
         Ok(())

@@ -51,7 +51,9 @@ static KRETPROBES: Recording<(Value, f64)> = Recording::of(|| {
 
 fn check_sleepers((report, took): &(Value, f64), mechanism: &str) -> Result<()> {
     let row = row(report, "do_nanosleep")?;
-    ensure!(row["mechanism"] == mechanism && row["calls"] == 1000 && row["missed"] == 0, "{row:#}");
+    let is_counted = mechanism != "fexit" || machine::lab_series().as_deref() != Some("5.10");
+    ensure!(row["mechanism"] == mechanism && row["calls"] == 1000, "{row:#}");
+    ensure!(row["missed"].as_u64() == is_counted.then_some(0), "{row:#}");
     let number = |value: &Value| value.as_f64().context("not a number");
     Bounds::between(SLEEP, *took).check("the mean", number(&row["seconds"])? / 1000.0)?;
     Bounds::between(SLEEP, 1.2 * took)

@@ -155,9 +155,10 @@ fn a_stall_and_the_metrics_arrive(protocol: &str) -> Result<()> {
     let scrape = agent.scrape()?;
     for family in scrape.text.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         let name = family.split(' ').next().unwrap_or_default();
-        let name = name.trim_end_matches("_total").trim_end_matches("_seconds");
-        // These come and go with the machine's load.
-        let is_passing = ["oldest_stall", "stuck", "blame"].iter().any(|part| name.contains(part));
+        let ends = ["_total", "_seconds", "_bytes", "_ratio"];
+        let name = ends.iter().fold(name, |name, end| name.trim_end_matches(end));
+        // These come and go with the machine's load, or take some seconds to come.
+        let is_passing = ["oldest_stall", "stuck", "blame", "overhead"].iter().any(|part| name.contains(part));
         ensure!(is_passing || exported.iter().any(|n| n == name), "no {name} in {exported:?}");
     }
     let log = agent.process.terminate()?.exits(0)?.stderr.clone();
