@@ -50,7 +50,9 @@ impl Occupancy {
     pub fn at(&self, instant: u64) -> Owner {
         let mut age = 0;
         for bit in (0..SLICE_BITS).rev() {
-            age |= (1 - is_below(instant, self.slice(age | 1 << bit).start)) << bit;
+            // With a branch in each round, the verifier would walk all 256 outcomes.
+            let is_earlier = opaque(is_below(instant, self.slice(age | 1 << bit).start) as u64);
+            age |= (1 - is_earlier as usize) << bit;
         }
         self.slice(age).owner
     }

@@ -194,14 +194,14 @@ fn a_sleeper_that_was_moved_before_the_start_has_not_waited() -> Result<()> {
     let tree = Tree::new()?;
     let hog = Workload::spinning(&tree)?;
     let mut sleepers = Vec::new();
-    for _ in 0..4 {
+    for _ in 0..2 {
         let mut sleeper = Workload::asleep(&tree, 1)?;
         sleeper.pin()?;
-        sys::set_nice(sleeper.pid(), 19)?;
-        sleeper.order("spin 0.001")?;
-        sleeper.settle()?;
+        sys::set_policy(sleeper.pid(), Policy::Idle)?;
+        sleeper.order("sleep 0")?;
+        // Not `settle`, which would take it off the queue.
+        sleeper.wait_for_state('S')?;
         sleeper.pin_to(machine::nth_cpu(0)?)?;
-        sys::set_nice(sleeper.pid(), 0)?;
         sleepers.push(sleeper);
     }
     drop(hog);

@@ -158,7 +158,8 @@ fn a_stall_and_the_metrics_arrive(protocol: &str) -> Result<()> {
         let ends = ["_total", "_seconds", "_bytes", "_ratio"];
         let name = ends.iter().fold(name, |name, end| name.trim_end_matches(end));
         // These come and go with the machine's load, or take some seconds to come.
-        let is_passing = ["oldest_stall", "stuck", "blame", "overhead"].iter().any(|part| name.contains(part));
+        let is_passing =
+            ["oldest_stall", "stuck", "blame", "overhead"].iter().any(|part| name.contains(part));
         ensure!(is_passing || exported.iter().any(|n| n == name), "no {name} in {exported:?}");
     }
     let log = agent.process.terminate()?.exits(0)?.stderr.clone();
