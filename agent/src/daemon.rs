@@ -169,7 +169,16 @@ impl Daemon {
     /// The `past`, up to this instant.
     pub async fn recall(&self, past: Duration) -> Period {
         self.runtime.refresh().await;
-        lock(&self.memory.history).since(Moment::now().minus(past))
+        let start = Moment::now().minus(past);
+        let mut period = lock(&self.memory.history).since(start);
+        if self
+            .runtime
+            .states()
+            .any(|(name, state)| name == offcpu::NAME && matches!(state, Some(State::Paused(_))))
+        {
+            period.unmeasured += Moment::now().since(period.span.map_or(start, |(_, end)| end));
+        }
+        period
     }
 
     /// The next `length` of time.

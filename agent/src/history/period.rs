@@ -37,6 +37,8 @@ pub struct Period {
     pub interrupts: f64,
     /// Records that the collector lost.
     pub dropped: u64,
+    /// The gaps between its batches, in which the collector was paused or had failed.
+    pub unmeasured: Duration,
 }
 
 impl Period {
@@ -45,6 +47,7 @@ impl Period {
     }
 
     fn extend_to(&mut self, start: Moment, end: Moment) {
+        self.unmeasured += self.span.map_or(Duration::ZERO, |(_, last)| start.since(last));
         self.span = Some((self.span.map_or(start, |(start, _)| start), end));
     }
 
@@ -175,6 +178,7 @@ impl Period {
         self.steal += later.steal;
         self.interrupts += later.interrupts;
         self.dropped += later.dropped;
+        self.unmeasured += later.unmeasured;
     }
 
     /// Folds all but the most active workloads, and the smaller culprits and stacks, into remainders.

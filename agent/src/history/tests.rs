@@ -118,3 +118,12 @@ fn a_short_incident_stands_out_from_an_hour_s_average() {
         (at(300), 1.0, ThreadState::Runqueue)
     );
 }
+
+#[test]
+fn the_time_in_which_no_batch_came_is_told_apart() {
+    let (mut history, workload) =
+        (History::new(Duration::ZERO, 10), Workload::new("/a", None, None));
+    [0, 1, 5, 6].into_iter().for_each(|n| history.add(&batch(n, &workload)));
+    assert_eq!(history.since(at(0)).unmeasured, Duration::from_secs(45));
+    assert_eq!(history.since(at(80)).unmeasured, Duration::ZERO);
+}

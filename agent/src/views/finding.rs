@@ -16,6 +16,7 @@ use crate::{
 
 /// A second cause or culprit is named from this share on.
 const WORTH_NAMING: f64 = 0.15;
+const GRAVE: f64 = 0.5;
 /// Steal and interrupt time are named from this share of the node's busy time on.
 const LARGE: f64 = 0.10;
 
@@ -33,9 +34,10 @@ pub fn culprit(suspect: &Suspect) -> &str {
 
 pub fn finding(workload: &WorkloadReport) -> String {
     let mut sentences = if workload.stalled { stall(workload) } else { no_stall(workload) };
-    if !workload.stalled
-        || workload.usage.in_class(Class::Waiting) > workload.usage.in_class(Class::Stalled)
-    {
+    // Beside a grave stall, an idle pool would only distract.
+    let waits_more =
+        workload.usage.in_class(Class::Waiting) > workload.usage.in_class(Class::Stalled);
+    if !workload.stalled || waits_more && workload.stall_ratio < GRAVE {
         sentences.extend(waiting(workload));
     }
     if !workload.stalled {
@@ -181,11 +183,9 @@ fn no_stall(workload: &WorkloadReport) -> Vec<String> {
 fn waiting(workload: &WorkloadReport) -> Option<String> {
     let &(state, time) = workload.usage.states(Class::Waiting).first()?;
     let share = ratio(time, workload.usage.seconds.iter().sum());
-    let waker = workload
-        .stacks
-        .iter()
-        .find(|stack| stack.state == state)
-        .and_then(|stack| stack.woken_by.first());
+    let waker = workload.stacks.iter().find(|stack| stack.state == state).and_then(|stack| {
+        stack.woken_by.first().filter(|by| by.share * stack.seconds >= WORTH_NAMING * time)
+    });
     let woken = waker.map_or(String::new(), |by| {
         format!(", woken by {} (thread {})", by.waker.name, by.waker.tid)
     });
@@ -202,4 +202,11 @@ pub fn node(report: &Report) -> impl Iterator<Item = String> {
             Some(format!("Of the time that the node's CPUs were busy, {taker} {share}. That counts as running here"))
         },
     )
+}
+
+pub fn gap(report: &Report) -> Option<String> {
+    (report.unmeasured_seconds >= 1.0).then(|| {
+        let time = seconds(report.unmeasured_seconds);
+        format!("Nothing was measured for {time}: the agent was over its CPU budget, or failed. Its log says when")
+    })
 }

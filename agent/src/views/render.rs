@@ -30,7 +30,8 @@ Times are summed over a workload's threads.
 pub fn render(report: &Report) -> String {
     let duration = seconds(report.duration_seconds);
     if report.workloads.is_empty() {
-        return format!("No thread was in scope during these {duration}.\n");
+        let none = || format!("No thread was in scope during these {duration}");
+        return finding::gap(report).unwrap_or_else(none) + ".\n";
     }
     let mut page = format!(
         "Where the time went over {duration}, the most stalled first\n\n{}\n{LEGEND}",
@@ -67,7 +68,7 @@ pub fn render(report: &Report) -> String {
                 .into(),
         );
     }
-    findings.extend(finding::node(report));
+    findings.extend(finding::node(report).chain(finding::gap(report)));
     if report.dropped > 0 {
         findings.push(format!(
             "The collector lost {}, so some figures may be too low",

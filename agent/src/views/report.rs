@@ -20,6 +20,8 @@ const MAX_STUCK: usize = 100;
 #[derive(Serialize)]
 pub struct Report {
     pub duration_seconds: f64,
+    /// Within that time, and since its end.
+    pub unmeasured_seconds: f64,
     /// Records that the collector lost.
     pub dropped: u64,
     /// Shares of the time in which the node's CPUs weren't idle. `None` if they nearly always were.
@@ -162,6 +164,7 @@ impl Report {
         let of_busy = |seconds| (period.busy >= 1.0).then(|| ratio(seconds, period.busy));
         Self {
             duration_seconds: period.length().as_secs_f64(),
+            unmeasured_seconds: period.unmeasured.as_secs_f64(),
             dropped: period.dropped,
             steal_share: of_busy(period.steal),
             interrupt_share: of_busy(period.interrupts),

@@ -76,6 +76,8 @@ fn a_storm_of_switches_takes_stacks_and_then_thread_states() -> Result<()> {
         .map(|name| paused.value(&format!("stallscope_overhead_{name}"), &[]));
     ensure!(spent.is_some() && spent < budget, "it spends {spent:?} of {budget:?}");
     agent.recall(&["--cgroup", &bystander.path()])?;
+    let told = agent.debug("/debug/explain")?;
+    ensure!(told.text()?.contains("Nothing was measured for"), "{}", told.text()?);
 
     storm.kill();
     let all = comes_to(&agent, "offcpu", "is running")?;

@@ -67,6 +67,7 @@ impl Trial {
         let outcomes = lab::cores::share_out(&self.kernels, |&series| {
             let boot = matrix::full(series, Cgroups::V2);
             let status = qemu.run_reliably(&Guest {
+                append: "",
                 boot: &boot,
                 kernel: &Kernel::provide(series, &self.mirror)?.image,
                 root: &root,

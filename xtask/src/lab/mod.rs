@@ -51,6 +51,9 @@ pub struct Options {
     /// Copy this program into the guest's /usr/bin, for --shell; may be repeated
     #[arg(long = "with", value_name = "FILE", requires = "shell", conflicts_with = "arch")]
     programs: Vec<PathBuf>,
+    /// Boot with this kernel argument, such as possible_cpus=256, for --shell
+    #[arg(long, value_name = "ARGUMENT", requires = "shell")]
+    append: Option<String>,
     /// Count a guest as hung after this long without output
     #[arg(long, value_name = "SECONDS", default_value_t = 180)]
     timeout: u64,
@@ -191,6 +194,7 @@ impl<'a> Lab<'a> {
             boot,
             kernel: &kernel.image,
             root: &root,
+            append: self.options.append.as_deref().unwrap_or_default(),
             patience: Duration::from_secs(self.options.timeout),
             console_log: &self.logs.join(format!("{}.log", boot.name())),
         };

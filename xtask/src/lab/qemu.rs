@@ -82,6 +82,8 @@ pub struct Guest<'a> {
     pub boot: &'a Boot,
     pub kernel: &'a Path,
     pub root: &'a Initramfs,
+    /// A further kernel argument.
+    pub append: &'a str,
     /// The guest counts as hung when its job prints nothing for this long.
     pub patience: Duration,
     pub console_log: &'a Path,
@@ -175,7 +177,11 @@ impl Qemu {
             .args(["-initrd", "initramfs", "-kernel"])
             .arg(guest.kernel)
             .arg("-append")
-            .arg([&[board.kernel_args], KERNEL_ARGS, guest.boot.kernel_args].concat().join(" "));
+            .arg(
+                [&[board.kernel_args], KERNEL_ARGS, guest.boot.kernel_args, &[guest.append]]
+                    .concat()
+                    .join(" "),
+            );
         command
     }
 }

@@ -115,7 +115,7 @@ pub fn findings(
     period.retain(|name| place(name).is_some());
     let mut report = Report::new(&period, &period.profile(), &Controls { cpu, cgroup: None });
     report.workloads.sort_by_key(|workload| place(&workload.name));
-    let notes = finding::node(&report).collect();
+    let notes = finding::node(&report).chain(finding::gap(&report)).collect();
     let findings = report.workloads.into_iter().map(|mut workload| {
         if let Some(incident) = &mut workload.incident {
             incident.ended_seconds_ago += excerpt.gap.as_secs_f64();
