@@ -7,14 +7,14 @@ mod commands;
 mod config;
 mod daemon;
 mod export;
+#[cfg(target_env = "gnu")]
+mod glibc;
 mod history;
 mod http;
 mod kubernetes;
 mod logging;
 mod overhead;
 mod privileges;
-#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-mod resolver;
 mod runtime;
 mod store;
 mod text;
@@ -26,8 +26,10 @@ use std::{io, process::ExitCode};
 use clap::Parser;
 
 fn main() -> ExitCode {
-    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-    resolver::use_built_in_services();
+    #[cfg(target_env = "gnu")]
+    if cfg!(target_feature = "crt-static") {
+        glibc::use_built_in_services();
+    }
     match commands::dispatch(cli::Cli::parse()) {
         Ok(status) => status,
         // The reader of our output has seen enough.

@@ -15,6 +15,8 @@ use crate::{
 };
 
 pub async fn run(arguments: cli::Run, mut config: Config) -> anyhow::Result<ExitCode> {
+    #[cfg(target_env = "gnu")]
+    crate::glibc::return_freed_memory();
     config.http.listen = arguments.listen.unwrap_or(config.http.listen);
     config.http.debug_listen = arguments.debug_listen.unwrap_or(config.http.debug_listen);
     if !arguments.cgroups.is_empty() {

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use stallscope_collectors::model::{Class, Moment, OpenWait, ThreadState};
+use stallscope_collectors::{
+    model::{Class, Moment, OpenWait, ThreadState},
+    workload::Identity,
+};
 
 use super::{History, Period};
 
@@ -39,31 +42,34 @@ impl Window {
 impl History {
     /// When it was last added to.
     pub fn end(&self) -> Option<Moment> {
-        Some(self.periods.back()?.span?.1)
+        Some(self.growing.span?.1)
     }
 
     /// A slice for each period: of one workload, or of all together.
     pub fn timeline(&self, workload: Option<&str>) -> Vec<Slice> {
-        let slice = |period: &Period| {
-            let (start, end) = period.span?;
-            let mut slice = Slice { start, end, ..Slice::default() };
-            for (name, usage) in &period.workloads {
-                if workload.is_none_or(|wanted| wanted == &**name) {
-                    slice.seconds.iter_mut().zip(usage.seconds).for_each(|(sum, s)| *sum += s);
+        let slice =
+            |span: Option<_>,
+             times: &mut dyn Iterator<Item = (&Identity, [f64; ThreadState::COUNT])>| {
+                let (start, end) = span?;
+                let mut slice = Slice { start, end, ..Slice::default() };
+                for (_, own) in
+                    times.filter(|(name, _)| workload.is_none_or(|only| only == &***name))
+                {
+                    slice.seconds.iter_mut().zip(own).for_each(|(sum, s)| *sum += s);
                 }
-            }
-            Some(slice)
-        };
-        self.periods.iter().filter_map(slice).collect()
+                Some(slice)
+            };
+        let finished = self.finished.iter().map(|packed| slice(packed.span(), &mut packed.times()));
+        finished.chain([slice(self.growing.span, &mut self.growing.times())]).flatten().collect()
     }
 
     /// Has every workload's figures, but only this `workload`'s stacks.
     pub fn excerpt(&self, window: Window, workload: Option<&str>) -> Excerpt {
         let mut sum = Period::default();
-        for period in &self.periods {
+        for period in self.periods(window.from, |name| workload == Some(name)) {
             let Some((start, end)) = period.span else { continue };
             if window.overlaps(start, end) {
-                sum.merge_figures(period);
+                sum.merge_figures(&period);
                 if let Some(workload) = workload {
                     sum.stacks.merge_workload(&period.stacks, workload);
                 }

@@ -3,21 +3,26 @@
 mod branches;
 mod events;
 mod excerpt;
+mod packed;
 mod period;
 mod pressure;
 mod stacks;
 mod suspect;
 mod usage;
 
-use std::{collections::VecDeque, time::Duration};
+use std::{borrow::Cow, collections::VecDeque, time::Duration};
 
 pub use branches::Branches;
 pub use events::{SlowEvent, SlowEvents};
 pub use excerpt::{Excerpt, Slice, Window};
+use packed::Packed;
 pub use period::Period;
 pub use pressure::Pressure;
 pub use stacks::{Waits, Waker};
-use stallscope_collectors::model::{Batch, Moment};
+use stallscope_collectors::{
+    model::{Batch, Moment},
+    workload::Identity,
+};
 pub use suspect::{Suspect, SuspectKind};
 pub use usage::{Incident, Usage};
 
@@ -26,8 +31,9 @@ pub struct History {
     min_age: Duration,
     max_workloads: usize,
     forgets: bool,
-    /// Oldest first. Only the last is still growing.
-    periods: VecDeque<Period>,
+    /// Oldest first.
+    finished: VecDeque<Packed>,
+    growing: Period,
 }
 
 impl History {
@@ -36,7 +42,8 @@ impl History {
     const PERIOD: Duration = Duration::from_secs(14);
 
     pub fn new(min_age: Duration, max_workloads: usize) -> Self {
-        Self { min_age, max_workloads, forgets: true, periods: VecDeque::new() }
+        let (finished, growing) = Default::default();
+        Self { min_age, max_workloads, forgets: true, finished, growing }
     }
 
     /// One that merges what is older than 15 minutes, for a measurement of any length.
@@ -45,47 +52,56 @@ impl History {
     }
 
     pub fn add(&mut self, batch: &Batch) {
-        if self.periods.back().is_none_or(|last| last.length() >= Self::PERIOD) {
-            let mut next = Period::default();
-            if let Some(last) = self.periods.back_mut() {
-                last.shrink(self.max_workloads);
-                next.open_waits = std::mem::take(&mut last.open_waits);
-            }
-            self.periods.push_back(next);
+        if self.growing.length() >= Self::PERIOD {
+            let mut last = std::mem::take(&mut self.growing);
+            last.shrink(self.max_workloads);
+            self.growing.open_waits = std::mem::take(&mut last.open_waits);
+            self.finished.push_back(Packed::new(last));
             self.expire(batch.end.minus(Self::LENGTH));
         }
-        let mut newest_first = self.periods.iter_mut().rev();
-        newest_first.next().into_iter().for_each(|last| last.add(batch, self.min_age));
+        self.growing.add(batch, self.min_age);
         // A wait's stack is known only when it ends, but its time belongs where it was spent.
         let mut long: Vec<_> =
             batch.samples.iter().filter(|sample| sample.start < batch.start).cloned().collect();
-        for period in newest_first {
-            long.retain(|sample| period.span.is_some_and(|(_, end)| sample.start < end));
-            period.backfill(&long, self.min_age);
+        for packed in self.finished.iter_mut().rev() {
+            long.retain(|sample| packed.span().is_some_and(|(_, end)| sample.start < end));
+            if long.is_empty() {
+                break;
+            }
+            packed.backfill(&long, self.min_age);
         }
     }
 
     fn expire(&mut self, horizon: Moment) {
         let mut past = Period::default();
-        while let Some(old) =
-            self.periods.pop_front_if(|first| first.span.is_some_and(|(_, end)| end <= horizon))
-        {
-            past.merge(&old);
+        let is_old = |first: &mut Packed| first.span().is_some_and(|(_, end)| end <= horizon);
+        while let Some(old) = self.finished.pop_front_if(is_old) {
+            if !self.forgets {
+                past.merge(&old.unpack(|_| true));
+            }
         }
-        if !self.forgets && past.span.is_some() {
+        if past.span.is_some() {
             past.shrink(self.max_workloads);
-            self.periods.push_front(past);
+            self.finished.push_front(Packed::new(past));
         }
+    }
+
+    /// The periods that ended after `start`, with at least the stacks that are `wanted`.
+    fn periods(
+        &self,
+        start: Moment,
+        wanted: impl Fn(&Identity) -> bool,
+    ) -> impl Iterator<Item = Cow<'_, Period>> {
+        let is_in = move |span: Option<(Moment, Moment)>| span.is_some_and(|(_, end)| end > start);
+        let finished = self.finished.iter().filter(move |packed| is_in(packed.span()));
+        let growing = is_in(self.growing.span).then_some(Cow::Borrowed(&self.growing));
+        finished.map(move |packed| Cow::Owned(packed.unpack(&wanted))).chain(growing)
     }
 
     /// All periods that ended after `start`, as one.
     pub fn since(&self, start: Moment) -> Period {
         let mut sum = Period::default();
-        for period in
-            self.periods.iter().filter(|period| period.span.is_some_and(|(_, end)| end > start))
-        {
-            sum.merge(period);
-        }
+        self.periods(start, |_| true).for_each(|period| sum.merge(&period));
         sum
     }
 }

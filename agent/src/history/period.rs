@@ -12,7 +12,7 @@ use stallscope_collectors::{
 use super::{Suspect, Usage, Waits, stacks::Stacks};
 
 /// What a finished period keeps.
-const MAX_STACKS: usize = 1000;
+pub(super) const MAX_STACKS: usize = 1000;
 const MAX_CULPRITS: usize = 8;
 const MAX_ENDED_STUCK: usize = 16;
 /// What any period can grow to meanwhile.
@@ -44,6 +44,11 @@ pub struct Period {
 impl Period {
     pub fn length(&self) -> Duration {
         self.span.map_or(Duration::ZERO, |(start, end)| end.since(start))
+    }
+
+    /// Each workload's seconds by state.
+    pub(super) fn times(&self) -> impl Iterator<Item = (&Identity, [f64; ThreadState::COUNT])> {
+        self.workloads.iter().map(|(name, usage)| (name, usage.seconds))
     }
 
     fn extend_to(&mut self, start: Moment, end: Moment) {
@@ -146,11 +151,7 @@ impl Period {
 
     /// Adds to a finished period its part of some waits that ended later.
     pub(super) fn backfill(&mut self, samples: &[Sample], min_age: Duration) {
-        let before = self.stacks.len();
         self.add_samples(samples, self.span.map(|(_, end)| end), min_age);
-        if self.stacks.len() > before.max(2 * MAX_STACKS) {
-            self.shrink(self.workloads.len());
-        }
     }
 
     /// Adds a later period to this one.

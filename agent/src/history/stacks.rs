@@ -83,6 +83,13 @@ impl Stacks {
         self.0.retain(|(workload, ..), _| keep(workload));
     }
 
+    pub fn take_those_without_wakers(&mut self) -> Vec<Kept> {
+        let taken = self.0.extract_if(|_, waits| waits.wakers.is_empty());
+        let taken = taken.map(|(_, waits)| waits).collect();
+        self.0.shrink_to_fit();
+        taken
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -127,3 +127,17 @@ fn the_time_in_which_no_batch_came_is_told_apart() {
     assert_eq!(history.since(at(0)).unmeasured, Duration::from_secs(45));
     assert_eq!(history.since(at(80)).unmeasured, Duration::ZERO);
 }
+
+#[test]
+fn any_number_of_long_waits_fit_into_a_finished_period_and_keep_their_time() {
+    let (mut history, workload) =
+        (History::new(Duration::ZERO, 10), Workload::new("/a", None, None));
+    history.add(&batch(0, &workload));
+    for n in 1..20 {
+        let wait = |k| sample(&workload, &format!("f_{n}_{k}"), ThreadState::Io, 14, n * 15 + 1);
+        history.add(&Batch { samples: (0..300).map(wait).collect(), ..batch(n, &workload) });
+    }
+    let first = history.finished[0].unpack(|_| true);
+    assert!(first.stacks.len() < 2000, "{}", first.stacks.len());
+    assert_eq!(stack_seconds(&first).round(), 19.0 * 300.0);
+}

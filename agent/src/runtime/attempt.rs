@@ -22,6 +22,7 @@ use stallscope_collectors::{
 use super::{Effort, worker::Shared};
 
 const DRAIN_MILLISECONDS: u16 = 250;
+const IDLE_MILLISECONDS: u16 = 2000;
 /// With no scrapes, collectors still write this often, for the history.
 const LONGEST_PERIOD: Duration = Duration::from_secs(15);
 /// A collector that is silent or fails for this long is started anew.
@@ -207,7 +208,8 @@ impl Attempt {
         let all: Vec<BorrowedFd> = own.chain([self.shared.bell.as_fd()]).collect();
         let mut all: Vec<_> =
             all.into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let _ = poll(&mut all, DRAIN_MILLISECONDS);
+        let has_queues = self.shared.collector.worth() != Worth::Free;
+        let _ = poll(&mut all, if has_queues { DRAIN_MILLISECONDS } else { IDLE_MILLISECONDS });
         let _ = self.shared.bell.read();
     }
 

@@ -17,6 +17,7 @@ pub struct Owners {
     unnamed: Arc<Workload>,
     /// For threads whose cgroup's name was lost. It may be in a namespace that is left out.
     stray: Arc<Workload>,
+    shows_all: bool,
 }
 
 impl Owners {
@@ -31,7 +32,7 @@ impl Owners {
         let unnamed = Workload::new(Workload::OVERFLOW, None, None);
         let shows_all = services.directory.namespaces.are_all();
         let stray = if shows_all { Arc::clone(&unnamed) } else { Workload::hidden() };
-        Ok(Self { cgroups, scope, followed, unnamed, stray })
+        Ok(Self { cgroups, scope, followed, unnamed, stray, shows_all })
     }
 
     /// `None` if its name was lost, or has been forgotten.
@@ -56,7 +57,8 @@ impl Owners {
 
     /// Whether a thread's name, stacks and calls may be told.
     pub fn may_tell_of(&self, who: &Who) -> bool {
-        self.home_of(who).mentioned().is_some()
+        // Asked for every stack, and most nodes leave nothing out.
+        self.shows_all || self.home_of(who).mentioned().is_some()
     }
 
     fn home_of(&self, who: &Who) -> Arc<Workload> {
