@@ -23,8 +23,9 @@ use super::{Effort, worker::Shared};
 
 const DRAIN_MILLISECONDS: u16 = 250;
 const IDLE_MILLISECONDS: u16 = 2000;
-/// With no scrapes, collectors still write this often, for the history.
-const LONGEST_PERIOD: Duration = Duration::from_secs(15);
+/// With no scrapes, collectors still write this often, for the history. At the usual scrape
+/// interval, they would often do so just before a scrape, and then again for it.
+const LONGEST_PERIOD: Duration = Duration::from_secs(17);
 /// A collector that is silent or fails for this long is started anew.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 /// The same while it starts or stops. The kernel takes a while over each of many probes.

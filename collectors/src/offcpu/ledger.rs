@@ -88,6 +88,10 @@ impl Ledger {
         }
     }
 
+    pub fn threads(&self) -> usize {
+        self.accounts.len()
+    }
+
     /// How much is waiting for the next sweep.
     pub fn backlog(&self) -> usize {
         self.tallies.len() + self.moves.len()

@@ -31,7 +31,8 @@ use crate::{
 
 /// More than the kernel buffers for an iterator on any page size, so that each read empties it.
 const READ_SIZE: usize = 1 << 20;
-/// With this many owners, moves or samples waiting, the collector asks for an early sweep.
+/// With this many owners, moves or samples waiting, the collector asks for an early sweep. Each
+/// thread adds room for the two samples of a wait that spans a sweep, which no sweep would save.
 const MAX_BACKLOG: usize = 8192;
 
 pub struct OffCpu {
@@ -295,6 +296,7 @@ impl Session for OffCpu {
         self.update_scope();
         self.enter(0, &mut Vec::new());
         self.drain_waits();
-        self.ledger.backlog() + self.stacks.as_ref().map_or(0, Stacks::backlog) > MAX_BACKLOG
+        let backlog = self.ledger.backlog() + self.stacks.as_ref().map_or(0, Stacks::backlog);
+        backlog > MAX_BACKLOG + 2 * self.ledger.threads()
     }
 }

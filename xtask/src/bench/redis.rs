@@ -14,7 +14,9 @@ use super::summary::cell;
 use super::tool::{Kind, Tool, total};
 use crate::process::{self, Owned};
 
-const REQUESTS: &str = "150000";
+const REQUESTS: &str = "30000";
+/// Runs are short, since a shared machine drifts, and so there are many.
+const PAIRS_PER_ROUND: u32 = 5;
 
 pub fn run(agent: &Path, options: &Options) -> Result<()> {
     let (cgroup, address) = (Cgroup::create()?, TcpListener::bind("127.0.0.1:0")?.local_addr()?);
@@ -44,8 +46,9 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
     let rows = tools.iter().filter(|tool| options.wants(tool.name)).map(Some).chain([None]);
     let mut rows: Vec<_> = rows.map(|tool| (tool, Vec::new())).collect();
     let mut alone = vec![throughput()?];
-    for round in 1..=options.rounds {
-        eprintln!("Round {round} of {}", options.rounds);
+    let pairs = options.rounds * PAIRS_PER_ROUND;
+    for pair in 1..=pairs {
+        eprintln!("Round {pair} of {pairs}");
         for (tool, losses) in &mut rows {
             let running = tool.map(Tool::start).transpose()?;
             // It reads symbols at first.
@@ -64,10 +67,16 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
             alone.push(after);
         }
     }
-    println!("\nRedis, GET from 50 clients: median (lowest-highest) of {} rounds", options.rounds);
-    println!("Requests a second, alone: {}\n\n{:<24}percent lost", cell(alone.into_iter(), 0), "");
-    for (tool, losses) in rows {
-        println!("{:<24}{}", tool.map_or("no tool", |tool| tool.name), cell(losses.into_iter(), 1));
+    println!("\nRedis, GET from 50 clients: median (lowest-highest) of {pairs} pairs");
+    println!("Requests a second, alone: {}", cell(alone.into_iter(), 0));
+    println!("\n{:<24}{:<20}the median's 95% interval", "", "percent lost");
+    for (tool, mut losses) in rows {
+        losses.sort_by(f64::total_cmp);
+        // By ranks, which assumes nothing of the noise.
+        let outside = (f64::from(pairs) / 2.0 - f64::from(pairs).sqrt()) as usize;
+        let (low, high) = (losses[outside], losses[losses.len() - 1 - outside]);
+        let name = tool.map_or("no tool", |tool| tool.name);
+        println!("{name:<24}{}{low:.1} to {high:.1}", cell(losses.into_iter(), 1));
     }
     Ok(())
 }
