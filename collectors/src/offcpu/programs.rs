@@ -20,6 +20,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/offcpu.o");
 const RESUMED: &str = "finish_task_switch";
 /// How many threads' early stacks or wakers are remembered.
 const RECENT_THREADS: u32 = 4096;
+const LEAST_BLAME_PAIRS: u32 = 16_384;
 
 pub struct Programs {
     pub sweep: Walk,
@@ -61,6 +62,7 @@ fn create<'a>(
     let only_if = |is_used: bool, size: u32| if is_used { size } else { 1 };
     let sizes = [
         ("CPUS", possible_cpus()?),
+        ("BLAME", (config.max_threads / 4).max(LEAST_BLAME_PAIRS)),
         // A ring is rounded up to a page.
         ("WAITS", only_if(config.stacks || services.wants_events, 1 << 20)),
         Limits::size(services.wants_events),

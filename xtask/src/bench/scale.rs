@@ -69,7 +69,11 @@ fn start_pod(number: u32, pods: &Cgroup, links: &Path) -> Result<Pod> {
 }
 
 pub fn run(agent: &Path, options: &Options) -> Result<()> {
-    let raised = [("metrics.max_workloads", "3000"), ("metrics.max_series", "100000")];
+    let raised = [
+        ("metrics.max_workloads", "3000"),
+        ("metrics.max_series", "100000"),
+        ("collectors.offcpu.max_threads", "262144"),
+    ];
     // The rest of the machine needs process ids too.
     let ids: u32 = fs::read_to_string("/proc/sys/kernel/pid_max")?.trim().parse()?;
     let most = (ids.saturating_sub(8000) / THREADS / 50 * 50).min(2500);

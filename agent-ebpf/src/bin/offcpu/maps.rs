@@ -70,7 +70,7 @@ declare! {
     map CPUS: Array<Cpu> = Array::with_max_entries(1, 0);
     map REPORTS: Ring = Ring::new(2 << 20);
     /// Added to atomically, and emptied by user space.
-    map BLAME: HashMap<Blame, u64> = HashMap::with_max_entries(16_384, 0);
+    map BLAME: HashMap<Blame, u64> = HashMap::with_max_entries(1, 0);
     map STALLS: PerCpuArray<Stalls> = PerCpuArray::with_max_entries(STALL_STATES.len() as u32, 0);
     /// Added to atomically.
     map LOSSES: Array<u64> = Array::with_max_entries(Loss::ALL.len() as u32, 0);

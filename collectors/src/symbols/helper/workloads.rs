@@ -28,6 +28,7 @@ const PERF_MAP_BYTES: usize = 64 << 20;
 const FRESH: Duration = Duration::from_secs(1);
 /// Its last stacks arrive well within this. Meanwhile its mounts are busy.
 const KEPT_AFTER_EXIT: Duration = Duration::from_secs(7);
+const THOROUGH_SWEEP: u64 = 15;
 const KEPT_UNUSED: Duration = Duration::from_secs(120);
 
 pub struct Workloads {
@@ -37,6 +38,7 @@ pub struct Workloads {
     descriptors: usize,
     processes: HashMap<Process, Known>,
     binaries: Binaries,
+    sweeps: u64,
 }
 
 struct Known {
@@ -61,7 +63,7 @@ impl Workloads {
     pub fn new(procfs: PathBuf, descriptor_limit: usize) -> Self {
         let descriptors = descriptor_limit.saturating_sub(image::FILES + 32);
         let (processes, binaries) = Default::default();
-        Self { procfs, clocks: Clocks::read(), descriptors, processes, binaries }
+        Self { procfs, clocks: Clocks::read(), descriptors, processes, binaries, sweeps: 0 }
     }
 
     pub fn name(
@@ -156,8 +158,13 @@ impl Workloads {
     }
 
     pub fn sweep(&mut self) {
+        self.sweeps += 1;
         for (&process, known) in &mut self.processes {
-            if known.ended.is_none() {
+            // Reading a process's `stat` visits all its threads, so most sweeps only see that it exists.
+            let is_due = known.used.elapsed() < KEPT_AFTER_EXIT
+                || self.sweeps.is_multiple_of(THOROUGH_SWEEP)
+                || !self.procfs.join(process.pid.to_string()).exists();
+            if known.ended.is_none() && is_due {
                 let layout = identity::layout(&self.procfs, process, self.clocks);
                 if !layout.is_some_and(|layout| layout.agrees_with(known.image.layout)) {
                     known.ended = Some(Instant::now());
