@@ -15,7 +15,7 @@ use super::kit::Kit;
 use crate::process::{self, CommandExt as _, Owned};
 
 /// The node is emulated, on a machine that may be busy.
-pub const PATIENCE: Duration = Duration::from_secs(600);
+pub const PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct Client<'a> {
     pub kit: &'a Kit,

@@ -36,8 +36,10 @@ pub fn trace_follows_a_pod(release: &Release) -> Result<()> {
     let calls = release.exec("trace --pod=default/phoenix -e %file --duration=10s")?;
     has_line(&calls, &["\"/stop\"", "ENOENT"])?;
     // Meanwhile the kubelet and the runtime open files too.
-    let is_the_pods =
-        |line: &&str| !line.contains('(') || line.contains("<sh>") || line.contains("<sleep>");
+    // Busybox starts a command by running itself as /proc/self/exe.
+    let is_the_pods = |line: &&str| {
+        !line.contains('(') || ["<sh>", "<exe>", "<sleep>"].iter().any(|name| line.contains(name))
+    };
     let strangers: Vec<_> = calls.lines().filter(|line| !is_the_pods(line)).collect();
     ensure!(strangers.is_empty(), "these are not the pod's: {strangers:#?}");
     Ok(())

@@ -24,6 +24,8 @@ impl<'a> Release<'a> {
         helm.args(["upgrade", "--install", "stallscope", "deploy/helm/stallscope"])
             .args(["--namespace=stallscope", "--create-namespace", "--reset-values"])
             .args(["--set", "podMonitor.enabled=true"])
+            // An emulated CPU is always over it.
+            .args(["--set", "config.overhead.budget_percent=0"])
             .args(values.iter().flat_map(|value| ["--set", value]));
         replace_agent(client, || helm.read())?;
         let monitor = client.get("--namespace=stallscope podmonitor/stallscope")?;
