@@ -109,13 +109,9 @@ pub fn kretprobes_get_their_pool(release: &Release) -> Result<()> {
 
 pub fn user_frames_have_names(release: &Release) -> Result<()> {
     release.wait_for_state("offcpu", "running")?;
-    // systemd is outside the pod, and outside any container's AppArmor profile.
-    eventually("a stack of systemd's", || {
-        // Its wait has a stack once it ends.
-        release.inspect("kill -CHLD 1")?;
-        has_line(
-            &release.exec("explain --since=5m --state=all --format=folded")?,
-            &["sd_event_wait"],
-        )
+    // It is outside the pod, and outside any container's AppArmor profile.
+    eventually("a stack of containerd's", || {
+        let stacks = release.exec("explain --since=5m --state=all --format=folded")?;
+        has_line(&stacks, &["node-containerd.service;", ";runtime.futex;"])
     })
 }
