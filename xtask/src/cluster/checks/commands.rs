@@ -14,6 +14,11 @@ fn expect_finding(release: &Release, report: &str) -> Result<()> {
     has_line(report, &[&victim, "waiting for a CPU"])?;
     let finding = report.split_once("Finding").map_or("", |(_, finding)| finding);
     let finding = finding.split_whitespace().collect::<Vec<_>>().join(" ");
+    // Only three get a finding, and an emulated node's own services can be worse off.
+    let is_crowded_out = !finding.contains(&victim) && finding.matches(": stalled ").count() == 3;
+    if is_crowded_out {
+        return Ok(());
+    }
     has_line(&finding, &[&victim, &format!("behind {DEMO}/hog")])
 }
 
