@@ -34,10 +34,9 @@ pub fn culprit(suspect: &Suspect) -> &str {
 
 pub fn finding(workload: &WorkloadReport) -> String {
     let mut sentences = if workload.stalled { stall(workload) } else { no_stall(workload) };
-    // Beside a grave stall, an idle pool would only distract.
-    let waits_more =
-        workload.usage.in_class(Class::Waiting) > workload.usage.in_class(Class::Stalled);
-    if !workload.stalled || waits_more && workload.stall_ratio < GRAVE {
+    if !workload.stalled
+        || workload.usage.in_class(Class::Waiting) > workload.usage.in_class(Class::Stalled)
+    {
         sentences.extend(waiting(workload));
     }
     if !workload.stalled {
@@ -189,7 +188,10 @@ fn waiting(workload: &WorkloadReport) -> Option<String> {
     let woken = waker.map_or(String::new(), |by| {
         format!(", woken by {} (thread {})", by.waker.name, by.waker.tid)
     });
-    (share >= WORTH_NAMING).then(|| {
+    // Beside a grave stall, an idle pool would only distract.
+    let is_pool = state == ThreadState::Futex && waker.is_none();
+    let distracts = is_pool && workload.stalled && workload.stall_ratio >= GRAVE;
+    (share >= WORTH_NAMING && !distracts).then(|| {
         format!("Its threads spent {} of their time {}{woken}. The kernel can't tell that from idleness; the stacks can", percent(share), state.meaning())
     })
 }

@@ -15,7 +15,8 @@ pub enum Mark<'a> {
 /// The steps that stand for something, outermost first, each with the path up to it.
 pub fn marks(path: &str) -> Vec<(&str, Mark<'_>)> {
     let (mut marks, mut end, mut is_kubernetes) = (Vec::new(), 0, false);
-    for step in path.split('/').skip(1) {
+    // A command's name is no path.
+    for step in path.strip_prefix('/').into_iter().flat_map(|steps| steps.split('/')) {
         end += 1 + step.len();
         is_kubernetes |= step.contains("kubepods");
         let before = marks.len();
@@ -121,6 +122,8 @@ mod tests {
             ("/kubepods/burstable", ""),
             ("/kubepods/pod\u{e9}/:/ID0", ""),
             ("/", ""),
+            ("bin/caf\u{e9}.service", ""),
+            ("\u{e9}\u{e9}\u{e9}\u{e9}\u{e9}\u{e9}/ab.service", ""),
         ] {
             assert_eq!(read(layout), expected, "{layout}");
         }
