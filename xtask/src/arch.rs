@@ -88,6 +88,9 @@ impl Arch {
             flags.push(format!("--remap-path-prefix={}=/rust/library", library.display()));
             command
                 .arg("-Zbuild-std")
+                // Build scripts watch that variable, so the usual folder would be built anew each time.
+                .arg("--target-dir")
+                .arg(workspace.target.join("build-std"))
                 .env("RUSTC_BOOTSTRAP", "1")
                 .env("__CARGO_TESTS_ONLY_SRC_ROOT", library);
         }

@@ -160,3 +160,19 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn no_protobuf_message_has_two_series_with_exemplars() {
+    let mut snapshot = Snapshot::default();
+    for (state, has_exemplar) in [("runqueue", false), ("io", true), ("memory", true)] {
+        let mut waits = histogram_of(&[0.3]);
+        if has_exemplar {
+            waits.exemplify(exemplar(0.3, 100));
+        }
+        snapshot.add(&STALL, vec![("state", state.into())], waits.into(), Default::default());
+    }
+    let body = Format::Protobuf.encode(&snapshot, &Default::default()).unwrap();
+    let mut rest = &body[..];
+    let next = |_| wire::MetricFamily::decode_length_delimited(&mut rest).unwrap().metrics.len();
+    assert_eq!(([(); 2].map(next), rest.len()), ([2, 1], 0));
+}

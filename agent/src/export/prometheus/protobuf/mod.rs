@@ -34,7 +34,7 @@ pub fn write(
         }
         one
     };
-    let family = wire::MetricFamily {
+    let message = |series: &[Series]| wire::MetricFamily {
         name: metric.name.into(),
         help: metric.help.into(),
         kind: match metric.kind {
@@ -45,7 +45,11 @@ pub fn write(
         metrics: series.iter().map(convert).collect(),
         unit: unit(metric).unwrap_or_default().into(),
     };
-    family.encode_length_delimited(body)
+    // Prometheus 3.5 skips as many of a series' exemplars as it has read earlier in the message.
+    let has_exemplars = |series: &Series| matches!(&series.value, Value::Histogram(ours) if !ours.exemplars().is_empty());
+    series
+        .split_inclusive(has_exemplars)
+        .try_for_each(|part| message(part).encode_length_delimited(body))
 }
 
 fn histogram(ours: &Histogram, has_buckets: bool) -> wire::Histogram {
