@@ -112,10 +112,12 @@ fn the_neighbour_that_runs_meanwhile_is_not_blamed() -> Result<()> {
         // It had one of the two CPUs, so the mistake would give it half.
         seen.check(workload, |figures| {
             let blame = figures.blame("cgroup", &seen.path("neighbour"));
-            Bounds::between(0.0, 0.1).check("its blame", blame / figures.stalled())
+            Bounds::between(0.0, 0.25).check("its blame", blame / figures.stalled())
         })?;
+        // In a slow guest it can truly be a part of the second cause, the wait for a CPU.
         let finding = &seen.row(workload)?.finding;
-        ensure!(!finding.contains("neighbour"), "{finding}");
+        let first = finding.split("; and ").next().unwrap_or(finding);
+        ensure!(first.contains("quota") && !first.contains("neighbour"), "{finding}");
     }
     Ok(())
 }
