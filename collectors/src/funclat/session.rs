@@ -108,6 +108,13 @@ impl Funclat {
         for Probed { name, mechanism, .. } in &probes.probed {
             tracing::debug!("{name} is probed by {}", mechanism.name());
         }
+        for pool in &config.maxactive_for {
+            if !probes.probed.iter().any(|probed| pool.functions.matches(&probed.name)) {
+                tracing::warn!(
+                    "the pool size {pool} is for no function that is probed; correct its name, or remove it"
+                );
+            }
+        }
         let spans = wants_events.then(|| -> Result<_, State> {
             Ok(Spans {
                 calls: loading.map("CALLS")?,

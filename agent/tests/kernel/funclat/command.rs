@@ -108,7 +108,9 @@ fn globs_and_presets_reach_over_64_functions_and_too_many_are_refused() -> Resul
 
 fn the_text_has_percentiles_errors_and_a_histogram() -> Result<()> {
     let command = Stallscope::command(&["funclat", "--lbr", "do_sys_openat2", "vfs_rename"]);
+    let command = command.args(&["--maxactive=vfs_renam=9"]);
     let output = command.around(&["calls open /no/such 5", "exit 3"])?.output()?;
+    ensure!(output.stderr.contains("vfs_renam=9 is for no function"), "{}", output.stderr);
     for part in [
         "do_sys_openat2 (fexit): ",
         ", p99 ",
