@@ -7,7 +7,6 @@ mod packed;
 mod period;
 mod pressure;
 mod stacks;
-mod suspect;
 mod usage;
 
 use std::{borrow::Cow, collections::VecDeque, time::Duration};
@@ -23,7 +22,6 @@ use stallscope_collectors::{
     model::{Batch, Moment},
     workload::Identity,
 };
-pub use suspect::{Suspect, SuspectKind};
 pub use usage::{Incident, Usage};
 
 /// The last 15 minutes, in periods of bounded size.

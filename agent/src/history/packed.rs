@@ -3,11 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use stallscope_collectors::{
-    model::{Moment, Sample, Stack, ThreadState},
+    model::{Moment, Sample, Stack, Suspect, SuspectKind, ThreadState},
     workload::Identity,
 };
 
-use super::{Period, Suspect, SuspectKind, Usage, Waits, period::MAX_STACKS};
+use super::{Period, Usage, Waits, period::MAX_STACKS};
 
 pub(super) struct Packed {
     /// Without the workloads and stacks that are below.

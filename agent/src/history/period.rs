@@ -4,12 +4,12 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_collectors::{
-    model::{Batch, Class, DROPPED, Moment, OpenWait, Point, Sample, ThreadState},
+    model::{Batch, Class, DROPPED, Moment, OpenWait, Point, Sample, Suspect, ThreadState},
     offcpu::metrics,
     workload::{Identity, Level},
 };
 
-use super::{Suspect, Usage, Waits, stacks::Stacks};
+use super::{Usage, Waits, stacks::Stacks};
 
 /// What a finished period keeps.
 pub(super) const MAX_STACKS: usize = 1000;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use stallscope_collectors::model::{Class, Moment, ThreadState};
+use stallscope_collectors::model::{Class, Moment, Suspect, ThreadState};
 
-use super::{History, Suspect};
+use super::History;
 
 /// More than this are folded into a remainder.
 const MAX_GROWING_CULPRITS: usize = 64;

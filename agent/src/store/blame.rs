@@ -5,9 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use stallscope_collectors::model::Moment;
-
-use crate::history::Suspect;
+use stallscope_collectors::model::{Moment, Suspect};
 
 const PLACES: usize = 3;
 /// Displaced culprits whose last increments may not have been scraped yet.
@@ -123,9 +121,9 @@ impl TopCulprits {
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
+    use stallscope_collectors::model::SuspectKind;
 
     use super::*;
-    use crate::history::SuspectKind;
 
     const LINGER: Duration = Duration::from_secs(60);
 

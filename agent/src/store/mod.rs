@@ -11,7 +11,8 @@ use rustc_hash::FxHashSet;
 use slot::Slot;
 use stallscope_collectors::{
     model::{
-        Batch, Culprit, DROPPED, Exemplar, Kind, Label, Metric, Moment, Point, Subject, Value,
+        Batch, Culprit, DROPPED, Exemplar, Kind, Label, Metric, Moment, Point, Subject, Suspect,
+        SuspectKind, Value,
     },
     workload::{Identity, Labels, Level, Scope, Standing, Workload},
 };
@@ -20,7 +21,6 @@ use table::Table;
 use crate::{
     config,
     export::{Snapshot, own},
-    history::{Suspect, SuspectKind},
 };
 
 /// How much longer than `linger` a removed workload's last seconds wait for a scrape.

@@ -4,15 +4,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use stallscope_collectors::{
-    model::{Label, Metric, Moment},
+    model::{Label, Metric, Moment, Suspect},
     workload::{Identity, Level, Workload},
 };
 
 use super::{blame::TopCulprits, table::Table};
-use crate::{
-    export::{Series, Snapshot},
-    history::Suspect,
-};
+use crate::export::{Series, Snapshot};
 
 pub struct Slot {
     identity: Identity,

@@ -1,7 +1,7 @@
 //! Puts a workload's figures into sentences.
 
 use stallscope_collectors::{
-    model::{Class, ThreadState},
+    model::{Class, Suspect, SuspectKind, ThreadState},
     workload::{Identity, Level},
 };
 
@@ -9,10 +9,7 @@ use super::{
     context::Weight,
     report::{Report, Share, Stuck, WorkloadReport, ratio},
 };
-use crate::{
-    history::{Suspect, SuspectKind},
-    text::{count, percent, seconds},
-};
+use crate::text::{count, percent, seconds};
 
 /// A second cause or culprit is named from this share on.
 const WORTH_NAMING: f64 = 0.15;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Serialize, Serializer};
 use stallscope_collectors::{
-    model::{Class, Frames, Mount, OpenWait, ThreadState},
+    model::{Class, Frames, Mount, OpenWait, Suspect, ThreadState},
     workload::Identity,
 };
 
@@ -12,7 +12,7 @@ use super::{
     context::{Contest, Controls, QuotaUse, cpus_used},
     finding,
 };
-use crate::history::{Incident, Period, Suspect, Usage, Waits, Waker};
+use crate::history::{Incident, Period, Usage, Waits, Waker};
 
 const MAX_STACKS: usize = 10;
 const MAX_STUCK: usize = 100;

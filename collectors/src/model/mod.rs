@@ -6,6 +6,7 @@ mod histogram;
 mod metric;
 mod moment;
 mod profile;
+mod suspect;
 mod trail;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub use metric::{
 pub use moment::Moment;
 pub use profile::{Frame, Frames, Mount, OpenWait, Sample, Stack, Surroundings};
 pub use stallscope_ebpf::state::{Class, ThreadState};
+pub use suspect::{Suspect, SuspectKind};
 pub use trail::{Step, Trail};
 
 use crate::workload::Workload;

@@ -1,11 +1,14 @@
 //! Turns a traced wait into events: one for what the thread was doing, and one for each state.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use stallscope_ebpf::offcpu::Wait;
 
 use super::{calls, metrics};
-use crate::model::{Attribute, Class, Culprit, Event, Label, Moment, Stack, Thread, ThreadState};
+use crate::{
+    model::{Attribute, Class, Culprit, Event, Label, Moment, Stack, Suspect, Thread, ThreadState},
+    workload::Level,
+};
 
 /// The names behind a wait's ids.
 pub struct Cast {
@@ -29,20 +32,10 @@ fn activity(wait: &Wait) -> Label {
 }
 
 fn culprit_attributes(cast: &Cast) -> Vec<(Label, Attribute)> {
-    let name = match &cast.culprit {
-        Culprit::Workload(other) => other.mentioned(),
-        _ => None,
-    };
-    let kind = match (&name, &cast.culprit) {
-        (Some(name), _) if *name == cast.thread.workload.identity() => "self",
-        (Some(name), _) if name.pod().is_some() => "pod",
-        (Some(_), _) => "cgroup",
-        (None, Culprit::Kernel) => "kernel",
-        (None, Culprit::Idle) => "idle",
-        (None, _) => "other",
-    };
+    let Suspect { kind, name } = Suspect::of(&cast.culprit, Duration::ZERO, Moment::now())
+        .for_victim(&cast.thread.workload.identity(), Level::Container);
     let name = name.map(|name| text("stallscope.culprit.name", name.to_string()));
-    name.into_iter().chain([text("stallscope.culprit.kind", kind)]).collect()
+    name.into_iter().chain([text("stallscope.culprit.kind", kind.name())]).collect()
 }
 
 fn waker_attributes(waker: &Thread) -> Vec<(Label, Attribute)> {

@@ -3,13 +3,13 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use stallscope_collectors::{
-    model::{Class, ThreadState},
+    model::{Class, Suspect, SuspectKind, ThreadState},
     workload::{CpuControls, Identity},
 };
 
 use super::{ByState, Choice};
 use crate::{
-    history::{Excerpt, Period, Suspect, SuspectKind, Usage},
+    history::{Excerpt, Period, Usage},
     views::{
         context::Controls,
         finding,

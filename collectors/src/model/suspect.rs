@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use stallscope_collectors::{
-    model::{Culprit, Moment},
-    workload::{Identity, Level, Standing},
-};
+
+use super::{Culprit, Moment};
+use crate::workload::{Identity, Level, Standing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
