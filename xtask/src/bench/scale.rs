@@ -143,9 +143,14 @@ fn watch(agent: &Running, pods: u32, options: &Options) -> Result<()> {
         ("Symbol helpers, MB", megabytes("stallscope_agent_resident_bytes{process=\"symbols")),
         ("User space, % of a core", 100.0 * rate("stallscope_agent_cpu_seconds_total")),
         ("BPF, % of a core", 100.0 * rate("stallscope_bpf_seconds_total")),
-        ("Records lost a second", rate("stallscope_dropped_total")),
     ] {
         println!("{what:<36}{figure:.2}");
+    }
+    let series = last.lines().filter_map(|line| Some(line.rsplit_once(' ')?.0));
+    for loss in series.filter(|name| name.starts_with("stallscope_dropped_total")) {
+        if rate(loss) > 0.0 {
+            println!("{:<36}{:.2} {loss}", "Lost a second", rate(loss));
+        }
     }
     Ok(())
 }
