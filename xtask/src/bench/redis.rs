@@ -30,6 +30,8 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
 
     let client = process::require("redis-benchmark", "redis-tools")?;
     let throughput = || -> Result<f64> {
+        // A new tool reads symbols at first. A run after a pause is slower, so every run has one.
+        sleep(Duration::from_millis(500));
         let arguments = ["-p", &port, "-n", REQUESTS, "-c", "50", "-t", "get", "--csv"];
         let output = String::from_utf8(process::tied(&client).args(arguments).output()?.stdout)?;
         let figure =
@@ -51,8 +53,6 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
         eprintln!("Round {pair} of {pairs}");
         for (tool, losses) in &mut rows {
             let running = tool.map(Tool::start).transpose()?;
-            // It reads symbols at first.
-            sleep(Duration::from_millis(500));
             let beside = throughput()?;
             if let Some(agent) =
                 running.as_ref().filter(|_| tool.is_some_and(|tool| tool.kind == Kind::Agent))
