@@ -58,6 +58,10 @@ impl Services {
         self.symbols.get().iter().for_each(|symbols| symbols.settle(limit));
     }
 
+    pub fn is_reading_kernel_symbols(&self) -> bool {
+        self.symbols.get().is_some_and(|symbols| symbols.is_reading_kernel())
+    }
+
     /// Counts what the services have lost since the last call.
     pub fn write_losses(&self, batch: &mut Batch) {
         lock(&self.cgroups).iter().for_each(|cgroups| cgroups.write_losses(batch));

@@ -6,6 +6,7 @@ mod explain;
 pub mod funclat;
 pub mod lbr;
 mod manual;
+mod names;
 mod output;
 pub mod pod;
 mod run;

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     daemon::Daemon,
+    runtime::settle_symbols,
     views::{
         Format,
         branches::{self, MAX_TOP, Report, USUAL_TOP},
@@ -58,7 +59,7 @@ pub async fn answer(
             subset.explain_absence(&daemon)?;
         }
     }
-    daemon.runtime.settle_symbols().await;
+    settle_symbols(&daemon.runtime.services).await;
     let format = format.unwrap_or(usual);
     respond(turn, format, move || {
         profile.absorb();

@@ -21,6 +21,7 @@ use super::{
 };
 use crate::{
     daemon::Daemon,
+    runtime::settle_symbols,
     views::{Format, States, View},
 };
 
@@ -106,7 +107,7 @@ async fn answer(
             subset.explain_absence(&daemon)?;
         }
     }
-    daemon.runtime.settle_symbols().await;
+    settle_symbols(&daemon.runtime.services).await;
     respond(turn, format, move || {
         let controls = &CpuControls::new(&daemon.config.host);
         View { format, states: states.as_ref(), controls, cgroup: None }.show(&period)

@@ -16,7 +16,13 @@ pub use worker::Worker;
 /// A collector that takes longer than this to answer is reported as failed, until it does.
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 /// How long a view waits for the names of its stacks.
-pub const SYMBOL_TIME: Duration = Duration::from_secs(8);
+const SYMBOL_TIME: Duration = Duration::from_secs(8);
+
+/// Waits a while for the stacks written so far to get their names.
+pub async fn settle_symbols(services: &Arc<Services>) {
+    let services = Arc::clone(services);
+    let _ = tokio::task::spawn_blocking(move || services.settle_symbols(SYMBOL_TIME)).await;
+}
 
 /// Where collectors' batches go.
 pub trait Sink: Send + Sync {
@@ -80,12 +86,6 @@ impl Runtime {
             Some(state) => Err(format!("{collector} is {state}")),
             None => Err(format!("{collector} is still starting")),
         }
-    }
-
-    /// Waits a while for the stacks written so far to get their names.
-    pub async fn settle_symbols(&self) {
-        let services = Arc::clone(&self.services);
-        let _ = tokio::task::spawn_blocking(move || services.settle_symbols(SYMBOL_TIME)).await;
     }
 
     /// Waits until every collector has a state.

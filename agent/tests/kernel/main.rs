@@ -37,6 +37,7 @@ mod schedstat;
 mod stacks;
 mod states;
 mod storage;
+mod symbols;
 mod syscalls;
 mod workloads;
 
@@ -79,6 +80,7 @@ fn main() -> ExitCode {
         stacks::tests(),
         states::tests(),
         storage::tests(),
+        symbols::tests(),
         syscalls::tests(),
         workloads::tests(),
     ];

@@ -25,7 +25,8 @@ use super::{
 };
 use crate::Problem;
 
-/// For a request on which the helper keeps working, as on a large binary.
+/// For a request on which the helper keeps working, as on a large binary. The kernel's helper has
+/// none: its work is bounded, and on a node that is short of CPU it would start over for ever.
 const DEADLINE: Duration = Duration::from_secs(15);
 /// A helper that uses no CPU time for this long while it reads a workload is hung.
 const HUNG_AFTER: Duration = Duration::from_millis(750);
@@ -135,7 +136,7 @@ impl Supervisor {
     }
 
     fn start(&mut self) -> io::Result<()> {
-        let helper = self.helper.insert(Helper::spawn(&self.command)?);
+        let helper = self.helper.insert(Helper::spawn(&self.command, self.role)?);
         lock(&self.shared.helpers).insert(self.role, helper.child.id());
         let request = Request::Start { role: self.role, procfs: self.procfs.clone().into() };
         match helper.ask(&request, TRUSTED_HUNG_AFTER, &self.shared) {
@@ -169,11 +170,12 @@ struct Helper {
     child: Child,
     input: ChildStdin,
     output: ChildStdout,
+    deadline: Duration,
     touching: Option<Hazard>,
 }
 
 impl Helper {
-    fn spawn(command: &[OsString]) -> io::Result<Self> {
+    fn spawn(command: &[OsString], role: Role) -> io::Result<Self> {
         let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut child = Command::new(program)
             .args(arguments)
@@ -189,7 +191,8 @@ impl Helper {
         let pipes = child.stdin.take().zip(child.stdout.take());
         let (input, output) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
         fcntl(&input, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(Self { child, input, output, touching: None })
+        let deadline = if role == Role::Kernel { Duration::MAX } else { DEADLINE };
+        Ok(Self { child, input, output, deadline, touching: None })
     }
 
     fn ask(
@@ -207,7 +210,7 @@ impl Helper {
         let asked = Instant::now();
         let (mut progress, mut cpu_time) = (asked, self.cpu_time());
         let (mut received, mut chunk) = (Vec::new(), [0; 8192]);
-        while asked.elapsed() < DEADLINE && !shared.is_closed.load(Ordering::Relaxed) {
+        while asked.elapsed() < self.deadline && !shared.is_closed.load(Ordering::Relaxed) {
             let mut output = [PollFd::new(self.output.as_fd(), PollFlags::POLLIN)];
             if poll(&mut output, POLL_MILLISECONDS) != Ok(1) {
                 let used = self.cpu_time();

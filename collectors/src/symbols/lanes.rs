@@ -108,11 +108,18 @@ fn start<Job: Send + 'static>(
 ) -> SyncSender<Job> {
     let (sender, jobs) = mpsc::sync_channel(QUEUE);
     let (role, own, starting) = (supervisor.role, Arc::clone(shared), Ticket::new(shared));
+    let set_reading = move |shared: &Shared, is_reading| {
+        if role == Role::Kernel {
+            shared.is_reading_kernel.store(is_reading, Ordering::Relaxed);
+        }
+    };
+    set_reading(shared, true);
     let spawned = thread::Builder::new().name(name.into()).spawn(move || {
         // Early, since the first stack's process may not live long.
         if role != Role::Mounts {
             supervisor.ensure_running();
         }
+        set_reading(&own, false);
         drop(starting);
         let mut swept = Instant::now();
         while !own.is_closed.load(Ordering::Relaxed) {
@@ -132,6 +139,7 @@ fn start<Job: Send + 'static>(
         drop(jobs);
     });
     if let Err(error) = spawned {
+        set_reading(shared, false);
         let problem = Problem::unexpected("starting the symbol service", &error);
         lock(&shared.problems).insert(role, problem);
     }

@@ -144,6 +144,11 @@ impl Symbols {
         self.shared.settle(limit);
     }
 
+    /// Whether kernel stacks still wait for the first reading of the kernel's symbols.
+    pub fn is_reading_kernel(&self) -> bool {
+        self.shared.is_reading_kernel.load(Ordering::Relaxed)
+    }
+
     /// What stays without names until the user acts.
     pub fn shortfall(&self) -> Option<Problem> {
         self.lacking.clone().or_else(|| lock(&self.shared.problems).values().next().cloned())

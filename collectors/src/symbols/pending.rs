@@ -26,6 +26,8 @@ pub struct Shared {
     /// The process ids of those that are running.
     pub helpers: Mutex<BTreeMap<Role, u32>>,
     pub is_closed: AtomicBool,
+    /// The kernel's helper has yet to finish its first reading, or to fail at it.
+    pub is_reading_kernel: AtomicBool,
     interner: Mutex<Interner>,
     tickets: Mutex<Tickets>,
     answered: Condvar,

@@ -15,7 +15,7 @@ use stallscope_collectors::{
 
 use crate::{
     cli,
-    commands::{Signals, target},
+    commands::{Signals, names, target},
     config::Config,
     history::{History, Period},
     runtime::{Runtime, Sink, lock},
@@ -66,7 +66,7 @@ pub async fn measure(
     let (period, status) =
         target::watch(&arguments.target, signals, length, pending(), finish).await?;
     require_measuring(&runtime)?;
-    runtime.settle_symbols().await;
+    names::wait(&runtime.services).await?;
     for problem in runtime.states().filter_map(|(_, state)| state?.problem().cloned()) {
         text::tell!("note: {problem}");
     }

@@ -19,7 +19,7 @@ use stallscope_collectors::{
 };
 
 use self::{calls::Calls, report::Report};
-use super::{Signals, output::Destination, target};
+use super::{Signals, names, output::Destination, target};
 use crate::{
     cli::{Target, positive_duration},
     config::Config,
@@ -126,7 +126,7 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
     // Whatever happened, since some probes would outlive the process.
     runtime.stop().await;
     let (report, status) = measured?;
-    runtime.settle_symbols().await;
+    names::wait(&runtime.services).await?;
     let calls = lock(&recorder.calls);
     let problems = lock(&recorder.problems);
     let page = if arguments.json {

@@ -3,7 +3,10 @@
 use std::{
     io,
     process::ExitCode,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -18,9 +21,8 @@ use stallscope_collectors::{
 use super::{Display, Format, brstack::Brstack};
 use crate::{
     cli::{Target, UsageError, positive_duration},
-    commands::{Signals, output, target},
+    commands::{Signals, names, output, target},
     config::Config,
-    runtime::SYMBOL_TIME,
     text,
 };
 
@@ -55,7 +57,7 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
         let mistake = "samples of cpu-clock hold no branches to print; leave out --format brstack";
         return Err(UsageError(mistake.into()).into());
     }
-    let services = target::services(&target, &config).await?;
+    let services = Arc::new(target::services(&target, &config).await?);
     let mut sampler = Sampler::start(&lbr::Config { frequency, filter, event, ..usual }, &services)
         .map_err(|state| anyhow!("{} is {state}", lbr::NAME))?;
     // Only now, so that a run that can't start empties no file.
@@ -90,7 +92,7 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
 
     let lost = gained.lost.by_reason();
     if !is_brstack {
-        services.settle_symbols(SYMBOL_TIME);
+        names::wait(&services).await?;
         gained.profile.absorb();
         let lost: Map<_, _> =
             lost.iter().map(|&(reason, n)| (reason.into(), Value::from(n))).collect();
