@@ -66,7 +66,7 @@ impl Trial {
         let qemu = Qemu::provide(&self.mirror, self.mke2fs)?;
         let outcomes = lab::cores::share_out(&self.kernels, |&series| {
             let boot = matrix::full(series, Cgroups::V2);
-            let status = qemu.run_reliably(&Guest {
+            let status = qemu.run(&Guest {
                 append: "",
                 boot: &boot,
                 kernel: &Kernel::provide(series, &self.mirror)?.image,

@@ -33,21 +33,6 @@ pub fn exit_status(console: &str) -> Result<i32> {
     }
 }
 
-/// Whether the guest died on a breakpoint that wasn't in its memory.
-///
-/// The kernel puts one in for a moment when it patches a tracepoint, and with a thread per CPU,
-/// QEMU now and then goes on running its translation of it.
-pub fn shows_stale_breakpoint(console: &str) -> bool {
-    // Some kernels retry it for good, while the CPU that patches waits for that one.
-    if console.split_once("soft lockup").is_some_and(|(_, trace)| trace.contains("text_poke")) {
-        return true;
-    }
-    let dump = console.split_once("int3: 0000").and_then(|(_, oops)| oops.split_once("Code: "));
-    // The dump marks the byte after the breakpoint.
-    dump.and_then(|(_, code)| code.split_once(" <"))
-        .is_some_and(|(before, _)| !before.ends_with("cc"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -65,14 +50,6 @@ mod tests {
                        [    9.10] lab-init: exit status 0\r\n";
         let error = exit_status(console).unwrap_err().to_string();
         assert!(error.contains("kernel/sched/core.c:12"), "{error}");
-    }
-
-    #[test]
-    fn only_a_breakpoint_that_is_not_in_memory_is_the_emulator_s_fault() {
-        let oops = |code| format!("[1.0] Oops: int3: 0000 [#1] SMP\n[1.0] Code: 00 {code} 44\n");
-        assert!(shows_stale_breakpoint(&oops("0f <1f>")));
-        assert!(!shows_stale_breakpoint(&oops("cc <1f>")));
-        assert!(!shows_stale_breakpoint("[1.0] Oops: 0002 [#1]\n[1.0] Code: 0f <1f>\n"));
     }
 
     #[test]

@@ -90,21 +90,13 @@ const fn schedstat(series: &'static str) -> Boot {
     }
 }
 
+/// The longest come first, so that no core is left idle at the end.
 const MATRIX: &[Boot] = &[
-    full("5.10", V1),
-    quota("5.10", V2),
-    full("6.1", Hybrid),
-    quota("6.1", V2),
-    full("6.12", V2),
-    quota("6.12", Hybrid),
-    Boot { kernel_args: &["psi=0"], ..full("6.18", V2) },
-    quota("6.18", Hybrid),
     full(NEWEST, V2),
-    quota(NEWEST, Hybrid),
-    // Not 5.10, whose work queues warn under these tests even with no BPF loaded.
-    schedstat("6.1"),
-    schedstat("6.12"),
-    schedstat(NEWEST),
+    Boot { kernel_args: &["psi=0"], ..full("6.18", V2) },
+    full("6.12", V2),
+    full("6.1", Hybrid),
+    full("5.10", V1),
     // The tests know this boot by its topology.
     Boot {
         topology: Topology { cores_per_socket: 1, threads_per_core: 2, ..TWO_CORES },
@@ -112,6 +104,15 @@ const MATRIX: &[Boot] = &[
         peers: &[PROMETHEUS_2],
         ..full("6.12", V2)
     },
+    quota(NEWEST, Hybrid),
+    quota("6.18", Hybrid),
+    quota("6.12", Hybrid),
+    quota("6.1", V2),
+    quota("5.10", V2),
+    // Not 5.10, whose work queues warn under these tests even with no BPF loaded.
+    schedstat("6.1"),
+    schedstat("6.12"),
+    schedstat(NEWEST),
 ];
 
 /// The boots of the named `series`, or of all. With `cgroups`, their full runs in that layout.

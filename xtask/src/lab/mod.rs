@@ -2,6 +2,7 @@
 
 mod console;
 pub mod cores;
+mod failures;
 pub mod initramfs;
 pub mod kernel;
 pub mod matrix;
@@ -55,7 +56,7 @@ pub struct Options {
     #[arg(long, value_name = "ARGUMENT", requires = "shell")]
     append: Option<String>,
     /// Count a guest as hung after this long without output
-    #[arg(long, value_name = "SECONDS", default_value_t = 180)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     timeout: u64,
     /// Look for newer point releases than those in the cache
     #[arg(long)]
@@ -94,7 +95,10 @@ pub fn run(options: &Options) -> Result<()> {
             outcome.unwrap_or_else(|error| format!("FAILED: {error:#}"))
         )
     };
-    let summary: Vec<_> = boots.iter().zip(outcomes).map(line).collect();
+    // Failures come last, where a log that is cut short still has them.
+    let mut outcomes: Vec<_> = boots.iter().zip(outcomes).collect();
+    outcomes.sort_by_key(|(_, outcome)| outcome.is_err());
+    let summary: Vec<_> = outcomes.into_iter().map(line).collect();
     eprintln!("\n{}", summary.join("\n"));
     ensure!(failures == 0, "{failures} of the lab's boots failed");
     Ok(())
@@ -198,8 +202,10 @@ impl<'a> Lab<'a> {
             patience: Duration::from_secs(self.options.timeout),
             console_log: &self.logs.join(format!("{}.log", boot.name())),
         };
-        let status = self.qemu.run_reliably(&guest)?;
-        ensure!(status == 0, "exit status {status}");
+        let status = self.qemu.run(&guest)?;
+        let output = fs::read(guest.job_log())?;
+        let failed = failures::digest(&String::from_utf8_lossy(&output));
+        ensure!(status == 0, "exit status {status}{failed}");
         Ok(())
     }
 }

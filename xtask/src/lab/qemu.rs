@@ -22,8 +22,13 @@ const MEMORY_MIB: u32 = 1024;
 const SCRATCH_BYTES: u64 = 256 << 20;
 const SCRATCH_IOPS: u32 = 50;
 /// Ends a guest that never stops printing.
-const LONGEST_BOOT: Duration = Duration::from_secs(20 * 60);
+const LONGEST_BOOT: Duration = Duration::from_secs(60 * 60);
 const CONSOLE_LINES_SHOWN: usize = 80;
+
+/// A busy guest's clock advances by 4 ns for each instruction, so what its tests measure doesn't
+/// depend on the host's speed or load. Its CPUs also take turns in one thread: with a thread each,
+/// QEMU can go on running a breakpoint that the kernel has patched out.
+const CLOCK: [&str; 2] = ["-icount", "shift=2"];
 
 const KERNEL_ARGS: &[&str] = &[
     // Warnings and worse.
@@ -45,7 +50,7 @@ const PC: Board = Board {
     package: "qemu-system-x86",
     // Newer models advertise fast string copies, which QEMU emulates byte by byte.
     options: &["-cpu", "Nehalem"],
-    // A busy host makes the kernel distrust its fast clock.
+    // Under emulation the kernel may distrust its fast clock.
     kernel_args: "console=ttyS0 reboot=t tsc=reliable no_timer_check",
 };
 
@@ -69,15 +74,6 @@ pub struct Qemu {
     mke2fs: PathBuf,
 }
 
-#[derive(Debug)]
-pub struct Hung(Duration);
-
-impl std::fmt::Display for Hung {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "the guest hung: no output for {:?}", self.0)
-    }
-}
-
 pub struct Guest<'a> {
     pub boot: &'a Boot,
     pub kernel: &'a Path,
@@ -87,6 +83,13 @@ pub struct Guest<'a> {
     /// The guest counts as hung when its job prints nothing for this long.
     pub patience: Duration,
     pub console_log: &'a Path,
+}
+
+impl Guest<'_> {
+    /// Where the job's output is kept.
+    pub fn job_log(&self) -> PathBuf {
+        self.console_log.with_extension("out")
+    }
 }
 
 impl Qemu {
@@ -135,22 +138,6 @@ impl Qemu {
         })
     }
 
-    /// The same, but boots once more if the emulator may be at fault.
-    pub fn run_reliably(&self, guest: &Guest) -> Result<i32> {
-        self.run(guest).or_else(|error| {
-            let console = fs::read(guest.console_log).unwrap_or_default();
-            let is_stale = console::shows_stale_breakpoint(&String::from_utf8_lossy(&console));
-            // In the scheduler, the same fault can hang the guest before it has printed anything.
-            if !is_stale && !error.is::<Hung>() {
-                return Err(error);
-            }
-            eprintln!(
-                "\n{error:#}\nQEMU may have run code that the kernel had replaced. Booting once more."
-            );
-            self.run(guest)
-        })
-    }
-
     fn format(&self, disk: &Path) -> Result<()> {
         File::create(disk)?.set_len(SCRATCH_BYTES)?;
         Command::new(&self.mke2fs)
@@ -170,6 +157,7 @@ impl Qemu {
         command
             .args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
             .args(["-accel", "tcg"])
+            .args(CLOCK)
             .args(board.options)
             .args(machine(guest.boot.topology))
             .args(["-serial", "file:/dev/stderr", "-serial", "stdio"])
@@ -247,6 +235,7 @@ fn watch(qemu: &mut Command, guest: &Guest, console: &mut Vec<u8>) -> Result<()>
         guest.patience,
         Lines { name: guest.boot.name(), started: Instant::now(), rest: Vec::new() },
     );
+    let mut job_log = File::create(guest.job_log())?;
     let mut qemu =
         Owned::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     let (sender, outputs) = mpsc::channel();
@@ -259,13 +248,14 @@ fn watch(qemu: &mut Command, guest: &Guest, console: &mut Vec<u8>) -> Result<()>
         match outputs.recv_timeout(Duration::from_secs(1)) {
             Ok(Output::Job(bytes)) => {
                 lines.print(&bytes)?;
+                job_log.write_all(&bytes)?;
                 heard = Instant::now();
             }
             Ok(Output::Console(bytes)) => console.extend(bytes),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,
         }
-        ensure!(heard.elapsed() < patience, Hung(patience));
+        ensure!(heard.elapsed() < patience, "the guest hung: no output for {patience:?}");
         ensure!(started.elapsed() < LONGEST_BOOT, "the guest ran for over {LONGEST_BOOT:?}");
     }
     let status = qemu.wait()?;
