@@ -52,7 +52,7 @@ impl Report {
 }
 
 fn explain_for_a_second() -> Stallscope {
-    Stallscope::command(&["explain", "--json", "--duration", "1s"])
+    Stallscope::command(&["explain", "--json", "--duration", "1s"]).stackless_in_guests()
 }
 
 fn a_cgroup_covers_its_descendants() -> Result<()> {
@@ -88,6 +88,7 @@ fn a_pid_covers_its_threads_and_not_its_neighbours() -> Result<()> {
 
 fn a_command_covers_its_descendants_and_gives_the_exit_status() -> Result<()> {
     let explain = Stallscope::command(&["explain", "--json", "--"])
+        .stackless_in_guests()
         .args(&[std::env::current_exe()?])
         .args(&[puppet::SUBCOMMAND, "spin 0.2", "children 2 0.6", "exit 7"]);
     let report = Report::of(explain, 0.8, 7)?;

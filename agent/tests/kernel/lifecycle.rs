@@ -60,7 +60,8 @@ static RUN: Recording<Run> = Recording::of(|| {
     let mut pooled = Workload::asleep(&pool_from, 2)?;
     let single = pooled.add_thread()?;
 
-    let agent = Stallscope::daemon(&scope).set("metrics.min_age", "0s").start()?;
+    let agent =
+        Stallscope::daemon(&scope).stackless_in_guests().set("metrics.min_age", "0s").start()?;
     let runner = Workload::spinning(&scope.child("runner-from")?)?;
     // Some threads have been seen to switch, and the others have not.
     grower.order("spin 0")?;

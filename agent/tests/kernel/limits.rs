@@ -26,7 +26,10 @@ fn workloads_past_the_limit_fold_into_the_overflow() -> Result<()> {
     let tree = Tree::new()?;
     let sleepers = (0..5).map(|number| Workload::asleep(&tree.child(number.to_string())?, 1));
     let _sleepers = sleepers.collect::<Result<Vec<_>>>()?;
-    let agent = Stallscope::daemon(&tree).set("metrics.max_workloads", "2").start()?;
+    let agent = Stallscope::daemon(&tree)
+        .stackless_in_guests()
+        .set("metrics.max_workloads", "2")
+        .start()?;
     let window = agent.measure()?;
 
     let mut named = window.last.cgroups();
@@ -48,7 +51,10 @@ fn threads_past_the_limit_are_counted_as_dropped() -> Result<()> {
     let tree = Tree::new()?;
     let mut workload = Workload::asleep(&tree, 1)?;
     let limit = (machine::threads()? + ROOM).to_string();
-    let agent = Stallscope::daemon(&tree).set("collectors.offcpu.max_threads", &limit).start()?;
+    let agent = Stallscope::daemon(&tree)
+        .stackless_in_guests()
+        .set("collectors.offcpu.max_threads", &limit)
+        .start()?;
     let labels = [("component", "offcpu"), ("reason", "threads_full")];
     let dropped = || -> Result<f64> {
         Ok(agent.scrape()?.value("stallscope_dropped_total", &labels).unwrap_or(0.0))

@@ -26,7 +26,9 @@ fn a_private_cgroup_namespace_still_gives_whole_paths() -> Result<()> {
     let _workloads = [Workload::asleep(&asleep, 2)?, Workload::napping(&napping)?];
     let procs = File::create(tree.child("pod/agent")?.dir().join("cgroup.procs"))?;
 
-    let daemon = Stallscope::daemon(&scope).confined(Confinement::CgroupNamespace(procs));
+    let daemon = Stallscope::daemon(&scope)
+        .stackless_in_guests()
+        .confined(Confinement::CgroupNamespace(procs));
     let window = daemon.start()?.measure()?;
     window.conserves(&asleep.path(), 2)?;
     window.conserves(&napping.path(), 1)
@@ -58,7 +60,7 @@ static PID_NAMESPACE: Recording<(String, Window)> = Recording::of(|| {
     let _namespace = NewPidNamespace::enter()?;
     let _init = Workload::asleep(&tree.child("asleep")?, 2)?;
     let _napper = Workload::napping(&tree.child("napping")?)?;
-    let agent = Stallscope::daemon(&tree).confined(Confinement::OwnProc);
+    let agent = Stallscope::daemon(&tree).stackless_in_guests().confined(Confinement::OwnProc);
     let agent = agent.set("metrics.min_age", "0s").start()?;
     Ok((tree.path(), agent.measure()?))
 });

@@ -65,7 +65,10 @@ static RUN: Recording<Run> = Recording::of(|| {
     }
     let config = tempfile::Builder::new().suffix(".toml").tempfile()?;
     std::fs::write(&config, format!("[metrics]\nclassic_buckets = [{HISTOGRAM:?}]\n"))?;
-    let agent = Stallscope::daemon(&tree).args(&[Path::new("--config"), config.path()]).start()?;
+    let agent = Stallscope::daemon(&tree)
+        .stackless_in_guests()
+        .args(&[Path::new("--config"), config.path()])
+        .start()?;
 
     let spinners = Contest::hold(&agent, &cgroups, &mut workloads, ["spin", "spin"])?;
     // A batch thread doesn't preempt when it wakes, so every wakeup has a real wait.
@@ -205,7 +208,7 @@ fn a_sleeper_that_was_moved_before_the_start_has_not_waited() -> Result<()> {
         sleepers.push(sleeper);
     }
     drop(hog);
-    let agent = Stallscope::daemon(&tree).start()?;
+    let agent = Stallscope::daemon(&tree).stackless_in_guests().start()?;
     let first = agent.scrape()?;
     sleep(2.0);
     sleepers.iter_mut().try_for_each(|sleeper| sleeper.order("sleep 0").map(drop))?;

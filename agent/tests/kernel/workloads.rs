@@ -44,7 +44,10 @@ static NAMES: Recording<Names> = Recording::of(|| {
     let sleepers = names.map(|name| Workload::asleep(&tree.child(name)?, 1));
     let _sleepers = sleepers.collect::<Result<Vec<_>>>()?;
     let _second = Workload::asleep(&second_tree.child("by-mount-point")?, 1)?;
-    let daemon = Stallscope::daemon(&tree).args(&["--cgroup"]).args(&[second_tree.dir()]);
+    let daemon = Stallscope::daemon(&tree)
+        .stackless_in_guests()
+        .args(&["--cgroup"])
+        .args(&[second_tree.dir()]);
     Ok(Names { root: tree.path(), window: daemon.start()?.measure()? })
 });
 
@@ -78,7 +81,8 @@ fn a_removed_workload_shows_its_last_seconds_and_then_goes() -> Result<()> {
     let tree = Tree::new()?;
     let cgroup = tree.child("doomed")?;
     let workload = Workload::asleep(&cgroup, 2)?;
-    let agent = Stallscope::daemon(&tree).set("metrics.linger", "200ms").start()?;
+    let agent =
+        Stallscope::daemon(&tree).stackless_in_guests().set("metrics.linger", "200ms").start()?;
 
     let first = agent.scrape()?;
     clock::sleep_past(first.at, 0.4);
@@ -100,7 +104,8 @@ fn a_cgroup_made_again_continues_its_series() -> Result<()> {
     let service = scope.child("service")?;
     let old = Workload::asleep(&service, 1)?;
     let new = Workload::asleep(&outside, 2)?;
-    let agent = Stallscope::daemon(&scope).set("metrics.min_age", "0s").start()?;
+    let agent =
+        Stallscope::daemon(&scope).stackless_in_guests().set("metrics.min_age", "0s").start()?;
 
     let first = agent.scrape()?;
     clock::sleep_past(first.at, 0.4);
@@ -127,7 +132,7 @@ fn short_lived_cgroups_fold_and_lasting_ones_get_all_their_time() -> Result<()> 
     let jobs = scope.child("jobs")?;
     let visitor = Workload::asleep(&outside, 1)?;
     let resident = Workload::asleep(&outside, 1)?;
-    let agent = Stallscope::daemon(&scope).start()?;
+    let agent = Stallscope::daemon(&scope).stackless_in_guests().start()?;
 
     let (lasting, made) = clock::timed(|| scope.child("lasting"))?;
     let settled = lasting.admit(resident.pid())?;
@@ -167,7 +172,7 @@ fn the_cpu_controller_names_threads_in_the_v2_root() -> Result<()> {
     v2.root().admit(in_cpu_only.pid())?;
     let in_both = Workload::napping(&preferred)?;
     shadowed.admit(in_both.pid())?;
-    let daemon = Stallscope::daemon(&v2_tree).cgroup(&cpu_tree);
+    let daemon = Stallscope::daemon(&v2_tree).stackless_in_guests().cgroup(&cpu_tree);
     let agent = daemon.set("metrics.min_age", "0s").start()?;
 
     let first = agent.scrape()?;
@@ -187,7 +192,7 @@ fn the_cpu_controller_names_threads_in_the_v2_root() -> Result<()> {
 fn the_whole_node_is_watched_by_default() -> Result<()> {
     let tree = Tree::new()?;
     let _workload = Workload::asleep(&tree, 2)?;
-    let agent = Stallscope::node_wide_daemon().start()?;
+    let agent = Stallscope::node_wide_daemon().stackless_in_guests().start()?;
     let window = agent.measure()?;
     window.conserves(&tree.path(), 2)?;
 

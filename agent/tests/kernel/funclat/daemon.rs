@@ -67,6 +67,7 @@ fn run(setting: &str, mechanism: &'static str) -> Result<Run> {
         .set("metrics.min_age", "0s")
         .set("otlp.endpoint", &format!("http://{}", receiver.address))
         .start_in_any_state()?;
+    agent.wait_for_symbols()?;
     let slept = sleeper.order(&format!("functions migrate {SLEEP}"))?;
     let read = reader.order("functions zeros 0.3")?;
     for order in [

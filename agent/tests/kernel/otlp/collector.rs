@@ -97,6 +97,7 @@ fn a_stall_and_the_metrics_arrive(protocol: &str) -> Result<()> {
         .variable("OTEL_METRIC_EXPORT_INTERVAL", "300")
         .variable("OTEL_RESOURCE_ATTRIBUTES", "team=a%2Cb")
         .start()?;
+    agent.wait_for_symbols()?;
     let stall = staller.stall()?;
     let (resource, span) =
         stall.arrives_at(&collector.output).with_context(|| agent.process.log_for_report())?;

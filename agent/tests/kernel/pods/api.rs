@@ -92,7 +92,9 @@ fn pods_are_named_by_the_api_and_by_files_while_it_is_away() -> Result<()> {
     let by_files = |threads| format!("container=app namespace=shop owner=db pod=db-2 {threads}");
 
     let first = start("db-0", true)?;
-    let daemon = node.shown_to(Stallscope::daemon(&tree)).set("kubernetes.api", "true");
+    let daemon = node
+        .shown_to(Stallscope::daemon(&tree).stackless_in_guests())
+        .set("kubernetes.api", "true");
     let daemon = daemon.set("kubernetes.node_name", "node-1");
     let agent = daemon.variable("KUBECONFIG", &kubeconfig.to_string_lossy()).start()?;
     let mut watch = serve(&listener, std::slice::from_ref(&first))?;

@@ -48,7 +48,7 @@ impl Contest {
     }
 
     fn daemon(&self) -> Stallscope {
-        self.node.shown_to(Stallscope::daemon(&self.tree))
+        self.node.shown_to(Stallscope::daemon(&self.tree).stackless_in_guests())
     }
 }
 

@@ -99,7 +99,8 @@ fn an_excluded_namespace_is_named_nowhere() -> Result<()> {
 fn a_container_that_starts_and_restarts_has_one_set_of_series() -> Result<()> {
     let tree = Tree::new()?;
     let node = Node::new(&tree)?;
-    let daemon = node.shown_to(Stallscope::daemon(&tree)).set("metrics.min_age", "0s");
+    let daemon =
+        node.shown_to(Stallscope::daemon(&tree).stackless_in_guests()).set("metrics.min_age", "0s");
     let agent = daemon.start()?;
     let pod = node.pod("shop", "db-0")?;
     let _sandbox = Workload::asleep(&pod.unnamed()?.cgroup, 1)?;
@@ -143,7 +144,8 @@ fn units_and_containers_outside_kubernetes_are_named() -> Result<()> {
     let sleepers = cgroups.map(|name| Workload::asleep(&tree.child(name)?, 1));
     let _sleepers = sleepers.into_iter().collect::<Result<Vec<_>>>()?;
 
-    let (agent, top) = (node.shown_to(Stallscope::daemon(&tree)).start()?, tree.path());
+    let (agent, top) =
+        (node.shown_to(Stallscope::daemon(&tree).stackless_in_guests()).start()?, tree.path());
     let scrape = agent.scrape()?;
     for (cgroup, label, value) in [
         ("web.service", "unit", "web.service"),

@@ -9,10 +9,12 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use procfs::process::{Process, Stat, all_processes};
 
 use super::cgroup::Cgroup;
 use super::client;
 use super::clock::{self, timed, wait_for, wait_for_start};
+use super::machine;
 use super::process::{Logged, Output};
 use super::puppet;
 use super::scrape::Scrape;
@@ -60,6 +62,14 @@ impl Stallscope {
         let variable = format!("STALLSCOPE_{}", key.replace('.', "__").to_uppercase());
         self.settings.push((variable, value.into()));
         self
+    }
+
+    /// For tests that look at no stack. Stacks and their symbols are half of a start in a guest.
+    pub fn stackless_in_guests(self) -> Self {
+        match machine::lab_series() {
+            Some(_) => self.set("collectors.offcpu.stacks", "false"),
+            None => self,
+        }
     }
 
     pub fn variable(mut self, name: &str, value: &str) -> Self {
@@ -138,6 +148,18 @@ impl Agent {
         let (response, at) = timed(|| client::get(self.address, "/metrics"))
             .with_context(|| self.process.log_for_report())?;
         Scrape::parse(response.text()?, at)
+    }
+
+    /// Waits until a helper has read the kernel's symbols, before which spans go out without stacks.
+    pub fn wait_for_symbols(&self) -> Result<()> {
+        let is_done = |process: &Process| {
+            let is_idle_child = |stat: Stat| stat.ppid == self.process.pid().as_raw() && stat.state == 'S';
+            process.stat().is_ok_and(is_idle_child) && process.io().is_ok_and(|io| io.rchar > 1 << 20)
+        };
+        wait_for_start("the kernel's symbols", || {
+            clock::sleep(0.2);
+            Ok(all_processes()?.flatten().any(|process| is_done(&process)))
+        })
     }
 
     pub fn debug_address(&self) -> Result<SocketAddr> {

@@ -41,6 +41,7 @@ struct Run {
 
 fn daemon(scope: &Cgroup, calls: &str) -> Stallscope {
     Stallscope::daemon(scope)
+        .stackless_in_guests()
         .set("collectors.syscalls.enabled", "true")
         .set("collectors.syscalls.calls", calls)
         .set("metrics.min_age", "0s")
