@@ -65,6 +65,8 @@ fn linker() -> Result<PathBuf> {
     let dir = cache::provide(entry, |into| {
         Command::new("cargo")
             .args(["install", "--locked", "bpf-linker", "--version", LINKER])
+            // The work is LLVM's, so optimising the linker would only cost time.
+            .arg("--debug")
             .arg("--root")
             .arg(into)
             .run()
