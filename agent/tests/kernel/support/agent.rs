@@ -153,8 +153,10 @@ impl Agent {
     /// Waits until a helper has read the kernel's symbols, before which spans go out without stacks.
     pub fn wait_for_symbols(&self) -> Result<()> {
         let is_done = |process: &Process| {
-            let is_idle_child = |stat: Stat| stat.ppid == self.process.pid().as_raw() && stat.state == 'S';
-            process.stat().is_ok_and(is_idle_child) && process.io().is_ok_and(|io| io.rchar > 1 << 20)
+            let is_idle_child =
+                |stat: Stat| stat.ppid == self.process.pid().as_raw() && stat.state == 'S';
+            process.stat().is_ok_and(is_idle_child)
+                && process.io().is_ok_and(|io| io.rchar > 1 << 20)
         };
         wait_for_start("the kernel's symbols", || {
             clock::sleep(0.2);
