@@ -124,7 +124,8 @@ fn no_target_puts_the_most_stalled_workload_first() -> Result<()> {
     let _spinners = (0..3).map(|_| Workload::spinning(&crowded)).collect::<Result<Vec<_>>>()?;
 
     let report = Report::of(explain_for_a_second(), 1.0, 0)?;
-    let first = report.workloads.first().context("no workloads")?;
+    // The kernel's own threads can be more stalled, while they free an earlier test's programs.
+    let first = report.workloads.iter().find(|row| row.name != "/").context("no workloads")?;
     ensure!(first.name == crowded.path(), "{report:#?}");
     report.check(first, 3, RUNNABLE)
 }

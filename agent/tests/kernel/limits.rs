@@ -113,7 +113,7 @@ fn overfill(collector: &str, chosen: (&str, &str), [repeated, crowd]: [&str; 2])
 
 fn system_calls_that_find_no_room_are_counted_as_dropped() -> Result<()> {
     let open = format!("calls open {} 100", "/none".repeat(700));
-    overfill("syscalls", ("calls", "openat,lseek"), [&open, "calls flood 64 20000"])
+    overfill("syscalls", ("calls", "openat,lseek"), [&open, "calls flood 64 100"])
 }
 
 fn function_calls_that_find_no_room_are_counted_as_dropped() -> Result<()> {

@@ -172,12 +172,14 @@ fn refused() -> Result<()> {
 }
 
 fn flood(threads: usize, count: i64) {
-    let start = Barrier::new(threads);
+    let everyone = Barrier::new(threads);
     thread::scope(|scope| {
         for _ in 0..threads {
             scope.spawn(|| {
-                start.wait();
+                everyone.wait();
                 (0..count).for_each(|offset| seek(CLOSED, offset));
+                // Or the scheduler may run them one after another, and few are known at a time.
+                everyone.wait();
             });
         }
     });
