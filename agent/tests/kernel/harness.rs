@@ -76,6 +76,13 @@ impl Test {
         self.only_if(machine::lab_series().is_none())
     }
 
+    /// For tests that the kernel's version hardly bears on. `newest` has the cgroups of the two
+    /// guests that are left out.
+    pub fn once_per_layout(self) -> Self {
+        let is_repeat = matches!(machine::lab_series().as_deref(), Some("6.12" | "6.18"));
+        self.only_if(!(is_repeat && cfg!(target_arch = "x86_64")))
+    }
+
     fn check_needs(&self) -> Result<()> {
         if self.needs_root {
             machine::root()?;

@@ -12,11 +12,13 @@ use crate::support::sys::Confinement;
 use crate::support::workload::Workload;
 
 pub fn tests() -> Vec<Test> {
-    vec![
+    [
         case!(a_private_cgroup_namespace_still_gives_whole_paths),
         case!(threads_inside_a_private_pid_namespace_are_measured),
         case!(threads_outside_a_private_pid_namespace_have_no_series),
     ]
+    .map(Test::once_per_layout)
+    .into()
 }
 
 fn a_private_cgroup_namespace_still_gives_whole_paths() -> Result<()> {

@@ -13,13 +13,15 @@ use crate::support::scrape::Scrape;
 use crate::support::workload::Workload;
 
 pub fn tests() -> Vec<Test> {
-    vec![
+    [
         case!(a_stall_has_its_true_length_and_a_part_for_its_state),
         case!(a_wait_for_a_cpu_names_a_culprit),
         case!(a_wait_on_request_names_its_call_and_its_waker),
         case!(idle_time_is_never_traced),
         case!(a_flood_is_limited_and_counted),
     ]
+    .map(Test::once_per_layout)
+    .into()
 }
 
 struct Run {
