@@ -57,12 +57,13 @@ pub fn pick(thread: &Thread, window: &Window, picked: &mut Owner) -> Option<()> 
 pub fn charge(thread: &Thread, victim: Owner, window: &Window) -> Option<()> {
     let mut key = Blame { victim, culprit: Owner::UNKNOWN };
     pick(thread, window, &mut key.culprit)?;
-    if BLAME.entry(key).is_none() {
-        // Fails if another CPU has just made it, which is as good.
-        let _ = BLAME.insert(key, 0, BPF_NOEXIST.into());
+    let weight = window.length.max(QUANTUM);
+    // Made with its weight, since a sweep may take it at once. Fails if another CPU was first.
+    if BLAME.entry(key).is_none() && BLAME.insert(key, weight, BPF_NOEXIST.into()).is_ok() {
+        return Some(());
     }
     match BLAME.entry(key) {
-        Some(total) => add(total, window.length.max(QUANTUM)),
+        Some(total) => add(total, weight),
         None => lose(Loss::BlameFull),
     }
     Some(())
