@@ -58,13 +58,15 @@ pub fn charge(thread: &Thread, victim: Owner, window: &Window) -> Option<()> {
     let mut key = Blame { victim, culprit: Owner::UNKNOWN };
     pick(thread, window, &mut key.culprit)?;
     let weight = window.length.max(QUANTUM);
-    // Made with its weight, since a sweep may take it at once. Fails if another CPU was first.
-    if BLAME.entry(key).is_none() && BLAME.insert(key, weight, BPF_NOEXIST.into()).is_ok() {
-        return Some(());
-    }
-    match BLAME.entry(key) {
-        Some(total) => add(total, weight),
-        None => lose(Loss::BlameFull),
+    // A sweep may take the entry at any moment, so it is looked up once, or made with its weight.
+    if let Some(total) = BLAME.entry(key) {
+        add(total, weight);
+    } else if BLAME.insert(key, weight, BPF_NOEXIST.into()).is_err() {
+        // Unless another CPU has just made it, there is no room.
+        match BLAME.entry(key) {
+            Some(total) => add(total, weight),
+            None => lose(Loss::BlameFull),
+        }
     }
     Some(())
 }
