@@ -9,6 +9,8 @@ mod daemon;
 mod export;
 #[cfg(target_env = "gnu")]
 mod glibc;
+#[cfg(test)]
+mod golden;
 mod history;
 mod http;
 mod kubernetes;

@@ -18,7 +18,7 @@ use super::{
     auth::{self, Credentials},
     outbox,
 };
-use crate::daemon::Daemon;
+use crate::{clocks::Clocks, daemon::Daemon};
 
 /// Each holds a copy of every series. Further scrapes wait their turn.
 static SCRAPES: Semaphore = Semaphore::const_new(4);
@@ -51,7 +51,7 @@ async fn metrics(State(daemon): State<Arc<Daemon>>, request: HeaderMap) -> Respo
     // Off the thread that answers health checks and exports spans.
     let encoded = tokio::task::spawn_blocking(move || -> anyhow::Result<Vec<u8>> {
         let _turn = turn;
-        let body = format.encode(&snapshot, &daemon.config.metrics)?;
+        let body = format.encode(&snapshot, &daemon.config.metrics, Clocks::now())?;
         if !gzip {
             return Ok(body);
         }

@@ -36,8 +36,13 @@ pub fn steady(old: Clocks, new: Clocks) -> Clocks {
     if drift.unwrap_or_else(|behind| behind.duration()) < CLOCK_STEP { old } else { new }
 }
 
-pub fn encode(snapshot: &Snapshot, resources: &Resources, clocks: Clocks) -> Vec<Request> {
-    let now = nanoseconds(clocks.wall_time(Moment::now()));
+pub fn encode(
+    snapshot: &Snapshot,
+    resources: &Resources,
+    clocks: Clocks,
+    now: Moment,
+) -> Vec<Request> {
+    let now = nanoseconds(clocks.wall_time(now));
     let mut subjects = BTreeMap::<Option<&Labels>, Vec<_>>::new();
     for family in snapshot.families() {
         for series in &family.series {

@@ -15,6 +15,7 @@ use std::{cell::RefCell, io, sync::Arc, thread, time::Duration};
 use link::{Link, Loss};
 use queue::Queue;
 use resource::Resources;
+use stallscope_collectors::model::Moment;
 use tokio::{
     sync::{oneshot, watch},
     time::{Instant, sleep, sleep_until, timeout},
@@ -233,7 +234,7 @@ async fn send_metrics(daemon: &Daemon, resources: &Resources, mut link: Link, st
             + if is_last { settings.flush_timeout } else { settings.metrics_interval };
         let snapshot = daemon.snapshot().await;
         clocks = metrics::steady(clocks, Clocks::now());
-        let requests = metrics::encode(&snapshot, resources, clocks);
+        let requests = metrics::encode(&snapshot, resources, clocks, Moment::now());
         drop(snapshot);
         // Totals are cumulative, so the next export makes up for one that is given up.
         count(link.deliver(requests, due, stop).await);
@@ -243,5 +244,7 @@ async fn send_metrics(daemon: &Daemon, resources: &Resources, mut link: Link, st
     }
 }
 
+#[cfg(test)]
+mod golden;
 #[cfg(test)]
 mod tests;

@@ -116,7 +116,7 @@ fn histograms_keep_their_bounds_and_start_and_are_split_under_the_grpc_limit() {
         let (value, start) = (histogram.clone().into(), Moment::from_nanos(20));
         snapshot.push(&WAIT, Series { workload, labels, value, start });
     }
-    let requests = metrics::encode(&snapshot, &resources(), clocks);
+    let requests = metrics::encode(&snapshot, &resources(), clocks, clocks.monotonic);
     assert!(requests.iter().map(|request| request.body.len()).sum::<usize>() > GRPC_LIMIT);
     assert!(requests.iter().all(|request| request.body.len() < GRPC_LIMIT));
     let decode = |request: &Request| ExportMetricsServiceRequest::decode(&*request.body).unwrap();

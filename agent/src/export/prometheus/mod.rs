@@ -36,8 +36,9 @@ impl Format {
         self,
         snapshot: &Snapshot,
         settings: &config::Metrics,
+        clocks: Clocks,
     ) -> anyhow::Result<Vec<u8>> {
-        let (mut body, clocks) = (Vec::new(), Clocks::now());
+        let mut body = Vec::new();
         for family @ Family { metric, .. } in snapshot.families() {
             let has_buckets = settings.has_classic_buckets(metric);
             match self {

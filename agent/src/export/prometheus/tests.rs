@@ -33,12 +33,13 @@ fn snapshot_of(metric: &'static Metric, histogram: Histogram) -> Snapshot {
 
 fn text(format: Format, snapshot: &Snapshot, with_buckets: &[String]) -> String {
     let settings = config::Metrics { classic_buckets: with_buckets.into(), ..Default::default() };
-    String::from_utf8(format.encode(snapshot, &settings).unwrap()).unwrap()
+    String::from_utf8(format.encode(snapshot, &settings, Clocks::now()).unwrap()).unwrap()
 }
 
 fn native(metric: &'static Metric, histogram: Histogram) -> wire::Histogram {
-    let body =
-        Format::Protobuf.encode(&snapshot_of(metric, histogram), &Default::default()).unwrap();
+    let body = Format::Protobuf
+        .encode(&snapshot_of(metric, histogram), &Default::default(), Clocks::now())
+        .unwrap();
     let mut family = wire::MetricFamily::decode_length_delimited(&body[..]).unwrap();
     family.metrics.remove(0).histogram.unwrap()
 }
@@ -171,7 +172,7 @@ fn no_protobuf_message_has_two_series_with_exemplars() {
         }
         snapshot.add(&STALL, vec![("state", state.into())], waits.into(), Default::default());
     }
-    let body = Format::Protobuf.encode(&snapshot, &Default::default()).unwrap();
+    let body = Format::Protobuf.encode(&snapshot, &Default::default(), Clocks::now()).unwrap();
     let mut rest = &body[..];
     let next = |_| wire::MetricFamily::decode_length_delimited(&mut rest).unwrap().metrics.len();
     assert_eq!(([(); 2].map(next), rest.len()), ([2, 1], 0));
