@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{opaque, owner::Owner, shared::Shared, state::ThreadState, table::Slot};
+use crate::{opaque, shared::Shared, state::ThreadState, table::Slot, workload::WorkloadId};
 
 /// A healthy server's waits for a CPU are wakeup delays and turns among threads that soon block
 /// again. One this long is a time slice of something that doesn't.
@@ -88,7 +88,7 @@ crate::shared_struct! {
         /// The scheduler's queue time for this wait includes sleep, and must not be used.
         pub untimed: u8,
         pub since: u64,
-        pub owner: Owner,
+        pub workload_id: WorkloadId,
         /// With `first_tid`, names the thread for life: ids are reused, and exec changes them.
         pub born: u64,
         /// The scheduler's totals when it was last seen to leave a CPU: time in a queue, time on a

@@ -4,9 +4,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     opaque,
-    owner::{Caller, HasCaller, Who},
     shared::Shared,
     tally,
+    workload::{Caller, HasCaller, ThreadInfo},
 };
 
 pub const MAX_FUNCTIONS: usize = 128;
@@ -87,7 +87,7 @@ pub enum Loss {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Call {
-    pub who: Who,
+    pub thread_info: ThreadInfo,
     pub start: u64,
     pub end: u64,
     pub result: i64,
@@ -127,7 +127,8 @@ impl Frame {
     /// caller's place, and an interrupt has a stack of its own.
     #[inline(always)]
     fn ended_before(&self, later: &Self) -> bool {
-        let (own, other) = (self.place << 8, later.place << 8);
+        let own = self.place << 8;
+        let other = later.place << 8;
         self.place == later.place || own < other && own ^ other < STACK_BYTES << 8
     }
 }
@@ -215,7 +216,9 @@ mod tests {
     /// Each step is an entry at a time, or a return. Gives the starts that returns found, and
     /// those of the calls that were given up.
     fn play(steps: &[(u8, u64, Option<u64>)]) -> (Vec<Option<u64>>, Vec<u64>) {
-        let (mut thread, mut found, mut lost) = (Thread::zeroed(), Vec::new(), Vec::new());
+        let mut thread = Thread::zeroed();
+        let mut found = Vec::new();
+        let mut lost = Vec::new();
         let thread = Shared::from_mut(&mut thread);
         for &(function, stack, time) in steps {
             let (call, note) = (Frame::new(function, stack, time.unwrap_or(0)), |frame: &Frame| {

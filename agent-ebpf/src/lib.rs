@@ -14,7 +14,6 @@ pub mod layout;
 pub mod limiter;
 pub mod meter;
 pub mod offcpu;
-pub mod owner;
 pub mod shared;
 pub mod state;
 pub mod syscalls;
@@ -22,6 +21,7 @@ pub mod table;
 pub mod tally;
 pub mod thinning;
 pub mod timeline;
+pub mod workload;
 
 /// What the loader replaces with a number of its choice in each copy of a program.
 pub const INSTANCE_MARK: i32 = 0x5ca1_ab1e;

@@ -5,9 +5,8 @@ use crate::shared::Shared;
 
 /// What the loader replaces with the number of the program's meter.
 pub const MARK: i32 = 0x5ca1_ab1f;
-/// The most programs that an object can have. Each has a meter on each CPU.
-pub const PER_CPU: u32 = 10;
-
+/// What it replaces with the number of programs in the object. Each has a meter on each CPU.
+pub const COUNT_MARK: i32 = 0x5ca1_ab20;
 /// Runs are timed about this often, in nanoseconds, however frequent they are.
 const GAP: u64 = 1 << 21;
 const LONGEST_STRIDE: u64 = 1024;
@@ -59,7 +58,9 @@ mod tests {
 
     /// The estimate over the truth, and the share of runs that were timed.
     fn measure(runs: u64, apart: u64, length: impl Fn(u64) -> u64) -> (f64, f64) {
-        let (mut meter, mut random, mut timed) = (Meter::default(), 1_u32, 0);
+        let mut meter = Meter::default();
+        let mut random = 1_u32;
+        let mut timed = 0;
         for run in 1..=runs {
             if meter.skip > 0 {
                 meter.skip -= 1;

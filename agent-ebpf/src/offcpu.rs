@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 pub use crate::{
     account::{Interval, Thread},
-    owner::{Owner, Who},
+    workload::{ThreadInfo, WorkloadId},
 };
 use crate::{buckets, state::ThreadState};
 
@@ -70,7 +70,7 @@ pub struct Report {
     pub tid: u32,
     pub pid: u32,
     pub time: u64,
-    pub owner: Owner,
+    pub workload_id: WorkloadId,
     /// From `thread.since` to `time`.
     pub open: Interval,
     pub voluntary: u64,
@@ -90,7 +90,7 @@ pub struct Move {
     pub tid: u32,
     pub pid: u32,
     pub time: u64,
-    pub owner: Owner,
+    pub workload_id: WorkloadId,
 }
 
 /// Run-queue waits that are too long for the buckets of an account.
@@ -100,7 +100,7 @@ pub struct LongQueueing {
     pub tag: u32,
     pub bucket: u16,
     pub count: u16,
-    pub owner: Owner,
+    pub workload_id: WorkloadId,
 }
 
 /// A thread whose stall is still going on.
@@ -109,7 +109,9 @@ pub struct LongQueueing {
 pub struct Stuck {
     pub tag: u32,
     pub state: u32,
-    pub who: Who,
+    pub thread_info: ThreadInfo,
+    /// When it had this age.
+    pub time: u64,
     pub age: u64,
     /// Whether the stall began before the agent did, so that `age` is a lower bound.
     pub predates_agent: u32,
@@ -123,9 +125,9 @@ pub struct Stuck {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Wait {
-    pub who: Who,
+    pub thread_info: ThreadInfo,
     /// `tid` is 0 if it isn't known.
-    pub waker: Who,
+    pub waker: ThreadInfo,
     pub end: u64,
     pub interval: Interval,
     /// It stands for `threshold` ÷ `score` waits like it, and at least for `weight`.
@@ -136,7 +138,7 @@ pub struct Wait {
     pub traced: u64,
     /// Only then are these set: who had the CPU at a random instant of its queueing, and its
     /// system call, which is negative outside one.
-    pub culprit: Owner,
+    pub culprit: WorkloadId,
     pub call: i32,
     pub is_compat: u16,
     pub is_worker: u16,
@@ -154,8 +156,8 @@ pub struct Wait {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct Blame {
-    pub victim: Owner,
-    pub culprit: Owner,
+    pub victim: WorkloadId,
+    pub culprit: WorkloadId,
 }
 
 /// The states in the `STALLS` map, by index. Run-queue waits are counted per thread.

@@ -1,4 +1,5 @@
-//! The states that a thread's time is divided into.
+//! The states that a thread's time is divided into, by the numbers that programs give them.
+//! The model has the same states in the same order, with their names and meanings.
 
 /// What a state means for the workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -11,64 +12,34 @@ pub enum Class {
     Idle,
 }
 
-impl Class {
-    pub const ALL: [Self; 4] = [Self::Working, Self::Stalled, Self::Waiting, Self::Idle];
-
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Working => "working",
-            Self::Stalled => "stalled",
-            Self::Waiting => "waiting",
-            Self::Idle => "idle",
-        }
-    }
-}
-
 macro_rules! states {
-    ($($state:ident $name:literal $class:ident $meaning:literal,)*) => {
+    ($($class:ident: $($state:ident)*,)*) => {
         /// Every instant of a thread belongs to one of these. Where two fit, the earlier wins.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[repr(u8)]
         pub enum ThreadState {
-            $(#[doc = $meaning] $state,)*
+            $($($state,)*)*
         }
 
         impl ThreadState {
-            pub const ALL: [Self; Self::COUNT] = [$(Self::$state),*];
-            pub const COUNT: usize = [$($name),*].len();
-
-            pub const fn name(self) -> &'static str {
-                match self { $(Self::$state => $name,)* }
-            }
-
-            /// Completes the sentence "the thread is ...".
-            pub const fn meaning(self) -> &'static str {
-                match self { $(Self::$state => $meaning,)* }
-            }
+            pub const ALL: [Self; Self::COUNT] = [$($(Self::$state,)*)*];
+            pub const COUNT: usize = [$($(Self::$state,)*)*].len();
 
             #[inline(always)]
             pub const fn class(self) -> Class {
-                match self { $(Self::$state => Class::$class,)* }
+                match self {
+                    $($(Self::$state => Class::$class,)*)*
+                }
             }
         }
     };
 }
 
 states! {
-    Running "running" Working "on a CPU",
-    Runqueue "runqueue" Stalled "waiting for a CPU",
-    Throttled "throttled" Stalled "held back by a CPU quota",
-    Memory "memory" Stalled "waiting for memory (page faults, reclaim)",
-    Io "io" Stalled "waiting for a disk, NFS or FUSE",
-    Kernel "kernel" Stalled "in an uninterruptible kernel wait",
-    Futex "futex" Waiting "on a futex (a mutex, or a pool with no work)",
-    FileLock "file_lock" Waiting "waiting for a file lock",
-    Socket "socket" Waiting "in a blocking socket call",
-    Pipe "pipe" Waiting "on a pipe or terminal",
-    Poll "poll" Idle "waiting for events (epoll, poll, accept)",
-    Sleep "sleep" Idle "asleep on a timer or a signal",
-    Child "child" Idle "waiting for a child process",
-    Other "other" Idle "stopped, frozen or in some other wait",
+    Working: Running,
+    Stalled: Runqueue Throttled Memory Io Kernel,
+    Waiting: Futex FileLock Socket Pipe,
+    Idle: Poll Sleep Child Other,
 }
 
 impl ThreadState {
@@ -76,9 +47,5 @@ impl ThreadState {
     #[inline(always)]
     pub fn from_number(number: u8) -> Self {
         *Self::ALL.get(usize::from(number)).unwrap_or(&Self::Other)
-    }
-
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|state| state.name() == name)
     }
 }

@@ -5,8 +5,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    owner::{Caller, HasCaller, Owner},
     shared::Shared,
+    workload::{Caller, HasCaller, WorkloadId},
 };
 
 mod settings;
@@ -141,7 +141,7 @@ impl Head {
     pub const COMPAT: u32 = 4;
     /// The call's entry was sent, and its result fails the filter.
     pub const WITHDRAWN: u32 = 8;
-    /// No call, but a [`Gone`].
+    /// No call, but a [`ThreadExit`].
     pub const GONE: u32 = 16;
     /// The thread was found in this call when tracing began.
     pub const FOUND: u32 = 32;
@@ -152,7 +152,7 @@ impl Head {
 /// The end of a thread.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Gone {
+pub struct ThreadExit {
     pub head: Head,
     pub time: u64,
     pub pid: u32,
@@ -177,7 +177,7 @@ pub struct Entry {
     pub number: i32,
     /// Zero-extended for a 32-bit call.
     pub arguments: [u64; 6],
-    pub owner: Owner,
+    pub workload_id: WorkloadId,
     pub name: [u8; 16],
 }
 

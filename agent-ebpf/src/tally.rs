@@ -2,12 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{buckets, owner::Owner, table::Key};
+use crate::{buckets, table::Key, workload::WorkloadId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct Series {
-    pub owner: Owner,
+    pub workload_id: WorkloadId,
     /// A system call's row, or a function's number.
     pub subject: u32,
     /// 0 for a histogram.
@@ -24,7 +24,7 @@ impl Series {
 impl Key for Series {
     #[inline(always)]
     fn bits(&self) -> u64 {
-        self.owner.0 ^ u64::from(self.subject) << 20
+        self.workload_id.0 ^ u64::from(self.subject) << 20
     }
 }
 

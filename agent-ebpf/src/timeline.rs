@@ -1,6 +1,6 @@
 //! What recently happened on one CPU: who had it, and which groups a quota held back.
 
-use crate::{is_below, offcpu::Owner, opaque, shared::Shared};
+use crate::{is_below, offcpu::WorkloadId, opaque, shared::Shared};
 
 const SLICE_BITS: u32 = 8;
 const SLICES: usize = 1 << SLICE_BITS;
@@ -8,14 +8,14 @@ const SLICES: usize = 1 << SLICE_BITS;
 crate::shared_struct! {
     struct Slice {
         start: u64,
-        owner: Owner,
+        workload_id: WorkloadId,
     }
 }
 
 crate::shared_struct! {
-    /// The last 256 changes of owner.
+    /// The last 256 changes of workload.
     pub struct Occupancy {
-        current: Owner,
+        current: WorkloadId,
         pushed: u64,
         slices: [Slice; SLICES],
     }
@@ -23,12 +23,12 @@ crate::shared_struct! {
 
 impl Shared<Occupancy> {
     #[inline(always)]
-    pub fn enter(&self, owner: Owner, start: u64) {
-        if self.current.get() != owner {
-            self.current.set(owner);
+    pub fn enter(&self, workload_id: WorkloadId, start: u64) {
+        if self.current.get() != workload_id {
+            self.current.set(workload_id);
             let oldest = self.slice(0);
             oldest.start.set(start);
-            oldest.owner.set(owner);
+            oldest.workload_id.set(workload_id);
             self.pushed.update(|pushed| pushed + 1);
         }
     }
@@ -45,9 +45,9 @@ impl Shared<Occupancy> {
         self.slice(0).start.get()
     }
 
-    /// Who had the CPU at `instant`; [`Owner::UNKNOWN`] before the first switch that was seen.
+    /// Who had the CPU at `instant`; [`WorkloadId::UNKNOWN`] before the first switch that was seen.
     #[inline(always)]
-    pub fn at(&self, instant: u64) -> Owner {
+    pub fn at(&self, instant: u64) -> WorkloadId {
         let mut age = 0;
         for bit in (0..SLICE_BITS).rev() {
             // With a branch in each round, the verifier would walk all 256 outcomes.
@@ -55,7 +55,7 @@ impl Shared<Occupancy> {
                 opaque(is_below(instant, self.slice(age | 1 << bit).start.get()) as u64);
             age |= (1 - is_earlier as usize) << bit;
         }
-        self.slice(age).owner.get()
+        self.slice(age).workload_id.get()
     }
 }
 
@@ -120,14 +120,14 @@ mod tests {
             let occupancy = Shared::from_mut(&mut occupancy);
             let mut now = 0;
             let mut history = Vec::new();
-            for (length, owner) in slices {
+            for (length, workload_id) in slices {
                 now += length;
-                occupancy.enter(Owner(owner), now);
-                history.push((now, Owner(owner)));
+                occupancy.enter(WorkloadId(workload_id), now);
+                history.push((now, WorkloadId(workload_id)));
             }
             let instant = occupancy.horizon() + pick % (now + 10 - occupancy.horizon());
             let scanned = history.iter().rev().find(|(start, _)| *start <= instant);
-            prop_assert_eq!(occupancy.at(instant), scanned.map_or(Owner::UNKNOWN, |slice| slice.1));
+            prop_assert_eq!(occupancy.at(instant), scanned.map_or(WorkloadId::UNKNOWN, |slice| slice.1));
         }
     }
 

@@ -1,8 +1,6 @@
 //! stallscope tells why a workload waits, and who is to blame.
 
-mod catalog;
 mod cli;
-mod clocks;
 mod commands;
 mod config;
 mod daemon;
@@ -15,24 +13,26 @@ mod history;
 mod http;
 mod kubernetes;
 mod logging;
+mod metrics;
 mod overhead;
 mod privileges;
 mod runtime;
 mod store;
-mod text;
+mod terminal;
 mod traces;
-mod views;
+mod usage_error;
 
 use std::{io, process::ExitCode};
 
 use clap::Parser;
+use stallscope_analysis::text;
 
 fn main() -> ExitCode {
     #[cfg(target_env = "gnu")]
     if cfg!(target_feature = "crt-static") {
         glibc::use_built_in_services();
     }
-    match commands::dispatch(cli::Cli::parse()) {
+    match cli::dispatch(cli::Cli::parse()) {
         Ok(status) => status,
         // The reader of our output has seen enough.
         Err(error)
@@ -47,8 +47,8 @@ fn main() -> ExitCode {
                 .lines()
                 .map(|line| text::printable(line).into_owned())
                 .collect();
-            text::tell!("error: {}", lines.join("\n"));
-            let usual = if error.is::<cli::UsageError>() { 2 } else { 1 };
+            terminal::print_error!("error: {}", lines.join("\n"));
+            let usual = if error.is::<usage_error::UsageError>() { 2 } else { 1 };
             ExitCode::from(error.downcast_ref().map_or(usual, commands::child::CantRun::status))
         }
     }

@@ -1,7 +1,9 @@
 //! Gives up the capabilities that the daemon has no use for.
 
 use caps::Capability;
-use stallscope_collectors::capability::{Capabilities, Privilege, keep_only, raise_memlock_limit};
+use stallscope_collectors::platform::capability::{
+    Capabilities, Privilege, keep_only, raise_memlock_limit,
+};
 
 use crate::config::Config;
 

@@ -1,68 +1,112 @@
-//! stallscope's collectors, and what they share: the capability layer, workload identity, and the
-//! neutral model into which they write.
+//! stallscope's collectors, a folder for each, and the [`platform`] that they share.
 
-pub mod abi;
-pub mod bounded;
-mod bpf;
-pub mod branches;
-pub mod capability;
-mod collector;
-mod cpus;
-pub mod duration;
 pub mod funclat;
-#[cfg(any(test, fuzzing))]
-pub mod fuzz;
-mod host;
 pub mod lbr;
-pub mod model;
 pub mod offcpu;
-mod perf;
+pub mod platform;
 pub mod pressure;
-mod registry;
 pub mod schedstat;
-mod services;
-pub mod symbols;
 pub mod syscalls;
-mod timing;
-pub mod workload;
 
-pub use bpf::{Costs, ProgramTimes};
-pub use collector::{Collector, Lean, Problem, Sampling, Session, State, Worth};
-pub use cpus::CpuSet;
-pub use host::Host;
-pub use registry::Registry;
-pub use services::Services;
+use std::sync::Arc;
 
-/// Locks data that stays usable even if a thread panicked while holding it.
-pub fn lock<T>(data: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    data.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+use serde::{Deserialize, Serialize};
 
-/// Waits about this long. `sleep`'s calls would show in the misses of a probe on `do_nanosleep`.
-pub fn pause(time: std::time::Duration) {
-    std::thread::park_timeout(time);
-}
+use self::platform::{Collector, branches::Filter};
 
-/// Lets serde read these types through their `FromStr`.
-#[macro_export]
-macro_rules! from_text {
-    ($($type:ty),*) => {$(
-        impl TryFrom<String> for $type {
-            type Error = String;
+macro_rules! registry {
+    ($($name:ident,)*) => {
+        /// Every collector with its settings: the `[collectors]` section of the config.
+        #[derive(Clone, Debug, Default, Deserialize, Serialize)]
+        #[serde(default)]
+        pub struct Registry {
+            $(pub $name: crate::$name::Config,)*
+        }
 
-            fn try_from(text: String) -> Result<Self, String> {
-                text.parse()
+        impl Registry {
+            pub const NAMES: &[&str] = &[$(stringify!($name)),*];
+
+            /// Every collector, enabled or not.
+            pub fn all(&self) -> Vec<Arc<dyn Collector>> {
+                vec![$(Arc::new(self.$name.clone())),*]
             }
         }
-    )*};
+    };
 }
 
-/// Reports that a test can't run here. With `CI=true` that is a failure.
-#[cfg(test)]
-fn skip<T>(reason: &str) -> Option<T> {
-    use std::io::Write;
-    assert!(std::env::var("CI").as_deref() != Ok("true"), "{reason}");
-    // Unlike `eprintln!`, this gets past the harness's capture.
-    let _ = writeln!(std::io::stderr(), "skipped: {reason}");
-    None
+impl Registry {
+    /// Finds settings of two collectors that can't both hold.
+    pub fn check(&self) -> Result<(), &'static str> {
+        let takes_snapshots = self.funclat.is_enabled() && self.funclat.lbr;
+        if takes_snapshots && self.lbr.enabled && self.lbr.filter != Filter::ANY {
+            return Err(
+                "collectors.funclat.lbr needs collectors.lbr.filter = \"any\", since a CPU has only one filter",
+            );
+        }
+        Ok(())
+    }
+
+    /// Leaves in the kernel what only an exported span would show.
+    pub fn omit_span_details(&mut self) {
+        self.syscalls.buffer_bytes = 0;
+        self.syscalls.command_lines = false;
+        self.funclat.lbr = false;
+    }
+}
+
+registry! {
+    offcpu,
+    schedstat,
+    pressure,
+    syscalls,
+    funclat,
+    lbr,
+}
+
+/// The parsers that `scripts/fuzz` runs. Each one's `fuzz` module has its checks and its first inputs.
+#[cfg(any(test, fuzzing))]
+pub mod fuzz {
+    use crate::{
+        lbr,
+        platform::{capability::btf, fuzz::Target, workload},
+        schedstat, syscalls,
+    };
+
+    pub const BTF: Target = Target {
+        check: |input| {
+            btf::fuzz::check(input)
+                .inspect(|btf| syscalls::decode::fuzz::check_kernel_types(btf, input))
+                .is_some()
+        },
+        seeds: btf::fuzz::seeds,
+    };
+    pub const CGROUPS: Target =
+        Target { check: workload::fuzz::check, seeds: workload::fuzz::seeds };
+    pub const PERF_DATA: Target =
+        Target { check: lbr::file::fuzz::check, seeds: lbr::file::fuzz::seeds };
+    pub const SCHEDSTAT: Target =
+        Target { check: schedstat::fuzz::check, seeds: schedstat::fuzz::seeds };
+    pub const SYSCALLS: Target =
+        Target { check: syscalls::fuzz::check, seeds: syscalls::fuzz::seeds };
+
+    #[cfg(test)]
+    mod tests {
+        use super::*;
+
+        #[test]
+        fn every_seed_is_accepted_and_passes_the_checks_when_cut() {
+            for (number, target) in
+                [BTF, CGROUPS, PERF_DATA, SCHEDSTAT, SYSCALLS].iter().enumerate()
+            {
+                let seeds = (target.seeds)();
+                assert!(!seeds.is_empty());
+                for (index, seed) in seeds.iter().enumerate() {
+                    assert!((target.check)(seed), "seed {index} of target {number}");
+                    for eighths in 0..8 {
+                        (target.check)(&seed[..seed.len() * eighths / 8]);
+                    }
+                }
+            }
+        }
+    }
 }

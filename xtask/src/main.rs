@@ -10,6 +10,7 @@ mod debian;
 mod dist;
 mod ebpf;
 mod lab;
+mod layers;
 mod licenses;
 mod process;
 mod skip;
@@ -28,6 +29,8 @@ enum Task {
     Ebpf(ebpf::Options),
     /// Install the real backends that the tests talk to, and print their folder
     Tools,
+    /// Check that no modules import each other, and that the portable crates build for Windows
+    Layers,
     /// Check the dependencies' licences against deny.toml
     Licenses,
     /// Run the kernel tests on Debian's kernels, in QEMU
@@ -51,6 +54,7 @@ fn run() -> Result<()> {
     match Task::parse() {
         Task::Ebpf(options) => ebpf::run(&options),
         Task::Tools => tools::run(),
+        Task::Layers => layers::run(),
         Task::Licenses => licenses::run(),
         Task::Lab(options) => lab::run(&options),
         Task::Cluster(options) => cluster::run(&options),

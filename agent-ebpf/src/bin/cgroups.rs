@@ -13,7 +13,7 @@ use bytemuck::{Pod, Zeroable};
 use stallscope_ebpf::{
     cgroups::{CgroupId, NAME_BYTES, Notice},
     checked_once, declare,
-    kernel::{Address, Cgroup, Context, Lookup, Ring, Task, add, audience::key_of},
+    kernel::{Address, Cgroup, Context, Lookup, Ring, Task, add, scope_filter::key_of},
     programs,
 };
 

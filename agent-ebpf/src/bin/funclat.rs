@@ -12,17 +12,17 @@ use stallscope_ebpf::{
     checked_once, declare,
     funclat::{Call, Frame, Instance, Loss, MAX_FUNCTIONS, Missing, Settings, Snapshot, Thread},
     kernel::{
-        Context, Lookup, Ring, Task, add,
-        audience::{key_of, outdate_callers},
-        count_error, count_latency, current_task_address, identify, instance, now, pass_limits,
-        read_once, take_branches, take_kernel_stack,
+        Context, Lookup, Ring, Task, add, count_error, count_latency, current_task_address,
+        identify, instance, now, pass_limits, read_once,
+        scope_filter::{key_of, outdate_callers},
+        take_branches, take_kernel_stack,
     },
     layout::Field,
-    owner::{Caller, Owner},
     programs,
     shared::Shared,
     tally::errno,
     thread_table,
+    workload::{Caller, WorkloadId},
 };
 
 // Allocated ahead, since a probed function may be the allocator's own. Only a thread itself, and the
@@ -137,30 +137,32 @@ fn leave(
     result: u64,
 ) -> Option<()> {
     let thread = threads().entry(current_task_address().0)?;
-    if thread.depth.get() == 0 && thread.caller.standing.get() == Caller::OUT_OF_SCOPE {
+    if thread.depth.get() == 0 && thread.caller.scope_state.get() == Caller::OUT_OF_SCOPE {
         return None;
     }
-    let (function, end) = (this().function, now());
+    let function = this().function;
+    let end = now();
     let call = Frame::new(function, stack_pointer(thread), end);
     let Some(start) = thread.leave(call, never_returned) else {
         unmatched(Missing::Entry.place(function) as u32, end);
         return None;
     };
-    let owner = thread.caller.owner.get();
-    if thread.caller.standing.get() != Caller::IN_SCOPE {
+    let workload_id = thread.caller.workload_id.get();
+    if thread.caller.scope_state.get() != Caller::IN_SCOPE {
         return None;
     }
-    let (duration, result) = (end.wrapping_sub(start), this().result(result));
-    count_latency(owner, function.into(), duration);
+    let duration = end.wrapping_sub(start);
+    let result = this().result(result);
+    count_latency(workload_id, function.into(), duration);
     let errno = errno(result);
     if errno != 0 {
-        count_error(owner, function.into(), errno);
+        count_error(workload_id, function.into(), errno);
     }
     let threshold = read_once(&SETTINGS.trace_threshold);
     let is_traced = duration >= threshold || errno != 0 && read_once(&SETTINGS.trace_failed) != 0;
     if threshold != 0 && is_traced {
-        pass_limits(owner, duration / threshold, end)?;
-        send(context, owner, [start, end], result);
+        pass_limits(workload_id, duration / threshold, end)?;
+        send(context, workload_id, [start, end], result);
     }
     Some(())
 }
@@ -170,10 +172,12 @@ fn leave(
 struct CallWithSnapshot(Call, Snapshot);
 
 #[inline(always)]
-fn send(context: Context, owner: Owner, [start, end]: [u64; 2], result: i64) {
+fn send(context: Context, workload_id: WorkloadId, [start, end]: [u64; 2], result: i64) {
     let describe = |call: &mut Call| {
-        identify(&mut call.who, current_task_address(), owner);
-        (call.start, call.end, call.result) = (start, end, result);
+        identify(&mut call.thread_info, current_task_address(), workload_id);
+        call.start = start;
+        call.end = end;
+        call.result = result;
         call.function = this().function.into();
         call.depth = take_kernel_stack(context, &mut call.frames) as u32;
     };

@@ -66,7 +66,8 @@ impl Sequence {
 /// Takes the current thread's user stack, and returns its depth.
 #[inline(always)]
 pub fn take_user_stack<const N: usize>(context: Context, frames: &Shared<[u64; N]>) -> usize {
-    let (context, buffer) = (context.0.cast_mut().cast(), frames.as_ptr().cast());
+    let context = context.0.cast_mut().cast();
+    let buffer = frames.as_ptr().cast();
     // SAFETY: the size is the buffer's.
     depth(unsafe { helpers::bpf_get_stack(context, buffer, N as u32 * 8, BPF_F_USER_STACK.into()) })
 }
@@ -74,7 +75,8 @@ pub fn take_user_stack<const N: usize>(context: Context, frames: &Shared<[u64; N
 /// Takes the current thread's kernel stack, and returns its depth.
 #[inline(always)]
 pub fn take_kernel_stack<const N: usize>(context: Context, frames: &mut [u64; N]) -> usize {
-    let (context, buffer) = (context.0.cast_mut().cast(), frames.as_mut_ptr().cast());
+    let context = context.0.cast_mut().cast();
+    let buffer = frames.as_mut_ptr().cast();
     // SAFETY: the size is the buffer's.
     depth(unsafe { helpers::bpf_get_stack(context, buffer, N as u32 * 8, 0) })
 }

@@ -189,7 +189,8 @@ impl Ring {
     /// Sends the first `bytes` of a record. `None` if the ring is full.
     #[inline(always)]
     pub fn send<T: Pod>(&self, record: &T, bytes: usize) -> Option<()> {
-        let (ring, flags) = (ptr::from_ref(self).cast_mut().cast(), self.flags());
+        let ring = ptr::from_ref(self).cast_mut().cast();
+        let flags = self.flags();
         let bytes = crate::opaque(bytes as u64).min(size_of::<T>() as u64);
         // SAFETY: the size is at most the record's.
         (unsafe { bpf_ringbuf_output(ring, ptr::from_ref(record).cast_mut().cast(), bytes, flags) }

@@ -4,7 +4,7 @@ use aya_ebpf::{bindings::BPF_F_MMAPABLE, maps::Array};
 
 use super::{Lookup, cpu_number, now, random, raw::marked};
 use crate::{
-    meter::{MARK, Meter, PER_CPU},
+    meter::{COUNT_MARK, MARK, Meter},
     shared::Shared,
 };
 
@@ -15,7 +15,7 @@ crate::declare! {
 
 #[inline(always)]
 fn place() -> u32 {
-    cpu_number() * PER_CPU + marked::<MARK>()
+    cpu_number() * marked::<COUNT_MARK>() + marked::<MARK>()
 }
 
 /// Whether this run is timed is kept in the map, so that the verifier checks the program only once.

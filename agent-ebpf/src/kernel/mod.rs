@@ -1,7 +1,6 @@
 //! Safe access to the kernel, for the programs. The verifier is what makes it safe: a program that
 //! could misuse any of this doesn't load.
 
-pub mod audience;
 mod cgroup;
 mod context;
 mod file;
@@ -11,6 +10,7 @@ mod meter;
 mod path;
 mod raw;
 mod requests;
+pub mod scope_filter;
 mod tallies;
 mod task;
 mod user;
@@ -24,7 +24,7 @@ pub use file::{OpenFile, remote_device_of, waits_on_socket};
 pub use limits::pass_limits;
 pub use maps::{Constants, Lookup, Ring, Scratch, Table, add, add_one};
 pub use meter::Timer;
-pub use path::{Climb, Path};
+pub use path::{Path, PathStep};
 pub use raw::{Address, Object, Struct, barrier, copy, fence, has, instance, layout, read_once};
 pub use requests::{AioContext, IoRing};
 pub use tallies::{count_error, count_latency};

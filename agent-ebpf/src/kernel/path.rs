@@ -14,7 +14,7 @@ pub struct Path {
 }
 
 /// One step towards the root.
-pub enum Climb {
+pub enum PathStep {
     /// Out of a file or folder of this name.
     Name(Address),
     Mount,
@@ -54,19 +54,20 @@ impl Path {
     }
 
     #[inline(always)]
-    pub fn climb(&mut self) -> Climb {
+    pub fn climb(&mut self) -> PathStep {
         if self.dentry == self.mount.follow(Field::MountRoot) {
             let mount = self.mount.plus(offset(Field::MountPublic).wrapping_neg());
             let parent = mount.follow(Field::MountParent);
             self.mount = parent.at(Field::MountPublic);
             self.dentry = mount.follow(Field::MountPoint);
-            return if parent == mount { Climb::Top } else { Climb::Mount };
+            return if parent == mount { PathStep::Top } else { PathStep::Mount };
         }
-        let (name, parent) = (self.name(), self.dentry.follow(Field::DentryParent));
+        let name = self.name();
+        let parent = self.dentry.follow(Field::DentryParent);
         if core::mem::replace(&mut self.dentry, parent) == parent {
-            Climb::Top
+            PathStep::Top
         } else {
-            Climb::Name(name)
+            PathStep::Name(name)
         }
     }
 }

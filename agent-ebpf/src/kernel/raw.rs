@@ -161,7 +161,8 @@ impl Object {
     /// Takes the kernel stack of a task that is off its CPU, and returns its depth.
     #[inline(always)]
     pub(super) fn task_stack<const N: usize>(self, frames: &mut [u64; N]) -> usize {
-        let (task, buffer) = (self.0.cast_mut().cast(), frames.as_mut_ptr().cast());
+        let task = self.0.cast_mut().cast();
+        let buffer = frames.as_mut_ptr().cast();
         // SAFETY: the size is the buffer's.
         depth(unsafe { helpers::bpf_get_task_stack(task, buffer, N as u32 * 8, 0) })
     }

@@ -8,9 +8,9 @@ use aya_ebpf::{
 use super::{Lookup, Table, add, add_one};
 use crate::{
     buckets, opaque,
-    owner::Owner,
     table::Slot,
     tally::{Latencies, Overflow, Series},
+    workload::WorkloadId,
 };
 
 const PLACES: u32 = 1024;
@@ -25,10 +25,10 @@ crate::declare! {
 }
 
 #[inline(always)]
-pub fn count_latency(owner: Owner, subject: u32, nanoseconds: u64) -> Option<()> {
+pub fn count_latency(workload_id: WorkloadId, subject: u32, nanoseconds: u64) -> Option<()> {
     let table =
         Table { front: &LATENCIES_FRONT, places: PLACES, spill: &LATENCIES, blank: &NO_LATENCIES };
-    let series = Series { owner, subject, errno: 0 };
+    let series = Series { workload_id, subject, errno: 0 };
     let latencies = match table.entry(series).or_else(|| table.insert(series)) {
         Some(latencies) => latencies,
         None => &OVERFLOW.entry(0)?.latencies,
@@ -39,8 +39,8 @@ pub fn count_latency(owner: Owner, subject: u32, nanoseconds: u64) -> Option<()>
 }
 
 crate::checked_once! {
-    fn count_in(owner: u64, subject: u32, errno: u32) {
-        let series = Series { owner: Owner(owner), subject, errno };
+    fn count_in(workload_id: u64, subject: u32, errno: u32) {
+        let series = Series { workload_id: WorkloadId(workload_id), subject, errno };
         if ERRORS.entry(series).is_none() {
             let _ = ERRORS.insert(series, 0, BPF_NOEXIST.into());
         }
@@ -50,19 +50,19 @@ crate::checked_once! {
 }
 
 #[inline(never)]
-pub fn count_error(owner: Owner, subject: u32, mut errno: u32) -> Option<()> {
-    if let Some(count) = ERRORS.entry(Series { owner, subject, errno }) {
+pub fn count_error(workload_id: WorkloadId, subject: u32, mut errno: u32) -> Option<()> {
+    if let Some(count) = ERRORS.entry(Series { workload_id, subject, errno }) {
         add(count, 1);
         return Some(());
     }
     // The entry with no error counts the workload's pairs.
-    let pairs = ERRORS.entry(Series { owner, subject: 0, errno: 0 });
+    let pairs = ERRORS.entry(Series { workload_id, subject: 0, errno: 0 });
     if pairs.is_some_and(|pairs| pairs.get() >= Series::NAMED_ERRORS) {
         errno = Series::OTHER_ERROR;
     } else {
-        count_in(owner.0, 0, 0);
+        count_in(workload_id.0, 0, 0);
     }
-    if count_in(owner.0, subject, errno) == 0 {
+    if count_in(workload_id.0, subject, errno) == 0 {
         add(&OVERFLOW.entry(0)?.errors, 1);
     }
     Some(())

@@ -5,8 +5,8 @@ use crate::{
     cgroups::CgroupId,
     classify::PF_KTHREAD,
     layout::Field,
-    owner::{Owner, Who},
     shared::Shared,
+    workload::{ThreadInfo, WorkloadId},
 };
 
 /// PID namespaces nested deeper than this are not searched for the agent's own.
@@ -35,8 +35,8 @@ impl SystemCall {
     #[inline(always)]
     pub fn of(task: Address) -> Self {
         let regs = registers_of(task);
-        let (native, compat) =
-            (regs.read(Field::RegsArgument), regs.read(Field::RegsCompatArgument));
+        let native = regs.read(Field::RegsArgument);
+        let compat = regs.read(Field::RegsCompatArgument);
         Self::new(regs.read(Field::RegsCall), task.read(Field::TaskCompat), native, compat)
     }
 }
@@ -81,11 +81,11 @@ pub fn is_in_compat_call() -> bool {
 }
 
 #[inline(always)]
-pub fn identify(who: &mut Who, task: Address, owner: Owner) {
-    who.tid = visible_id(task);
-    who.pid = visible_id(task.follow(Field::TaskLeader));
-    who.owner = owner;
-    who.name = task.read(Field::TaskName);
+pub fn identify(thread_info: &mut ThreadInfo, task: Address, workload_id: WorkloadId) {
+    thread_info.tid = visible_id(task);
+    thread_info.pid = visible_id(task.follow(Field::TaskLeader));
+    thread_info.workload_id = workload_id;
+    thread_info.name = task.read(Field::TaskName);
 }
 
 impl Task {
@@ -165,8 +165,8 @@ impl Task {
         if layout(|layout| &layout.has_regs_helper) != 0
             && let Some(regs) = self.0.task_registers()
         {
-            let (native, compat) =
-                (regs.read(Field::RegsArgument), regs.read(Field::RegsCompatArgument));
+            let native = regs.read(Field::RegsArgument);
+            let compat = regs.read(Field::RegsCompatArgument);
             SystemCall::new(
                 regs.read(Field::RegsCall),
                 self.0.read(Field::TaskCompat),
@@ -208,9 +208,10 @@ pub fn visible_id(task: Address) -> u32 {
     let deepest: u32 = ids.read(Field::PidLevel);
     for level in 1..NAMESPACE_LEVELS {
         // A `struct upid`: a number, and the namespace in which it holds.
-        let [number, owner]: [u64; 2] = ids.at(Field::PidNumbers).plus(level * 16).load();
+        let [number, namespace_address]: [u64; 2] =
+            ids.at(Field::PidNumbers).plus(level * 16).load();
         if level <= deepest as usize
-            && Address(owner).read::<u32>(Field::NamespaceInode) == namespace
+            && Address(namespace_address).read::<u32>(Field::NamespaceInode) == namespace
         {
             return number as u32;
         }

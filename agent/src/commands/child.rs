@@ -12,10 +12,10 @@ use nix::{
     sys::signal::{SIGTERM, kill},
     unistd::Pid,
 };
+use stallscope_analysis::text;
 use tokio::process::Command;
 
 use super::Signals;
-use crate::text;
 
 /// A command that didn't start.
 #[derive(Debug)]

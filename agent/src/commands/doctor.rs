@@ -2,14 +2,19 @@
 
 use std::process::{self, ExitCode};
 
+use clap::{Args, builder::PossibleValuesParser};
 use serde_json::{Map, Value, json};
+use stallscope_analysis::text;
 use stallscope_collectors::{
-    Services, State,
-    capability::{Capabilities, Privilege, btf::Type, describe_switch_order},
-    workload::{Scope, hidden_threads},
+    Registry,
+    platform::{
+        Services, State,
+        capability::{Capabilities, Privilege, btf::Type, describe_switch_order},
+        workload::{Scope, hidden_threads},
+    },
 };
 
-use crate::{cli, config::Config, text};
+use crate::{config::Config, terminal};
 
 struct Verdict {
     name: &'static str,
@@ -17,13 +22,23 @@ struct Verdict {
     state: State,
 }
 
-pub fn run(arguments: &cli::Doctor, config: &Config) -> anyhow::Result<ExitCode> {
+#[derive(Args)]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Exit with 1 unless this collector can run; can be repeated
+    #[arg(long, value_name = "COLLECTOR", value_parser = PossibleValuesParser::new(Registry::NAMES))]
+    require: Vec<String>,
+}
+
+pub fn run(arguments: &Arguments, config: &Config) -> anyhow::Result<ExitCode> {
     // A trial looks at nobody but the doctor itself.
     let services = Services::new(
         config.host.clone(),
         Scope::Process { pid: process::id(), name: "doctor".into() },
     );
-    let blind_spot = hidden_threads(&config.host, &Scope::of(config.scope.cgroups.clone()));
+    let hidden_threads = hidden_threads(&config.host, &Scope::of(config.scope.cgroups.clone()));
     let verdicts: Vec<Verdict> = config
         .collectors
         .all()
@@ -31,20 +46,20 @@ pub fn run(arguments: &cli::Doctor, config: &Config) -> anyhow::Result<ExitCode>
         .map(|collector| Verdict {
             name: collector.name(),
             is_enabled: collector.is_enabled(),
-            state: services.start(&**collector).map_or_else(
+            state: collector.start_if_supported(&services).map_or_else(
                 |state| state,
                 |session| {
-                    let blind_spot = blind_spot.clone().filter(|_| collector.needs().bpf);
-                    State::with(blind_spot.into_iter().chain(session.shortfall()))
+                    let hidden_threads = hidden_threads.clone().filter(|_| collector.needs().bpf);
+                    State::with(hidden_threads.into_iter().chain(session.limitation()))
                 },
             ),
         })
         .collect();
     let findings = findings(&services.capabilities, &verdicts);
     if arguments.json {
-        text::print_json(&findings)?;
+        terminal::print_json(&findings)?;
     } else {
-        text::print(render(&findings, &verdicts))?;
+        terminal::print(render(&findings, &verdicts))?;
     }
     let unmet = verdicts.iter().find(|verdict| {
         arguments.require.iter().any(|name| name == verdict.name) && !verdict.state.is_measuring()
@@ -72,7 +87,9 @@ fn prototype(arguments: &[Type]) -> String {
 }
 
 fn findings(found: &Capabilities, verdicts: &[Verdict]) -> Value {
-    let (host, types, trials) = (&found.environment, found.types().ok(), found.trials());
+    let host = &found.environment;
+    let types = found.types().ok();
+    let trials = found.trials();
     let collectors = verdicts.iter().map(|Verdict { name, is_enabled, state }| {
         let (cause, remedy) = state.problem().map(|problem| (&problem.cause, &problem.remedy)).unzip();
         json!({ "name": name, "enabled": is_enabled, "state": state.name(), "cause": cause, "remedy": remedy })
@@ -116,7 +133,8 @@ fn show(value: &Value, absent: &str) -> String {
 }
 
 fn render(findings: &Value, verdicts: &[Verdict]) -> String {
-    let (kernel, host) = (&findings["kernel"], &findings["host"]);
+    let kernel = &findings["kernel"];
+    let host = &findings["host"];
     let row = |name: &str, value: String| vec![name.to_owned(), value];
     let rows = |key: &str, absent: &str| -> Vec<_> {
         kernel[key]

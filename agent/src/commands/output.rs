@@ -13,7 +13,7 @@ use std::{
 use anyhow::Context;
 use tempfile::NamedTempFile;
 
-use crate::text;
+use crate::terminal;
 
 /// Checked before measuring, so that a bad path costs no measurement.
 pub enum Output {
@@ -40,7 +40,7 @@ impl Output {
             }
             Err(error) => return Err(error),
         };
-        draft_beside(&path)?;
+        draft_beside(&path, None)?;
         Ok(Self::File { path, permissions })
     }
 
@@ -48,7 +48,7 @@ impl Output {
         match self {
             Self::Stream(mut stream) => stream.write_all(bytes),
             Self::File { path, permissions } => {
-                let mut draft = draft_beside(&path)?;
+                let mut draft = draft_beside(&path, permissions.clone())?;
                 draft.write_all(bytes)?;
                 if let Some(permissions) = permissions {
                     draft.as_file().set_permissions(permissions)?;
@@ -71,10 +71,19 @@ impl Destination {
         Ok(Self(Some((Output::prepare(path).context(unwritable.clone())?, unwritable))))
     }
 
+    /// A file that only its owner can read, whatever it replaces.
+    pub fn prepare_private(path: Option<&Path>) -> anyhow::Result<Self> {
+        let mut destination = Self::prepare(path)?;
+        if let Some((Output::File { permissions, .. }, _)) = &mut destination.0 {
+            *permissions = Some(Permissions::from_mode(0o600));
+        }
+        Ok(destination)
+    }
+
     pub fn write(self, bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
         match self.0 {
             Some((file, unwritable)) => file.write(bytes.as_ref()).context(unwritable),
-            None => Ok(text::print(bytes)?),
+            None => Ok(terminal::print(bytes)?),
         }
     }
 }
@@ -88,12 +97,28 @@ pub fn stream(path: Option<&Path>) -> anyhow::Result<File> {
     file.with_context(|| format!("can't write {}", path.display()))
 }
 
-fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
+fn draft_beside(path: &Path, permissions: Option<Permissions>) -> io::Result<NamedTempFile> {
     let folder = path.parent().unwrap_or(Path::new("."));
-    let draft =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+    let permissions = permissions.unwrap_or(Permissions::from_mode(0o666));
+    let draft = tempfile::Builder::new().permissions(permissions).tempfile_in(folder);
     // The draft's own name would only confuse.
     draft.map_err(|error| error.kind().into())
+}
+
+/// Whether two paths lead to one file, which need not exist yet.
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    let identity = |path: &Path| match path.metadata() {
+        Ok(file) => Some((file.dev(), file.ino(), None)),
+        Err(_) => {
+            let folder = std::path::absolute(path).ok()?.parent()?.metadata().ok()?;
+            Some((folder.dev(), folder.ino(), path.file_name().map(ToOwned::to_owned)))
+        }
+    };
+    identity(a).is_some_and(|a| Some(a) == identity(b))
+}
+
+pub fn is_stdout(path: &Path) -> bool {
+    own_stream(path).is_some() && is_same_file(path, Path::new("/dev/stdout"))
 }
 
 /// Our stdout or stderr, if that is this file. Replacing it would lose what else was written there.

@@ -3,23 +3,22 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::anyhow;
-use stallscope_collectors::{
-    Services,
-    workload::{Level, PodName, Scope},
-};
+use stallscope_collectors::platform::{Services, workload::Scope};
+use stallscope_model::{Level, PodName};
 
-use crate::cli::UsageError;
+use crate::{kubernetes, usage_error::UsageError};
 
 pub async fn scope(name: &PodName, services: &Services) -> anyhow::Result<Scope> {
     if !services.directory.namespaces.contains(&name.namespace) {
-        return Err(UsageError(excluded(name)).into());
+        return Err(UsageError(kubernetes::excluded(name)).into());
     }
     let workloads = services.workloads().map_err(|state| anyhow!("finding pods is {state}"))?;
     while services.directory.is_api_starting() {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
-    let (mut paths, mut others) = (BTreeSet::new(), BTreeSet::new());
-    for identity in workloads.iter().filter_map(|workload| workload.mentioned()) {
+    let mut paths = BTreeSet::new();
+    let mut others = BTreeSet::new();
+    for identity in workloads.iter().filter_map(|workload| workload.name_unless_hidden()) {
         let whole = identity.at(Level::Pod);
         match identity.pod() {
             Some(pod) if pod.is(name) => paths.extend(whole.cgroup().map(str::to_owned)),
@@ -41,11 +40,4 @@ pub async fn scope(name: &PodName, services: &Services) -> anyhow::Result<Scope>
         ),
     };
     Err(UsageError(format!("the pod {name} is not running on this node\n  {remedy}")).into())
-}
-
-pub fn excluded(name: &PodName) -> String {
-    format!(
-        "the namespace {} is left out by kubernetes.include_namespaces or exclude_namespaces",
-        name.namespace
-    )
 }

@@ -2,19 +2,33 @@
 
 use std::{process::ExitCode, sync::Arc};
 
+use clap::Args;
+use stallscope_model::CgroupPath;
 use tokio::net::TcpListener;
 use tracing::{info, warn};
 
 use super::{Signals, scope_of};
 use crate::{
-    cli,
-    config::{Config, Http},
+    config::{Address, Config, Http, OptionalAddress},
     daemon::Daemon,
     export::otlp,
-    http, overhead, privileges,
+    http, privileges,
 };
 
-pub async fn run(arguments: cli::Run, mut config: Config) -> anyhow::Result<ExitCode> {
+#[derive(Args)]
+pub struct Arguments {
+    /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:9747]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<Address>,
+    /// Where to serve stacks and the recent history, or `off` [default: 127.0.0.1:9748]
+    #[arg(long, value_name = "ADDR")]
+    debug_listen: Option<OptionalAddress>,
+    /// Measure only this cgroup and its descendants; can be repeated
+    #[arg(long = "cgroup", value_name = "PATH")]
+    cgroups: Vec<CgroupPath>,
+}
+
+pub async fn run(arguments: Arguments, mut config: Config) -> anyhow::Result<ExitCode> {
     #[cfg(target_env = "gnu")]
     crate::glibc::return_freed_memory();
     config.http.listen = arguments.listen.unwrap_or(config.http.listen);
@@ -35,7 +49,7 @@ pub async fn run(arguments: cli::Run, mut config: Config) -> anyhow::Result<Exit
 
     privileges::keep_for_collectors(&config)?;
     let daemon = Arc::new(Daemon::start(config, scope, exporter.wants_traces())?);
-    overhead::supervise(&daemon)?;
+    daemon.supervise()?;
     privileges::keep_for_serving()?;
     let exporter = exporter.start(Arc::clone(&daemon))?;
     tokio::select! {

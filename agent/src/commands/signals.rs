@@ -2,7 +2,8 @@
 
 use std::io;
 
-use stallscope_collectors::Host;
+use procfs::process::Status;
+use stallscope_collectors::platform::Host;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// SIGTERM, SIGHUP and SIGINT, which no longer end the process once this exists.
@@ -33,6 +34,5 @@ impl Signals {
 }
 
 fn ignores_hangups() -> bool {
-    let ignored = Host::default().status("self", "SigIgn");
-    ignored.and_then(|mask| u64::from_str_radix(&mask, 16).ok()).is_some_and(|mask| mask & 1 != 0)
+    Host::default().parse("self/status").is_some_and(|status: Status| status.sigign & 1 != 0)
 }

@@ -1,9 +1,8 @@
 //! The command, process, pod or cgroup that a one-shot command looks at.
 
 use std::{
-    fs,
+    ffi::OsString,
     future::pending,
-    path::Path,
     process::ExitCode,
     sync::{
         Arc,
@@ -12,29 +11,49 @@ use std::{
     time::Duration,
 };
 
+use clap::Args;
 use nix::unistd::gettid;
-use stallscope_collectors::{Host, Services, duration, workload::Scope};
+use procfs::process::{Stat, Status};
+use stallscope_collectors::platform::{Host, Services, duration, workload::Scope};
+use stallscope_model::{CgroupPath, PodName};
 use tokio::{
     sync::oneshot,
     time::{sleep, timeout},
 };
 
 use super::{Signals, child::run_command, pod, scope_of};
-use crate::{
-    cli::{Target, UsageError},
-    config::Config,
-    kubernetes, text,
-};
+use crate::{config::Config, kubernetes, terminal, usage_error::UsageError};
 
-const USUAL_DURATION: Duration = Duration::from_secs(10);
+const DEFAULT_DURATION: Duration = Duration::from_secs(10);
+
+/// Whom a command looks at.
+#[derive(Args)]
+#[group(id = "target", multiple = false)]
+pub struct Target {
+    /// Look at this process
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..1 << 31))]
+    pub pid: Option<u32>,
+    /// Look at this cgroup and its descendants
+    #[arg(long, value_name = "PATH")]
+    pub cgroup: Option<CgroupPath>,
+    /// Look at this pod of this node
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    pub pod: Option<PodName>,
+    /// Run this command, and look at it and its descendants
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
 
 /// How long to measure. Without a command, which would end it, the user is told.
 pub fn announce(target: &Target, asked: Option<Duration>) -> Option<Duration> {
     if !target.command.is_empty() {
         return asked;
     }
-    let length = asked.unwrap_or(USUAL_DURATION);
-    text::tell!("Measuring for {}. Press Ctrl-C to finish early.", duration::format(length));
+    let length = asked.unwrap_or(DEFAULT_DURATION);
+    terminal::print_error!(
+        "Measuring for {}. Press Ctrl-C to finish early.",
+        duration::format(length)
+    );
     Some(length)
 }
 
@@ -103,7 +122,7 @@ pub(super) async fn watch_beside<T: Send + 'static>(
     detach: impl FnOnce(),
 ) -> anyhow::Result<(T, ExitCode)> {
     let process = match services.scope {
-        Scope::Process { pid, .. } => Some(services.host.procfs.join(pid.to_string())),
+        Scope::Process { pid, .. } => Some(pid),
         _ => None,
     };
     let must_stop = Arc::new(AtomicBool::new(false));
@@ -118,7 +137,7 @@ pub(super) async fn watch_beside<T: Send + 'static>(
     let enough = async {
         tokio::select! {
             _ = reader_ended => {}
-            () = end_of(process.as_deref()) => {}
+            () = end_of(process, &services.host) => {}
         }
     };
     let finish = async || {
@@ -131,11 +150,10 @@ pub(super) async fn watch_beside<T: Send + 'static>(
 }
 
 /// Waits until a process has gone, or is only a zombie. Without one, it waits for good.
-async fn end_of(process: Option<&Path>) {
-    let has_ended = |process: &Path| {
-        let status = fs::read(process.join("status")).unwrap_or_default();
-        let status = String::from_utf8_lossy(&status);
-        status.is_empty() || status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")
+async fn end_of(process: Option<u32>, host: &Host) {
+    let has_ended = |pid| {
+        let stat: Option<Stat> = host.parse(format!("{pid}/stat"));
+        stat.is_none_or(|stat| stat.state == 'Z' && stat.num_threads == 1)
     };
     while !process.is_some_and(has_ended) {
         sleep(Duration::from_millis(100)).await;
@@ -150,7 +168,7 @@ pub async fn services(target: &Target, config: &Config) -> anyhow::Result<Servic
     }
     // What is left of a cgroup or a pod would pass for the whole.
     if let Some(problem) =
-        services.blind_spot().filter(|_| target.cgroup.is_some() || target.pod.is_some())
+        services.hidden_threads().filter(|_| target.cgroup.is_some() || target.pod.is_some())
     {
         return Err(problem.into());
     }
@@ -182,12 +200,12 @@ fn scope(arguments: &Target, config: &Config) -> Result<Scope, UsageError> {
 }
 
 fn process_scope(id: u32, host: &Host) -> Result<Scope, UsageError> {
-    let name = host.status(id, "Name").ok_or_else(|| {
+    let stat: Stat = host.parse(format!("{id}/stat")).ok_or_else(|| {
         UsageError(format!(
             "the process {id} does not exist\n  Give a process id as `ps` shows it here."
         ))
     })?;
     // The id may be that of one of its threads.
-    let pid = host.status(id, "Tgid").and_then(|pid| pid.parse().ok()).unwrap_or(id);
-    Ok(Scope::Process { pid, name: format!("{name} (pid {pid})") })
+    let pid = host.parse(format!("{id}/status")).map_or(id, |status: Status| status.tgid as u32);
+    Ok(Scope::Process { pid, name: format!("{} (pid {pid})", stat.comm) })
 }

@@ -1,7 +1,7 @@
 //! The `[kubernetes]` section.
 
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
-use stallscope_collectors::workload::Namespaces;
+use stallscope_collectors::platform::workload::Namespaces;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ffi::OsString, fs::File, io::Read, path::Path};
 use config::{ConfigError, FileFormat, Map, Source, Value, ValueKind};
 
 use super::Config;
-use crate::cli::UsageError;
+use crate::usage_error::UsageError;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const PREFIX: &str = "STALLSCOPE_";
@@ -30,7 +30,8 @@ pub fn load(
         environment.partition(|(name, _)| name.as_encoded_bytes().starts_with(b"OTEL_"));
     settings.extend(from_environment(others.into_iter()));
     // One by one first, so that every mistake is reported, each with its origin.
-    let (mut valid, mut mistakes) = (Vec::new(), Vec::new());
+    let mut valid = Vec::new();
+    let mut mistakes = Vec::new();
     for setting in settings {
         match check(&setting, &keys) {
             Ok(value) => valid.extend(value.map(|value| (setting.key, value))),

@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
-use stallscope_collectors::{
+use stallscope_collectors::platform::{
     bounded, duration,
-    model::{Kind, Metric, Subject},
-    workload,
+    metric::{Kind, Metric, Subject},
 };
 use wildmatch::WildMatch;
 
 use super::values;
-use crate::{catalog, export::prometheus::CLASSIC_BUCKETS};
+use crate::{metrics, metrics::CLASSIC_BUCKETS};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default)]
@@ -75,7 +74,7 @@ pub enum Level {
     Owner,
 }
 
-impl From<Level> for workload::Level {
+impl From<Level> for stallscope_model::Level {
     fn from(level: Level) -> Self {
         match level {
             Level::Container => Self::Container,
@@ -87,7 +86,7 @@ impl From<Level> for workload::Level {
 
 fn matching(glob: &str) -> impl Iterator<Item = &'static Metric> + use<> {
     let glob = WildMatch::new(glob.trim());
-    catalog::metrics().filter(move |metric| glob.matches(metric.name))
+    metrics::all().filter(move |metric| glob.matches(metric.name))
 }
 
 fn metric_globs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
@@ -95,7 +94,7 @@ fn metric_globs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String
     let Some(glob) = globs.iter().find(|glob| matching(glob).next().is_none()) else {
         return Ok(globs);
     };
-    let names = catalog::metrics().map(|metric| metric.name);
+    let names = metrics::all().map(|metric| metric.name);
     let nearest = names.min_by_key(|name| strsim::levenshtein(name, glob)).unwrap_or_default();
     Err(D::Error::custom(format!("{glob:?} matches no metric; the nearest name is {nearest}")))
 }
@@ -103,7 +102,7 @@ fn metric_globs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String
 fn workload_histograms<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Vec<String>, D::Error> {
-    let allowed: Vec<String> = catalog::metrics()
+    let allowed: Vec<String> = metrics::all()
         .filter(|metric| metric.kind == Kind::Histogram && metric.subject == Subject::Workload)
         .map(|metric| metric.name.to_owned())
         .collect();

@@ -14,7 +14,8 @@ pub use load::load;
 pub use metrics::Metrics;
 pub use overhead::Overhead;
 use serde::{Deserialize, Serialize};
-use stallscope_collectors::{Host, Registry, workload::CgroupPath};
+use stallscope_collectors::{Registry, platform::Host};
+use stallscope_model::CgroupPath;
 pub use values::{Address, LogFormat, LogLevel, OptionalAddress};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -29,6 +30,15 @@ pub struct Config {
     pub otlp: otlp::Otlp,
     pub overhead: Overhead,
     pub collectors: Registry,
+}
+
+impl Config {
+    /// As Kubernetes has it, or else the host's.
+    pub fn node_name(&self) -> Option<String> {
+        Some(self.kubernetes.node_name.clone())
+            .filter(|name| !name.is_empty())
+            .or_else(|| self.host.name())
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
-use stallscope_collectors::{bounded, duration};
+use stallscope_collectors::platform::{bounded, duration};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default)]

@@ -2,27 +2,30 @@
 //! output depends on the order in which they are added.
 
 use std::{
-    fs,
     sync::{Arc, OnceLock},
     time::{Duration, SystemTime},
 };
 
 use stallscope_collectors::{
-    Host,
-    model::{
-        Attribute, Batch, Class, Culprit, Event, Exemplar, Frame, Frames, HeldUpBy, Histogram,
-        Moment, Mount, OpenWait, Sample, Stack, Thread,
-        ThreadState::{self, *},
+    offcpu::metrics::{BLAME, RUNQUEUE_WAIT, STALL, SWITCHES},
+    platform::{
+        Attribute, Batch, BlameEntry, Event, ThreadFigures, WaitDetails, WorkloadTimes,
+        workload::{
+            Container, Directory, Listing, LiveCulprit, LiveThread, Namespaces, Scope, Source,
+            Workload,
+        },
     },
-    offcpu::metrics::*,
-    workload::{Container, Directory, Listing, Namespaces, Pod, Scope, Source, Workload},
+};
+use stallscope_model::{
+    Blame, Clocks, Controls, Culprit, Exemplar, Frame, Frames, Histogram, Moment, Mount, NodeCpu,
+    OpenWait, Pod, Quota, Sample, Span, Stack, Thread,
+    ThreadState::{self, *},
 };
 
 use crate::{
-    clocks::Clocks,
     config,
-    export::Snapshot,
-    history::{History, Pressure, Slice, SlowEvent, SlowEvents},
+    history::History,
+    metrics::{self, Snapshot},
     store::Store,
     traces::{Correlator, Trace},
 };
@@ -88,26 +91,25 @@ fn node() -> Node {
     }
 }
 
-pub fn host() -> (tempfile::TempDir, Host) {
-    let folder = tempfile::tempdir().unwrap();
-    for (file, text) in [
-        ("cgroup.controllers", "cpu"),
-        ("kubepods/cpu.weight", "79"),
-        ("kubepods/burstable/cpu.weight", "20"),
-        ("kubepods/besteffort/cpu.weight", "400"),
-        ("outside/cpu.weight", "100"),
-        ("limited/cpu.max", "25000 100000"),
+fn controls(node: &Node) -> Controls {
+    let mut controls = Controls::default();
+    let cgroups =
+        [&node.api, &node.hog, &node.outsider].map(|workload| Controls::ancestors(&workload.path));
+    controls.weights.extend(cgroups.into_iter().flatten().map(|cgroup| (cgroup.into(), None)));
+    for (cgroup, weight) in [
+        ("/kubepods", 79),
+        ("/kubepods/burstable", 20),
+        ("/kubepods/besteffort", 400),
+        ("/outside", 100),
     ] {
-        let file = folder.path().join("fs/cgroup").join(file);
-        fs::create_dir_all(file.parent().unwrap()).unwrap();
-        fs::write(file, text).unwrap();
+        controls.weights.insert(cgroup.into(), Some(weight));
     }
-    let host =
-        Host { sysfs: folder.path().into(), procfs: folder.path().into(), ..Host::default() };
-    (folder, host)
+    let quota = Quota { cpus: 0.25, period_seconds: 0.1, cgroup: "/limited".into() };
+    controls.quotas.insert(Arc::clone(&node.limited.path), quota);
+    controls
 }
 
-fn thread(workload: &Arc<Workload>, name: &str, tid: u32) -> Thread {
+fn thread(workload: &Arc<Workload>, name: &str, tid: u32) -> LiveThread {
     Thread { tid, pid: tid / 10 * 10, name: name.into(), workload: Arc::clone(workload) }
 }
 
@@ -126,46 +128,41 @@ fn times(
     threads: u32,
     states: &[(ThreadState, f64, f64)],
 ) {
-    for &(state, seconds, held_up) in states {
-        batch.workload(
-            &THREAD_SECONDS,
-            workload,
-            [state.name().into(), state.class().name().into()],
-            seconds,
-        );
-        if held_up > 0.0 {
-            batch.workload(&HELD_UP, workload, [state.name().into()], held_up);
-        }
-    }
-    batch.workload(&THREADS, workload, [], f64::from(threads));
+    figures(batch).workloads.push(WorkloadTimes {
+        workload: Arc::clone(workload),
+        threads,
+        seconds: states.iter().map(|&(state, seconds, _)| (state, seconds)).collect(),
+        held_up: states.iter().map(|&(state, _, held_up)| (state, held_up)).collect(),
+    });
 }
 
-fn blame(batch: &mut Batch, victim: &Arc<Workload>, culprit: Culprit, seconds: f64, held_up: f64) {
-    if held_up > 0.0 {
-        batch.held_up_by.push(HeldUpBy {
-            victim: Arc::clone(victim),
-            culprit: culprit.clone(),
-            seconds: held_up,
-        });
-    }
-    batch.blame(&BLAME, victim, culprit, seconds);
+fn figures(batch: &mut Batch) -> &mut ThreadFigures {
+    batch.threads.get_or_insert_default()
 }
 
-fn stuck(batch: &mut Batch, thread: Thread, state: ThreadState, since: f64) {
-    let age = batch.end.since(at(since));
-    if state.class() == Class::Stalled {
-        batch.workload(&STUCK_THREADS, &thread.workload, [state.name().into()], 1.0);
-        batch.workload(&OLDEST_STALL, &thread.workload, [state.name().into()], age.as_secs_f64());
-    }
+fn blame(
+    batch: &mut Batch,
+    victim: &Arc<Workload>,
+    culprit: LiveCulprit,
+    seconds: f64,
+    held_up: f64,
+) {
+    let blame = Blame { state: Runqueue, culprit, resource: None, seconds, held_up };
+    batch.blame.push(BlameEntry { victim: Arc::clone(victim), blame, metric: Some(&BLAME) });
+}
+
+fn stuck(batch: &mut Batch, thread: LiveThread, state: ThreadState, since: f64) {
+    let seen = batch.end;
     let mount = Mount {
         path: "/mnt/archive".into(),
         file_system: "nfs4".into(),
         source: "filer:/archive".into(),
     };
-    batch.open_waits.push(OpenWait {
+    figures(batch).open_waits.push(OpenWait {
         thread,
         state,
-        age,
+        seen,
+        age: seen.since(at(since)),
         predates_agent: since < 100.0,
         stack: Some(stack(
             &[if state == Io { "rpc_wait_bit_killable" } else { "locks_lock_inode_wait" }],
@@ -195,7 +192,7 @@ fn threads_batch(node: &Node, n: u32) -> Batch {
     blame(&mut batch, api, Culprit::Idle, 0.25, 0.0);
     times(&mut batch, hog, 2, &[(Running, 20.0, 0.0), (Runqueue, 10.0, 6.0)]);
     blame(&mut batch, hog, workload(hog), 9.0, 6.0);
-    blame(&mut batch, hog, Culprit::Unknown, 1.0, 0.0);
+    blame(&mut batch, hog, Culprit::Other, 1.0, 0.0);
     if n == 1 {
         times(
             &mut batch,
@@ -239,27 +236,25 @@ fn threads_batch(node: &Node, n: u32) -> Batch {
         (hog, Runqueue, 9.5, Arc::default(), None),
         (quiet, Socket, 13.0, stack(&["tcp_recvmsg"], &["<T as Read>::read", "main"]), None),
     ] {
-        let (start, end) = (batch.start, batch.end);
-        batch.samples.push(Sample {
+        let span = Span { start: batch.start, end: batch.end };
+        figures(&mut batch).samples.push(Sample {
             workload: Arc::clone(workload),
             state,
             stack,
             seconds,
-            start,
-            end,
+            span,
             waker,
         });
     }
     if n == 2 {
         let stack = stack(&["nfs_wait_on_request"], &["write", "main"]);
         let workload = Arc::clone(&node.stuck);
-        batch.samples.push(Sample {
+        figures(&mut batch).samples.push(Sample {
             workload,
             state: Io,
             stack,
             seconds: 32.0,
-            start: at(104.0),
-            end: at(136.0),
+            span: Span { start: at(104.0), end: at(136.0) },
             waker: None,
         });
     }
@@ -270,12 +265,11 @@ fn threads_batch(node: &Node, n: u32) -> Batch {
     batch.workload(&RUNQUEUE_WAIT, api, [], waits.clone());
     batch.node(&STALL, ["runqueue".into()], waits);
     batch.workload(&SWITCHES, api, ["involuntary".into()], 117.0);
-    batch.surroundings.neighbours.push((Arc::clone(outsider), 1.75));
-    batch.surroundings.busy = 29.0;
-    batch.surroundings.steal = 0.25;
-    batch.surroundings.interrupts = 3.625;
-    batch.surroundings.idle = 1.0;
-    batch.unsampled = Duration::from_millis(if n == 3 { 7500 } else { 0 });
+    let figures = figures(&mut batch);
+    figures.neighbours.push((Arc::clone(outsider), 1.75));
+    figures.cpu = NodeCpu { busy: 29.0, steal: 0.25, interrupts: 3.625, idle: 1.0 };
+    figures.unsampled = Duration::from_millis(if n == 3 { 7500 } else { 0 });
+    figures.controls = controls(node);
     batch.dropped("offcpu", "waits_full", n.into());
     batch
 }
@@ -283,45 +277,32 @@ fn threads_batch(node: &Node, n: u32) -> Batch {
 fn pressure_batch(n: u32) -> Batch {
     let start = 100.0 + 15.0 * f64::from(n);
     let mut batch = Batch::new(at(start), at(start + 15.0));
-    let metric = crate::catalog::metrics()
-        .find(|metric| metric.name == "stallscope_pressure_seconds_total")
-        .unwrap();
+    let metric =
+        metrics::all().find(|metric| metric.name == "stallscope_pressure_seconds_total").unwrap();
     batch.node(metric, ["cpu".into(), "some".into()], 11.0);
     batch.node(metric, ["io".into(), "some".into()], 14.5);
+    batch.pressure = Some([(Runqueue, 11.0), (Io, 14.5)].into_iter().collect());
     batch
 }
 
 /// A wait for a CPU; and a failed call, with a wait for a lock inside it.
 fn events(node: &Node) -> Vec<Event> {
-    let text = |key: &'static str, value: &str| (key.into(), Attribute::text(value.to_owned()));
-    let state = |state: ThreadState| {
-        vec![text("stallscope.state", state.name()), text("stallscope.class", state.class().name())]
-    };
-
     let mut queued = Event::new("runqueue", thread(&node.api, "worker", 11), at(120.0), at(120.25));
-    queued.attributes = state(Runqueue);
-    queued.attributes.extend([
-        text("stallscope.culprit.name", "batch/miner-0/app"),
-        text("stallscope.culprit.kind", "pod"),
-    ]);
+    let culprit = Some(Culprit::Workload(node.hog.identity()));
+    queued.wait = Some(WaitDetails { state: Runqueue, culprit, waker: None });
     let preempted = Event {
         name: "preempted".into(),
         stack: Some(stack(&["schedule"], &["render"])),
-        is_stand_in: true,
+        is_placeholder: true,
         ..queued.clone()
     };
 
     let mut call = Event::new("flock", thread(&node.quiet, "cron", 51), at(140.0), at(142.0));
-    call.attributes = vec![text("stallscope.syscall.arg.fd", "3")];
+    call.attributes = vec![("stallscope.syscall.arg.fd".into(), Attribute::text("3"))];
     call.failure = Some("EINTR".into());
     let mut locked = Event::new("file_lock", call.thread.clone(), at(140.5), at(141.5));
-    locked.attributes = state(FileLock);
-    locked.attributes.extend([
-        text("stallscope.waker.name", "tar"),
-        ("stallscope.waker.tid".into(), Attribute::Integer(42)),
-        ("stallscope.waker.pid".into(), Attribute::Integer(40)),
-        text("stallscope.waker.cgroup", &node.stuck.path),
-    ]);
+    let waker = Some(thread(&node.stuck, "tar", 42));
+    locked.wait = Some(WaitDetails { state: FileLock, culprit: None, waker });
     vec![preempted, queued, call, locked]
 }
 
@@ -334,27 +315,18 @@ pub fn snapshot() -> Snapshot {
     }
     let exemplar =
         Exemplar { seconds: 0.25, time: clocks().wall, trace_id: [1; 16], span_id: [2; 8] };
-    store.exemplify(&STALL, &node.api, vec!["runqueue".into()], exemplar);
+    store.add_exemplar(&STALL, &node.api, vec!["runqueue".into()], exemplar);
     store.export(Snapshot::default())
 }
 
 pub fn history() -> History {
     let node = node();
-    let mut history = History::new(Duration::ZERO, 100);
-    (0..4).for_each(|n| history.add(&threads_batch(&node, n)));
+    let mut history = History::new(100);
+    for batch in (0..4).flat_map(|n| [pressure_batch(n), threads_batch(&node, n)]) {
+        history.add(&batch.increment(Duration::ZERO, clocks()).unwrap());
+    }
+    history.add_events(traces().iter().filter_map(Trace::summary).collect(), at(160.0));
     history
-}
-
-pub fn pressure() -> Vec<Slice> {
-    let mut pressure = Pressure::default();
-    (0..4).for_each(|n| pressure.add(&pressure_batch(n)));
-    pressure.timeline()
-}
-
-pub fn slow_events() -> Vec<SlowEvent> {
-    let mut slow = SlowEvents::default();
-    slow.add(events(&node()), clocks());
-    slow.pick(10, |_| true)
 }
 
 /// With their random ids replaced by their positions.

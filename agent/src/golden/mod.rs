@@ -14,8 +14,8 @@ pub fn check(name: &str, actual: impl AsRef<[u8]>) {
         fs::write(&path, actual).unwrap();
     }
     let expected = fs::read(&path).unwrap();
-    let (actual_text, expected_text) =
-        (String::from_utf8_lossy(actual), String::from_utf8_lossy(&expected));
+    let actual_text = String::from_utf8_lossy(actual);
+    let expected_text = String::from_utf8_lossy(&expected);
     for (number, (actual, expected)) in (1..).zip(actual_text.lines().zip(expected_text.lines())) {
         assert_eq!(actual, expected, "{name}, line {number}");
     }

@@ -1,17 +1,17 @@
 use std::io::Read;
 
-use stallscope_collectors::{model::Moment, workload::CpuControls};
-
-use super::{check, input};
-use crate::{
-    config,
-    export::prometheus,
-    history::Window,
-    views::{
-        Format, View,
-        page::{Choice, Evidence, Order, Page},
+use stallscope_analysis::{
+    ranking::Order,
+    render::{
+        Format,
+        page::{Page, Query},
+        render,
     },
 };
+use stallscope_model::{Moment, Period, recording::Recording};
+
+use super::{check, input};
+use crate::{config, export::prometheus, history::Window};
 
 #[test]
 fn metrics_are_as_released() {
@@ -24,13 +24,8 @@ fn metrics_are_as_released() {
     }
 }
 
-#[test]
-fn explain_is_as_released() {
-    let (_folder, host) = input::host();
-    let controls = &CpuControls::new(&host);
-    let period = input::history().since(Moment::default());
-    let show =
-        |format, states| View { format, states, controls, cgroup: None }.show(&period).unwrap();
+fn check_explain(period: &Period) {
+    let show = |format, states| render(period, format, states).unwrap();
     check("explain.txt", show(Format::Text, None));
     check("explain.json", show(Format::Json, None));
     check("explain.svg", show(Format::Svg, None));
@@ -40,32 +35,40 @@ fn explain_is_as_released() {
     let mut profile = Vec::new();
     flate2::read::GzDecoder::new(&show(Format::Pprof, None)[..]).read_to_end(&mut profile).unwrap();
     // Its last two fields are the time of day, and the duration.
-    profile.drain(profile.len() - 17..profile.len() - 7);
+    let mut start = &profile.drain(profile.len() - 17..profile.len() - 7).collect::<Vec<_>>()[1..];
+    assert_eq!(
+        prost::encoding::decode_varint(&mut start).unwrap(),
+        (1_800_000_000 - 60) * 1_000_000_000
+    );
     check("explain.pprof.pb", profile);
+}
+
+fn period() -> Period {
+    input::history().sum(Window::since(Moment::default()), |_| true)
+}
+
+#[test]
+fn explain_is_as_released() {
+    check_explain(&period());
+}
+
+#[test]
+fn a_recording_gives_the_same_in_every_format() {
+    let bytes = Recording::new(period(), None).into_bytes().unwrap();
+    check_explain(&Recording::read(&bytes[..]).unwrap().period);
 }
 
 #[test]
 fn the_page_is_as_released() {
-    let (_folder, host) = input::host();
     for (name, workload) in [("page.json", None), ("page-workload.json", Some("shop/api-0/app"))] {
-        let history = input::history();
-        let evidence = Evidence {
-            stretch: Some((input::at(100.0), input::at(160.0))),
-            excerpt: history.excerpt(Window { from: Moment::default(), to: None }, workload),
-            timeline: history.timeline(workload),
-            pressure: input::pressure(),
-            events: input::slow_events()
-                .into_iter()
-                .filter(|event| workload.is_none_or(|name| *event.workload == *name))
-                .collect(),
-        };
-        let choice = Choice {
+        let shown = input::history().page(Window::since(Moment::default()), workload);
+        let query = Query {
             workload: workload.map(Into::into),
             find: String::new(),
             order: Order::Time,
             states: None,
         };
-        let page = Page::new(evidence, &choice, &CpuControls::new(&host), input::clocks());
+        let page = Page::new(shown, &query, input::clocks());
         check(name, serde_json::to_string_pretty(&page).unwrap() + "\n");
     }
 }

@@ -1,110 +1,131 @@
-//! Where each workload's time went lately, so that the evidence outlasts the incident.
+//! What was measured lately, so that the evidence outlasts the incident.
 
-mod branches;
-mod events;
-mod excerpt;
 mod packed;
-mod period;
-mod pressure;
-mod stacks;
-mod usage;
+mod query;
 
-use std::{borrow::Cow, collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-pub use branches::Branches;
-pub use events::{SlowEvent, SlowEvents};
-pub use excerpt::{Excerpt, Slice, Window};
 use packed::Packed;
-pub use period::Period;
-pub use pressure::Pressure;
-pub use stacks::{Waits, Waker};
-use stallscope_collectors::{
-    model::{Batch, Moment},
-    workload::Identity,
-};
-pub use usage::{Blame, Incident, Usage};
+pub use query::Window;
+use stallscope_collectors::platform::duration;
+use stallscope_model::{Coverage, Increment, Moment, Period, SlowEvent, Span};
 
-/// The last 15 minutes, in periods of bounded size. A clone shares the finished ones, so a reader
-/// need not hold up the writer.
+/// A little under the usual scrape interval, so that each such scrape closes a period.
+const PERIOD: Duration = Duration::from_secs(14);
+/// What a period keeps.
+const MAX_EVENTS: usize = 24;
+const MAX_EDGES: usize = 500;
+
+/// The last 15 minutes, in periods of bounded size. A clone shares them, so a reader need not hold
+/// up the writer.
 #[derive(Clone)]
 pub struct History {
-    min_age: Duration,
     max_workloads: usize,
     forgets: bool,
     /// Oldest first.
     finished: VecDeque<Arc<Packed>>,
-    growing: Period,
+    growing: Arc<Period>,
 }
 
 impl History {
     pub const LENGTH: Duration = Duration::from_secs(15 * 60);
-    /// A little under the usual scrape interval, so that each such scrape closes a period.
-    const PERIOD: Duration = Duration::from_secs(14);
 
-    pub fn new(min_age: Duration, max_workloads: usize) -> Self {
-        let (finished, growing) = Default::default();
-        Self { min_age, max_workloads, forgets: true, finished, growing }
+    pub fn new(max_workloads: usize) -> Self {
+        Self { max_workloads, forgets: true, finished: VecDeque::new(), growing: Arc::default() }
     }
 
     /// One that merges what is older than 15 minutes, for a measurement of any length.
-    pub fn endless(min_age: Duration, max_workloads: usize) -> Self {
-        Self { forgets: false, ..Self::new(min_age, max_workloads) }
+    pub fn endless(max_workloads: usize) -> Self {
+        Self { forgets: false, ..Self::new(max_workloads) }
     }
 
-    pub fn add(&mut self, batch: &Batch) {
-        // So no period has a gap, and its length is the time that was measured.
-        let follows_gap = self.end().is_some_and(|end| end < batch.start);
-        if self.growing.length() >= Self::PERIOD || follows_gap {
-            let mut last = std::mem::take(&mut self.growing);
-            last.shrink(self.max_workloads);
-            self.growing.open_waits = std::mem::take(&mut last.open_waits);
-            self.finished.push_back(Packed::new(last).into());
-            self.expire(batch.end.minus(Self::LENGTH));
+    /// Reads how much of the past a user asks about.
+    pub fn parse_since(text: &str) -> Result<Duration, String> {
+        Some(duration::parse_positive(text)?).filter(|&past| past <= Self::LENGTH).ok_or_else(
+            || format!("the agent keeps only the last {}", duration::format(Self::LENGTH)),
+        )
+    }
+
+    pub fn add(&mut self, increment: &Increment) {
+        let Some(span) = increment.period.span else { return };
+        if self.is_over_before(&increment.period) {
+            self.finish_period();
+            self.expire(span.end.minus(Self::LENGTH));
         }
-        self.growing.add(batch, self.min_age);
+        let growing = Arc::make_mut(&mut self.growing);
+        growing.add_increment(increment);
+        if growing.events.len() > MAX_EVENTS {
+            SlowEvent::keep_longest(&mut growing.events, MAX_EVENTS);
+            growing.events.shrink_to_fit();
+        }
         // A wait's stack is known only when it ends, but its time belongs where it was spent.
-        let mut long: Vec<_> =
-            batch.samples.iter().filter(|sample| sample.start < batch.start).cloned().collect();
+        let mut long: Vec<_> = increment
+            .samples
+            .iter()
+            .filter(|sample| sample.span.start < span.start)
+            .cloned()
+            .collect();
         for packed in self.finished.iter_mut().rev() {
-            long.retain(|sample| packed.span().is_some_and(|(_, end)| sample.start < end));
+            let Some(Span { end, .. }) = packed.rest.coverage.threads.span else { continue };
+            long.retain(|sample| sample.span.start < end);
             if long.is_empty() {
                 break;
             }
-            Arc::make_mut(packed).backfill(&long, self.min_age);
+            Arc::make_mut(packed).backfill(&long, end);
         }
+    }
+
+    pub fn add_events(&mut self, events: Vec<SlowEvent>, now: Moment) {
+        let span = Some(Span { start: now, end: now }).filter(|_| !events.is_empty());
+        self.add(&Increment {
+            period: Period { span, events, ..Period::default() },
+            samples: Vec::new(),
+        });
+    }
+
+    /// Whether the growing period is to end, so that this begins the next.
+    fn is_over_before(&self, next: &Period) -> bool {
+        // So no figure has a gap within a period, and a bar of the timeline is as long as it was measured.
+        let is_over = |(own, next): (Coverage, Coverage)| match own.span.zip(next.span) {
+            Some((span, next)) => own.measured >= PERIOD || span.end < next.start,
+            None => false,
+        };
+        // Blame and events have no coverage, and may be all that there is.
+        let is_overdue =
+            Span::union(self.growing.span, next.span).unwrap_or_default().length() >= 3 * PERIOD;
+        let mut coverages = self.growing.coverage.all().into_iter().zip(next.coverage.all());
+        self.growing.span.is_some() && (is_overdue || coverages.any(is_over))
+    }
+
+    fn finish_period(&mut self) {
+        let mut last = Arc::unwrap_or_clone(std::mem::take(&mut self.growing));
+        last.shrink(self.max_workloads, Period::KEPT_STACKS);
+        // Only the newest period has them, since each would have the same ones again.
+        Arc::make_mut(&mut self.growing).open_waits = std::mem::take(&mut last.open_waits);
+        last.branches.shrink(MAX_EDGES);
+        // Names can come after a period's end.
+        for packed in self.finished.iter_mut().filter(|packed| packed.rest.branches.awaits_names())
+        {
+            Arc::make_mut(packed).rest.branches.shrink(MAX_EDGES);
+        }
+        self.finished.push_back(Packed::new(last).into());
     }
 
     fn expire(&mut self, horizon: Moment) {
         let mut past = Period::default();
-        let is_old = |first: &mut Arc<Packed>| first.span().is_some_and(|(_, end)| end <= horizon);
+        let is_old =
+            |first: &mut Arc<Packed>| first.rest.span.is_some_and(|span| span.end <= horizon);
         while let Some(old) = self.finished.pop_front_if(is_old) {
             if !self.forgets {
-                past.merge(&old.unpack(|_| true));
+                let mut old = old.unpack(|_| true);
+                old.mark_as_interval();
+                past.add(&old);
             }
         }
         if past.span.is_some() {
-            past.shrink(self.max_workloads);
+            past.shrink(self.max_workloads, Period::KEPT_STACKS);
             self.finished.push_front(Packed::new(past).into());
         }
-    }
-
-    /// The periods that ended after `start`, with at least the stacks that are `wanted`.
-    fn periods(
-        &self,
-        start: Moment,
-        wanted: impl Fn(&Identity) -> bool,
-    ) -> impl Iterator<Item = Cow<'_, Period>> {
-        let is_in = move |span: Option<(Moment, Moment)>| span.is_some_and(|(_, end)| end > start);
-        let finished = self.finished.iter().filter(move |packed| is_in(packed.span()));
-        let growing = is_in(self.growing.span).then_some(Cow::Borrowed(&self.growing));
-        finished.map(move |packed| Cow::Owned(packed.unpack(&wanted))).chain(growing)
-    }
-
-    /// All periods that ended after `start`, as one.
-    pub fn since(&self, start: Moment) -> Period {
-        let mut sum = Period::default();
-        self.periods(start, |_| true).for_each(|period| sum.merge(&period));
-        sum
     }
 }
 

@@ -1,115 +1,158 @@
 //! A finished period, in a quarter of the memory. Its times keep seven digits.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use stallscope_collectors::{
-    model::{Moment, Sample, Stack, Suspect, SuspectKind, ThreadState},
-    workload::Identity,
+use indexmap::IndexSet;
+use stallscope_model::{
+    Blame, ByState, Culprit, Identity, Moment, Period, Sample, Stack, ThreadState, Usage, Waits,
 };
-
-use super::{Blame, Period, Usage, Waits, period::MAX_STACKS};
 
 #[derive(Clone)]
 pub(super) struct Packed {
     /// Without the workloads and stacks that are below.
-    rest: Period,
-    workloads: Box<[Row]>,
+    pub rest: Period,
+    workloads: Box<[WorkloadRow]>,
     /// Those of each of `workloads` in turn.
-    culprits: Box<[CulpritRow]>,
+    blame: Box<[BlameRow]>,
+    resources: IndexSet<Option<Arc<str>>>,
     stacks: Box<[StackRow]>,
-    most_stacks: usize,
+    max_stacks: usize,
 }
 
-/// With its seconds of blame, and those of them that held the victim up.
-type CulpritRow = (SuspectKind, Option<Identity>, [f32; 2]);
-
 #[derive(Clone)]
-struct Row {
+struct WorkloadRow {
     name: Identity,
     seconds: [f32; ThreadState::COUNT],
     /// Of the states up to the last stalled one.
     held_up: [f32; ThreadState::Kernel as usize + 1],
     threads: u32,
-    culprits: u32,
+    blame_rows: u32,
 }
 
-type StackRow = (Identity, ThreadState, Option<Arc<Stack>>, f32);
+/// These are most of a history, so the culprit is split in two, which leaves no padding.
+#[derive(Clone)]
+struct BlameRow {
+    state: ThreadState,
+    culprit: Culprit<()>,
+    culprit_name: Option<Identity>,
+    /// Its place in `resources`.
+    resource: u32,
+    seconds: f32,
+    held_up: f32,
+}
 
-fn rows(period: &mut Period) -> impl Iterator<Item = StackRow> + use<> {
-    let stacks = period.stacks.take_those_without_wakers().into_iter();
-    stacks.map(|waits| (waits.workload, waits.state, waits.frames, waits.seconds as f32))
+#[derive(Clone)]
+struct StackRow {
+    workload: Identity,
+    state: ThreadState,
+    stack: Option<Arc<Stack>>,
+    seconds: f32,
+}
+
+/// Takes the stacks that have no wakers.
+fn take_stacks(period: &mut Period) -> Vec<StackRow> {
+    let row = |waits: &Waits| StackRow {
+        workload: waits.workload.clone(),
+        state: waits.state,
+        stack: waits.stack.clone(),
+        seconds: waits.seconds as f32,
+    };
+    let rows = period.stacks.iter().filter(|waits| waits.wakers.is_empty()).map(row).collect();
+    period.stacks.retain(|waits| !waits.wakers.is_empty());
+    rows
+}
+
+fn by_state(seconds: &[f32]) -> ByState {
+    ThreadState::ALL.into_iter().zip(seconds.iter().map(|&seconds| seconds.into())).collect()
 }
 
 impl Packed {
     pub fn new(mut rest: Period) -> Self {
-        let (mut workloads, mut culprits) = (Vec::new(), Vec::new());
-        for (name, usage) in rest.workloads.extract_if(|_, usage| usage.worst.is_none()) {
-            let (seconds, threads) = (usage.seconds.map(|time| time as f32), usage.threads);
-            let held_up = std::array::from_fn(|state| usage.held_up[state] as f32);
-            workloads.push(Row {
+        let mut workloads = Vec::new();
+        let mut blame = Vec::new();
+        let mut resources = IndexSet::new();
+        let fits = |usage: &Usage| {
+            usage.worst_intervals.is_empty()
+                && usage.held_up.iter().all(|(state, _)| state <= ThreadState::Kernel)
+        };
+        for (name, usage) in rest.workloads.extract_if(|_, usage| fits(usage)) {
+            workloads.push(WorkloadRow {
                 name,
-                seconds,
-                held_up,
-                threads,
-                culprits: usage.blame.len() as u32,
+                seconds: usage.seconds.0.map(|seconds| seconds as f32),
+                held_up: std::array::from_fn(|state| usage.held_up.0[state] as f32),
+                threads: usage.threads,
+                blame_rows: usage.blame.len() as u32,
             });
-            culprits.extend(usage.blame.into_iter().map(|(Suspect { kind, name }, blame)| {
-                (kind, name, [blame.seconds as f32, blame.held_up as f32])
+            blame.extend(usage.blame.into_iter().map(|blame| BlameRow {
+                state: blame.state,
+                culprit: blame.culprit.rename(|_| Some(())),
+                culprit_name: blame.culprit.workload().cloned(),
+                resource: resources.insert_full(blame.resource).0 as u32,
+                seconds: blame.seconds as f32,
+                held_up: blame.held_up as f32,
             }));
         }
         rest.workloads.shrink_to_fit();
-        let most_stacks = rest.stacks.len() + MAX_STACKS / 2;
-        let stacks = rows(&mut rest).collect();
-        Self { rest, workloads: workloads.into(), culprits: culprits.into(), stacks, most_stacks }
-    }
-
-    pub fn span(&self) -> Option<(Moment, Moment)> {
-        self.rest.span
+        let max_stacks = rest.stacks.iter().len() + Period::KEPT_STACKS / 2;
+        let stacks = take_stacks(&mut rest).into();
+        Self {
+            rest,
+            workloads: workloads.into(),
+            blame: blame.into(),
+            resources,
+            stacks,
+            max_stacks,
+        }
     }
 
     /// With the stacks of the workloads that are `wanted`, and perhaps of others.
     pub fn unpack(&self, wanted: impl Fn(&Identity) -> bool) -> Period {
-        let (mut period, mut culprits) = (self.rest.clone(), self.culprits.iter().cloned());
+        let mut period = self.rest.clone();
+        let mut blame = self.blame.iter().map(|row| Blame {
+            state: row.state,
+            culprit: row.culprit.rename(|()| row.culprit_name.clone()),
+            resource: self.resources[row.resource as usize].clone(),
+            seconds: row.seconds.into(),
+            held_up: row.held_up.into(),
+        });
         period.workloads.extend(self.workloads.iter().map(|row| {
-            let own = culprits.by_ref().take(row.culprits as usize);
-            let blame = own
-                .map(|(kind, name, [seconds, held_up])| {
-                    (
-                        Suspect { kind, name },
-                        Blame { seconds: seconds.into(), held_up: held_up.into() },
-                    )
-                })
-                .collect();
-            let (seconds, threads) = (row.seconds.map(f64::from), row.threads);
-            let held_up = std::array::from_fn(|state| {
-                row.held_up.get(state).map_or(0.0, |&time| time.into())
-            });
-            (row.name.clone(), Usage { seconds, held_up, threads, blame, worst: None })
+            let usage = Usage {
+                seconds: by_state(&row.seconds),
+                held_up: by_state(&row.held_up),
+                threads: row.threads,
+                blame: blame.by_ref().take(row.blame_rows as usize).collect(),
+                worst_intervals: Vec::new(),
+            };
+            (row.name.clone(), usage)
         }));
-        for row in self.stacks.iter().filter(|row| wanted(&row.0)) {
-            let (workload, state, frames, seconds) = row.clone();
-            let (seconds, wakers) = (seconds.into(), Vec::new());
-            period.stacks.add(&Waits { workload, state, frames, seconds, wakers });
+        for row in self.stacks.iter().filter(|row| wanted(&row.workload)) {
+            let StackRow { workload, state, stack, seconds } = row.clone();
+            period.stacks.add(&Waits {
+                workload,
+                state,
+                stack,
+                seconds: seconds.into(),
+                wakers: Vec::new(),
+            });
         }
         period
     }
 
-    /// Adds its part of some waits that ended later.
-    pub fn backfill(&mut self, samples: &[Sample], min_age: Duration) {
-        self.rest.backfill(samples, min_age);
+    /// Adds its part of some waits that went on past its `end`.
+    pub fn backfill(&mut self, samples: &[Sample], end: Moment) {
+        self.rest.add_samples(samples, end);
         // A row may be there twice, until there are enough to be worth merging.
-        let added = rows(&mut self.rest);
+        let added = take_stacks(&mut self.rest);
         self.stacks = std::mem::take(&mut self.stacks).into_iter().chain(added).collect();
-        if self.stacks.len() + self.rest.stacks.len() > self.most_stacks {
+        if self.stacks.len() + self.rest.stacks.iter().len() > self.max_stacks {
             let mut period = self.unpack(|_| true);
-            period.shrink(period.workloads.len());
+            period.shrink(period.workloads.len(), Period::KEPT_STACKS);
             *self = Self::new(period);
         }
     }
 
-    /// Each workload's seconds by state.
-    pub fn times(&self) -> impl Iterator<Item = (&Identity, [f64; ThreadState::COUNT])> {
-        let packed = self.workloads.iter().map(|row| (&row.name, row.seconds.map(f64::from)));
-        packed.chain(self.rest.times())
+    /// The seconds of the workloads that `rest` lacks.
+    pub fn times(&self) -> impl Iterator<Item = (&Identity, ByState)> {
+        self.workloads.iter().map(|row| (&row.name, by_state(&row.seconds)))
     }
 }

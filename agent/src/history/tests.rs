@@ -1,9 +1,12 @@
-use std::sync::Arc;
-
-use stallscope_collectors::{
-    model::{Culprit, Frame, Frames, Sample, Stack, ThreadState},
-    offcpu::metrics::{BLAME, HELD_UP, THREAD_SECONDS},
-    workload::Workload,
+use serde_json::Value;
+use stallscope_analysis::{
+    ranking::{Order, rank},
+    render::page::{Page, Query},
+};
+use stallscope_collectors::platform::clock;
+use stallscope_model::{
+    Blame, Counts, Culprit, Frame, Frames, OpenWait, Sample, Stack, Thread,
+    ThreadState::{self, *},
 };
 
 use super::*;
@@ -12,159 +15,360 @@ fn at(seconds: u64) -> Moment {
     Moment::default() + Duration::from_secs(seconds)
 }
 
-fn sample(
-    workload: &Arc<Workload>,
-    function: &str,
-    state: ThreadState,
-    start: u64,
-    end: u64,
-) -> Sample {
+fn span(start: u64, end: u64) -> Span {
+    Span { start: at(start), end: at(end) }
+}
+
+fn stack(functions: impl IntoIterator<Item = String>) -> Arc<Stack> {
+    let frames =
+        functions.into_iter().map(|name| Frame { function: name.into(), is_kernel: false });
     let stack = Arc::new(Stack::default());
-    stack.name(Frames {
-        frames: vec![Frame { function: function.into(), is_kernel: false }],
-        is_incomplete: false,
-    });
+    stack.name(Frames { frames: frames.collect(), is_incomplete: false });
+    stack
+}
+
+fn sample(function: &str, state: ThreadState, start: u64, end: u64) -> Sample {
+    let seconds = (end - start) as f64;
     Sample {
-        workload: workload.clone(),
+        workload: "/a".into(),
         state,
-        stack,
-        seconds: (end - start) as f64,
-        start: at(start),
-        end: at(end),
+        stack: stack([function.into()]),
+        seconds,
+        span: span(start, end),
         waker: None,
     }
 }
 
-/// The nth 15 seconds of a workload that only waits for a CPU.
-fn batch(n: u64, workload: &Arc<Workload>) -> Batch {
-    let mut batch = Batch::new(at(n * 15), at(n * 15 + 15));
-    batch.workload(&THREAD_SECONDS, workload, ["runqueue".into(), "stalled".into()], 15.0);
-    batch.workload(&HELD_UP, workload, ["runqueue".into()], 15.0);
-    batch
+fn thread(workload: &str, tid: u32) -> Thread {
+    Thread { tid, pid: 1, name: "t".into(), workload: workload.into() }
+}
+
+fn stuck(thread: Thread, since: Moment, seen: Moment) -> OpenWait {
+    OpenWait {
+        thread,
+        state: Io,
+        seen,
+        age: seen.since(since),
+        predates_agent: false,
+        stack: None,
+        mount: None,
+    }
+}
+
+fn behind(culprit: &str, seconds: f64) -> Blame {
+    Blame {
+        state: Runqueue,
+        culprit: Culprit::Workload(culprit.into()),
+        resource: None,
+        seconds,
+        held_up: seconds,
+    }
+}
+
+/// A time in which threads were measured, and there were none.
+fn empty(span: Span) -> Increment {
+    let mut period = Period { span: Some(span), ..Period::default() };
+    period.coverage.threads = Coverage::of(span);
+    Increment { period, samples: Vec::new() }
+}
+
+/// The nth 15 seconds of /a, which only waits for a CPU.
+fn queueing(n: u64) -> Increment {
+    let mut increment = empty(span(n * 15, n * 15 + 15));
+    let usage = increment.period.usage(&"/a".into());
+    usage.seconds[Runqueue] = 15.0;
+    usage.held_up[Runqueue] = 15.0;
+    increment
+}
+
+fn history_of(increments: impl IntoIterator<Item = Increment>) -> History {
+    let mut history = History::new(10);
+    increments.into_iter().for_each(|increment| history.add(&increment));
+    history
+}
+
+fn since(history: &History, start: u64) -> Period {
+    history.sum(Window::since(at(start)), |_| true)
 }
 
 fn stack_seconds(period: &Period) -> f64 {
-    period.stacks.named().iter().map(|waits| waits.seconds).sum()
+    period.stacks.iter().map(|waits| waits.seconds).sum()
 }
 
 #[test]
 fn an_hour_leaves_the_last_fifteen_minutes() {
-    let (mut history, workload) =
-        (History::new(Duration::ZERO, 10), Workload::new("/a", None, None));
-    (0..240).for_each(|n| history.add(&batch(n, &workload)));
-    let queued =
-        |since| history.since(at(since)).workloads["/a"].seconds[ThreadState::Runqueue as usize];
+    let history = history_of((0..240).map(queueing));
+    let queued = |start| since(&history, start).workloads["/a"].seconds[Runqueue];
     assert_eq!((queued(0), queued(3000)), (900.0, 600.0));
 }
 
 #[test]
-fn a_long_wait_counts_in_the_periods_in_which_it_was_spent() {
-    let (mut history, workload) =
-        (History::new(Duration::ZERO, 10), Workload::new("/a", None, None));
-    (0..9).for_each(|n| history.add(&batch(n, &workload)));
-    history.add(&Batch {
-        samples: vec![sample(&workload, "f", ThreadState::Io, 20, 140)],
-        ..batch(9, &workload)
-    });
+fn each_kind_of_figure_keeps_its_own_time() {
+    // Branches come each minute, out of step with the threads, which fail half way.
+    let mut history = History::new(10);
+    for second in 1..=3600 {
+        if second % 15 == 0 && second <= 3300 {
+            history.add(&queueing(second / 15 - 1));
+        }
+        if second % 60 == 7 && second > 60 {
+            let mut period = Period { span: Some(span(second - 60, second)), ..Period::default() };
+            period.coverage.branches = Coverage::of(span(second - 60, second));
+            period.branches.add_total(&None, Counts { samples: 1, ..Counts::default() });
+            history.add(&Increment { period, samples: Vec::new() });
+        }
+    }
+    let branches = history.branches(Window::since(at(3547 - 120)));
     assert_eq!(
-        (stack_seconds(&history.since(at(0))), stack_seconds(&history.since(at(120)))),
-        (120.0, 20.0)
+        (branches.branches.totals[&None].samples, branches.coverage.branches.measured.as_secs()),
+        (2, 120)
+    );
+    assert!(
+        (15..=16).contains(&history.branches(Window::since(at(0))).branches.totals[&None].samples)
+    );
+    let threads = since(&history, 3000);
+    assert_eq!(
+        (threads.length().as_secs(), threads.workloads["/a"].seconds[Runqueue]),
+        (300, 300.0)
     );
 }
 
 #[test]
-fn a_crowded_period_keeps_its_totals_and_its_stalls_in_bounded_space() {
-    let (mut history, victim) =
-        (History::new(Duration::ZERO, 10), Workload::new("/victim", None, None));
-    let mut crowded = batch(0, &victim);
-    crowded.samples.push(sample(&victim, "stalls", ThreadState::Io, 0, 1));
-    for n in 0..5000 {
-        let other = Workload::new(&format!("/{n}"), None, None);
-        crowded.workload(&THREAD_SECONDS, &other, ["sleep".into(), "idle".into()], 15.0);
-        crowded.blame(&BLAME, &victim, Culprit::Workload(other), 1.0);
-        crowded.samples.push(sample(&victim, &format!("idles_{n}"), ThreadState::Sleep, 0, 15));
-    }
-    history.add(&crowded);
-    history.add(&Batch::new(at(15), at(30)));
+fn a_long_wait_counts_in_the_periods_in_which_it_was_spent() {
+    let mut history = history_of((0..9).map(queueing));
+    let copy = history.clone();
+    history.add(&Increment { samples: vec![sample("f", Io, 20, 140)], ..queueing(9) });
+    assert_eq!([0, 120].map(|start| stack_seconds(&since(&history, start))), [120.0, 20.0]);
+    assert_eq!(stack_seconds(&since(&copy, 0)), 0.0, "a reader's copy has changed");
+}
 
-    let kept = history.since(at(0));
+#[test]
+fn a_crowded_period_keeps_its_totals_and_its_stalls_in_bounded_space() {
+    let mut crowded = queueing(0);
+    crowded.samples.push(sample("stalls", Io, 0, 1));
+    for n in 0..5000 {
+        let other = format!("/{n}");
+        crowded.period.usage(&other.as_str().into()).seconds[Sleep] = 15.0;
+        crowded.period.usage(&"/a".into()).add_blame(&behind(&other, 1.0));
+        crowded.samples.push(sample(&format!("idles_{n}"), Sleep, 0, 15));
+    }
+    let kept = since(&history_of([crowded, empty(span(15, 30))]), 0);
     assert_eq!(kept.workloads.len(), 11);
-    assert_eq!(kept.workloads.values().flat_map(|usage| usage.seconds).sum::<f64>(), 5001.0 * 15.0);
-    let blame = &kept.workloads["/victim"].blame;
+    assert_eq!(
+        kept.workloads.values().map(|usage| usage.seconds.total()).sum::<f64>(),
+        5001.0 * 15.0
+    );
+    let blame = &kept.workloads["/a"].blame;
     assert!(blame.len() <= 9);
-    assert_eq!(blame.iter().map(|(_, blame)| blame.seconds).sum::<f64>(), 5000.0);
-    let stacks = kept.stacks.named();
+    assert_eq!(blame.iter().map(|blame| blame.seconds).sum::<f64>(), 5000.0);
+    let stacks = kept.stacks.by_name();
     assert!(
         stacks.len() <= 1001
-            && stacks.iter().any(|waits| &*waits.frames.frames[0].function == "stalls")
+            && stacks.iter().any(|waits| &*waits.frames().frames[0].function == "stalls")
     );
     assert_eq!(stack_seconds(&kept), 75_001.0);
 }
 
 #[test]
 fn a_short_incident_stands_out_from_an_hour_s_average() {
-    let (mut history, workload) =
-        (History::endless(Duration::ZERO, 10), Workload::new("/a", None, None));
+    let mut history = History::endless(10);
     for n in 0..240 {
-        let mut busy = Batch::new(at(n * 15), at(n * 15 + 15));
-        busy.workload(&THREAD_SECONDS, &workload, ["running".into(), "working".into()], 15.0);
-        history.add(&if n == 20 { batch(n, &workload) } else { busy });
+        let mut busy = empty(span(n * 15, n * 15 + 15));
+        busy.period.usage(&"/a".into()).seconds[Running] = 15.0;
+        history.add(&if n == 20 { queueing(n) } else { busy });
     }
-    let hour = history.since(at(0));
-    let usage = &hour.workloads["/a"];
-    assert!(usage.active() == 3600.0 && !usage.is_stalled(hour.length()));
-    let worst = usage.worst.unwrap();
-    assert_eq!(
-        (worst.start, worst.stall_ratio, worst.cause),
-        (at(300), 1.0, ThreadState::Runqueue)
-    );
+    let hour = since(&history, 0);
+    let workload = &rank(&hour, Order::Ratio)[0];
+    assert_eq!(workload.usage.seconds.active(), 3600.0);
+    assert_eq!((workload.incident.unwrap().span, workload.cause), (span(300, 315), Some(Runqueue)));
 }
 
 #[test]
 fn the_time_in_which_no_batch_came_is_told_apart() {
-    let (mut history, workload) =
-        (History::new(Duration::ZERO, 10), Workload::new("/a", None, None));
-    [0, 1, 5, 6].into_iter().for_each(|n| history.add(&batch(n, &workload)));
-    let all = history.since(at(0));
-    assert_eq!((all.length().as_secs(), all.unmeasured.as_secs()), (60, 45));
+    let history = history_of([0, 1, 5, 6].map(queueing));
+    let all = since(&history, 0);
+    assert_eq!((all.length().as_secs(), all.coverage.threads.gaps().as_secs()), (60, 45));
     // The one thread waited all the time.
-    assert_eq!(all.workloads["/a"].active(), all.length().as_secs_f64());
-    assert_eq!(history.since(at(80)).unmeasured, Duration::ZERO);
+    assert_eq!(all.workloads["/a"].seconds.active(), 60.0);
+    assert_eq!(since(&history, 80).coverage.threads.gaps(), Duration::ZERO);
 }
 
 #[test]
 fn no_bar_of_the_timeline_reaches_over_a_gap() {
-    let (mut history, workload) =
-        (History::new(Duration::ZERO, 10), Workload::new("/a", None, None));
-    history.add(&Batch { end: at(2), ..batch(0, &workload) });
-    history.add(&batch(4, &workload));
-    let bars: Vec<_> = history.timeline(None).iter().map(|bar| (bar.start, bar.end)).collect();
-    assert_eq!(bars, [(at(0), at(2)), (at(60), at(75))]);
-}
-
-#[test]
-fn a_reader_s_copy_stays_as_it_was_while_a_long_wait_is_filled_in() {
-    let (mut history, workload) =
-        (History::new(Duration::ZERO, 10), Workload::new("/a", None, None));
-    (0..3).for_each(|n| history.add(&batch(n, &workload)));
-    let copy = history.clone();
-    history.add(&Batch {
-        samples: vec![sample(&workload, "f", ThreadState::Io, 0, 50)],
-        ..batch(3, &workload)
-    });
-    assert_eq!([&copy, &history].map(|history| stack_seconds(&history.since(at(0)))), [0.0, 50.0]);
+    let history = history_of([empty(span(0, 2)), empty(span(10, 25))]);
+    let bars: Vec<_> = history.timeline(None).iter().map(|&(span, _)| span).collect();
+    assert_eq!(bars, [span(0, 2), span(10, 25)]);
 }
 
 #[test]
 fn any_number_of_long_waits_fit_into_a_finished_period_and_keep_their_time() {
-    let (mut history, workload) =
-        (History::new(Duration::ZERO, 10), Workload::new("/a", None, None));
-    history.add(&batch(0, &workload));
-    for n in 1..20 {
-        let wait = |k| sample(&workload, &format!("f_{n}_{k}"), ThreadState::Io, 14, n * 15 + 1);
-        history.add(&Batch { samples: (0..300).map(wait).collect(), ..batch(n, &workload) });
-    }
+    let history = history_of((0..20).map(|n| {
+        let wait = |k| sample(&format!("f_{n}_{k}"), Io, 14, n * 15 + 1);
+        Increment { samples: (0..300).filter(|_| n > 0).map(wait).collect(), ..queueing(n) }
+    }));
     let first = history.finished[0].unpack(|_| true);
-    assert!(first.stacks.len() < 2000, "{}", first.stacks.len());
+    assert!(first.stacks.iter().len() < 2000, "{}", first.stacks.iter().len());
     assert_eq!(stack_seconds(&first).round(), 19.0 * 300.0);
+}
+
+/// Ten periods of 15 s. In the nth, /a waits n s and /b 1 s. Thread 1 is stuck from 50 s to 105 s,
+/// and thread 2 from 80 s on.
+fn with_stuck_threads() -> History {
+    history_of((0..10).map(|n| {
+        let end = n * 15 + 15;
+        let mut increment = empty(span(n * 15, end));
+        increment.period.usage(&"/a".into()).seconds[Io] = n as f64;
+        increment.period.usage(&"/b".into()).seconds[Io] = 1.0;
+        for (tid, time) in [(1, 50..106), (2, 80..1000)] {
+            let wait = || OpenWait {
+                stack: Some(stack(["f".into()])),
+                ..stuck(thread("/a", tid), at(time.start), at(end))
+            };
+            increment.period.open_waits.extend(time.contains(&end).then(wait));
+        }
+        increment
+    }))
+}
+
+fn between(from: u64, to: u64) -> Period {
+    with_stuck_threads().sum(Window::new(at(from), Some(at(to))), |_| true)
+}
+
+#[test]
+fn a_stretch_is_the_periods_that_reach_into_it() {
+    let period = between(31, 50);
+    assert_eq!((period.span, period.workloads["/a"].seconds[Io]), (Some(span(30, 60)), 2.0 + 3.0));
+    assert_eq!(between(200, 300).span, None);
+}
+
+#[test]
+fn a_past_stretch_has_the_threads_that_were_stuck_in_it() {
+    let tids = |waits: &[OpenWait]| waits.iter().map(|wait| wait.thread.tid).collect::<Vec<_>>();
+    let stuck = |from, to| {
+        let period = between(from, to);
+        (tids(&period.freed), tids(&period.open_waits))
+    };
+    assert_eq!(stuck(0, 40), (vec![], vec![]));
+    assert_eq!(stuck(61, 70), (vec![1], vec![]));
+    assert_eq!(stuck(76, 89), (vec![1], vec![2]));
+    assert_eq!(stuck(121, 130), (vec![], vec![2]));
+    assert_eq!(between(76, 89).profile()[0].seconds, 10.0);
+}
+
+#[test]
+fn a_timeline_is_of_one_workload_or_of_all() {
+    let last = |workload| with_stuck_threads().timeline(workload)[9].1[Io];
+    assert_eq!([last(Some("/a")), last(Some("/")), last(None)], [9.0, 0.0, 10.0]);
+}
+
+fn event(workload: &str, tid: u32, seconds: u64) -> SlowEvent {
+    let span = span(0, seconds);
+    SlowEvent {
+        name: "read".into(),
+        thread: thread(workload, tid),
+        span,
+        state: None,
+        culprit: None,
+        failure: None,
+        stack: None,
+    }
+}
+
+fn event_tids(history: &History) -> Vec<u32> {
+    let events = history.page(Window::since(at(0)), None).events;
+    events.iter().map(|event| event.thread.tid).collect()
+}
+
+#[test]
+fn a_flood_of_events_keeps_its_longest_and_hides_no_other_workload() {
+    let mut history = History::new(10);
+    let flood = (0..1000).map(|n| event("/loud", n, 2 + u64::from(n)));
+    history.add_events(flood.chain([event("/quiet", 1000, 1)]).collect(), at(1002));
+    let expected: Vec<_> = (977..1000).rev().chain([1000]).collect();
+    assert_eq!(event_tids(&history), expected);
+}
+
+#[test]
+fn events_are_forgotten_after_a_quarter_of_an_hour_although_nothing_else_is_measured() {
+    let mut history = History::new(10);
+    for (tid, minute) in [(1, 0), (2, 14), (3, 16)] {
+        history.add_events(vec![event("/a", tid, 1)], at(1 + minute * 60));
+    }
+    assert_eq!(event_tids(&history), [2, 3]);
+}
+
+/// A full history of 1,000 workloads. In each period the nth waits n ms behind the next, and the
+/// last has 500 stacks and 500 stuck threads. The first has one stuck thread, the youngest.
+fn crowd() -> History {
+    let frames = |id| (0..20).map(move |depth| format!("f{id}_{depth}_{}", "é".repeat(500)));
+    let stacks: Vec<_> = (0..500).map(|id| stack(frames(id))).collect();
+    let name = |n: u32| format!("/w{:03}", n % 1000);
+    let mut history = History::new(1000);
+    for start in (1000..1900).step_by(15) {
+        let span = span(start, start + 15);
+        let mut increment = empty(span);
+        for n in 0..1000 {
+            let seconds = f64::from(n) / 1000.0;
+            let usage = increment.period.usage(&name(n).as_str().into());
+            usage.seconds[Runqueue] = seconds;
+            usage.held_up[Runqueue] = seconds;
+            usage.add_blame(&behind(&name(n + 1), seconds));
+        }
+        increment.samples.extend(stacks.iter().map(|stack| Sample {
+            workload: "/w999".into(),
+            state: Runqueue,
+            stack: Arc::clone(stack),
+            seconds: 0.001,
+            span,
+            waker: None,
+        }));
+        increment.period.open_waits.extend((0..=500).map(|tid| {
+            stuck(
+                thread(if tid == 0 { "/w000" } else { "/w999" }, tid),
+                at(1000 - u64::from(tid)),
+                span.end,
+            )
+        }));
+        history.add(&increment);
+    }
+    history
+}
+
+fn page(history: &History, workload: Option<&str>, find: &str) -> Value {
+    let query = Query {
+        workload: workload.map(Into::into),
+        find: find.into(),
+        order: Order::Time,
+        states: None,
+    };
+    let input = history.page(Window::since(at(0)), workload);
+    serde_json::to_value(Page::new(input, &query, clock::both())).unwrap()
+}
+
+fn column<'a>(list: &'a Value, key: &str) -> Vec<&'a Value> {
+    list.as_array().unwrap().iter().map(|row| &row[key]).collect()
+}
+
+#[test]
+fn a_thousand_workloads_give_a_small_answer_in_which_any_can_be_found() {
+    let history = crowd();
+    let all = page(&history, None, "");
+    assert!(all.to_string().len() < 30_000, "{} bytes", all.to_string().len());
+    assert_eq!((&all["workload_count"], &all["stuck_count"]), (&1000.into(), &501.into()));
+    assert_eq!(column(&all["workloads"], "name")[..2], ["/w999", "/w998"]);
+    assert!(column(&all["stuck"], "workload").contains(&&"/w000".into()));
+
+    let found = page(&history, None, "w00");
+    assert_eq!(column(&found["workloads"], "name").len(), 10);
+    assert_eq!(column(&page(&history, Some("/w00"), "")["workloads"], "name").len(), 0);
+}
+
+#[test]
+fn a_workload_has_blame_both_ways_and_a_bounded_flame_graph_with_all_its_time() {
+    let one = page(&crowd(), Some("/w999"), "");
+    assert_eq!(column(&one["blame"], "victim"), ["/w999", "/w998"]);
+    assert_eq!(column(&one["blame"], "culprit"), ["/w000", "/w999"]);
+    let seconds = column(&one["flame"]["stacks"], "seconds");
+    let total: f64 = seconds.iter().filter_map(|seconds| seconds.as_f64()).sum();
+    assert!((total - 60.0 * 500.0 * 0.001).abs() < 1e-3, "{total}");
+    assert!(one.to_string().len() < 500_000, "{} bytes", one.to_string().len());
 }

@@ -5,9 +5,9 @@ use axum::http::{HeaderMap, HeaderName, header};
 use crate::export::prometheus::Format;
 
 /// One item of an `Accept` or `Accept-Encoding` header.
-struct Wish<'a>(&'a str);
+struct Preference<'a>(&'a str);
 
-impl<'a> Wish<'a> {
+impl<'a> Preference<'a> {
     fn all(request: &'a HeaderMap, name: HeaderName) -> impl Iterator<Item = Self> {
         let lines = request.get_all(name).into_iter().filter_map(|line| line.to_str().ok());
         lines.flat_map(|line| line.split(',')).map(Self)
@@ -47,9 +47,9 @@ impl<'a> Wish<'a> {
 /// The heaviest wish that can be met, and the first of equals. Failing that, classic text.
 pub fn format(request: &HeaderMap) -> Format {
     // A wildcard doesn't speak for a type that is named.
-    let names_text = Wish::all(request, header::ACCEPT).any(|wish| wish.is("text/plain"));
+    let names_text = Preference::all(request, header::ACCEPT).any(|wish| wish.is("text/plain"));
     let mut best = (Format::Classic, 0.0);
-    for wish in Wish::all(request, header::ACCEPT) {
+    for wish in Preference::all(request, header::ACCEPT) {
         if let Some(format) = wish.format()
             && wish.weight() > best.1
             && !(names_text && (wish.is("*/*") || wish.is("text/*")))
@@ -61,7 +61,8 @@ pub fn format(request: &HeaderMap) -> Format {
 }
 
 pub fn gzip(request: &HeaderMap) -> bool {
-    Wish::all(request, header::ACCEPT_ENCODING).any(|wish| wish.is("gzip") && wish.weight() > 0.0)
+    Preference::all(request, header::ACCEPT_ENCODING)
+        .any(|wish| wish.is("gzip") && wish.weight() > 0.0)
 }
 
 #[cfg(test)]

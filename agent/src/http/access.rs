@@ -16,7 +16,7 @@ use subtle::ConstantTimeEq;
 use tokio::sync::OnceCell;
 
 use super::{auth, peer::Ends};
-use crate::{cli::UsageError, config::Http};
+use crate::{config::Http, usage_error::UsageError};
 
 pub struct Access {
     users: Vec<Uid>,

@@ -4,20 +4,17 @@ use std::sync::Arc;
 
 use axum::response::Response;
 use serde::Deserialize;
+use stallscope_analysis::render::{
+    Format, branches,
+    branches::{DEFAULT_TOP, MAX_TOP, Report},
+};
 use stallscope_collectors::lbr;
 
 use super::{
-    request::{Refusal, Stretch, failure, parse, respond, take_turn},
-    subset::Subset,
+    request::{ErrorResponse, TimeRange, parse, respond, take_turn},
+    selector,
 };
-use crate::{
-    daemon::Daemon,
-    runtime::settle_symbols,
-    views::{
-        Format,
-        branches::{self, MAX_TOP, Report, USUAL_TOP},
-    },
-};
+use crate::{daemon::Daemon, history::History, runtime::wait_for_symbols};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,9 +31,9 @@ pub async fn answer(
     daemon: Arc<Daemon>,
     parameters: Parameters,
     usual: Format,
-) -> Result<Response, Refusal> {
-    let stretch = Stretch::parse(parameters.since, parameters.seconds)?;
-    let subset = Subset::parse(parameters.cgroup, parameters.pod, &daemon)?;
+) -> Result<Response, ErrorResponse> {
+    let range = TimeRange::parse(parameters.since, parameters.seconds)?;
+    let selector = selector::parse(parameters.cgroup, parameters.pod, &daemon)?;
     let top = parse("top", parameters.top, |text| match text.parse() {
         Ok(top @ 1..=MAX_TOP) => Ok(top),
         _ => Err(format!("{text:?} is not a whole number from 1 to {MAX_TOP}")),
@@ -49,23 +46,20 @@ pub async fn answer(
     })?;
 
     let turn = take_turn(&daemon, lbr::NAME)?;
-    let (mut profile, length) = match stretch {
-        Stretch::Next(length) => (daemon.record_branches(length).await, length),
-        Stretch::Past(length) => daemon.recall_branches(length).await.map_err(failure)?,
-    };
-    if let Some(subset) = subset {
-        profile.retain(|name| subset.contains(name));
-        if profile.totals.is_empty() {
-            subset.explain_absence(&daemon)?;
+    let mut period = range.period(&daemon, |coverage| coverage.branches, History::branches).await?;
+    if let Some(selector) = selector {
+        period.select(&selector);
+        if period.branches.totals.is_empty() {
+            selector::explain_absence(&selector, &daemon)?;
         }
     }
-    settle_symbols(&daemon.runtime.services).await;
+    wait_for_symbols(&daemon.runtime.services).await;
     let format = format.unwrap_or(usual);
-    respond(turn, format, move || {
-        profile.absorb();
-        let report = || Report::new(&profile, top.unwrap_or(USUAL_TOP));
+    respond(turn, format.content_type(), move || {
+        period.branches.absorb();
+        let report = || Report::new(&period.branches, top.unwrap_or(DEFAULT_TOP));
         Ok(match format {
-            Format::Pprof => branches::pprof(&profile, length)?,
+            Format::Pprof => branches::pprof(&period)?,
             Format::Json => (serde_json::to_string_pretty(&report())? + "\n").into(),
             _ => report().text().into(),
         })

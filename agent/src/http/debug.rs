@@ -12,20 +12,19 @@ use axum::{
 };
 use clap::ValueEnum;
 use serde::Deserialize;
-use stallscope_collectors::{offcpu, workload::CpuControls};
+use stallscope_analysis::render::{Format, States, render};
+use stallscope_collectors::offcpu;
+use stallscope_model::{Period, recording::Recording};
+use tokio::sync::SemaphorePermit;
 
 use super::{
-    access::{self, Access},
+    access,
+    access::Access,
     branches, page,
-    request::{Refusal, Stretch, failure, parse, respond, take_turn},
-    subset::Subset,
+    request::{ErrorResponse, TimeRange, parse, respond, take_turn},
+    selector,
 };
-use crate::{
-    daemon::Daemon,
-    history::Period,
-    runtime::settle_symbols,
-    views::{Format, States, View},
-};
+use crate::{daemon::Daemon, history::History, runtime::wait_for_symbols};
 
 const INDEX: &str = "\
 /debug/explain        where the time went, and why
@@ -33,6 +32,10 @@ const INDEX: &str = "\
 
 Both take seconds=N or since=DURATION, cgroup=PATH or pod=NAMESPACE/NAME, state=STATES, and
 format=text, json, svg, folded or pprof.
+
+/debug/recording      a file for `stallscope explain --from`
+
+It takes seconds=N or since=DURATION, and cgroup=PATH or pod=NAMESPACE/NAME.
 
 /debug/lbr            the hottest and the most mispredicted branches
 /debug/pprof/lbr      the same as a profile
@@ -62,6 +65,7 @@ pub fn routes(daemon: Arc<Daemon>, access: Arc<Access>) -> Router {
         .route("/debug", get(INDEX))
         .route("/debug/explain", view(Format::Text))
         .route("/debug/pprof/offcpu", view(Format::Pprof))
+        .route("/debug/recording", get(recording))
         .route("/debug/lbr", branches(Format::Text))
         .route("/debug/pprof/lbr", branches(Format::Pprof))
         .layer(middleware::from_fn_with_state(access, access::require))
@@ -87,54 +91,49 @@ async fn refuse_foreign_hosts(request: Request, next: Next) -> Response {
 
 async fn answer(
     daemon: Arc<Daemon>,
-    parameters: Parameters,
+    mut parameters: Parameters,
     usual: Format,
-) -> Result<Response, Refusal> {
-    let stretch = Stretch::parse(parameters.since, parameters.seconds)?;
-    let format = parse("format", parameters.format, |text| {
+) -> Result<Response, ErrorResponse> {
+    let format = parse("format", parameters.format.take(), |text| {
         Format::from_str(text, true)
             .map_err(|_| format!("{text:?} is not one of: text, json, svg, folded, pprof"))
     })?;
-    let (format, states) =
-        (format.unwrap_or(usual), parse("state", parameters.state, str::parse::<States>)?);
-    let subset = Subset::parse(parameters.cgroup, parameters.pod, &daemon)?;
+    let format = format.unwrap_or(usual);
+    let states = parse("state", parameters.state.take(), str::parse::<States>)?;
+    let (turn, period) = measure(&daemon, parameters).await?;
+    respond(turn, format.content_type(), move || render(&period, format, states.as_ref())).await
+}
 
-    let turn = take_turn(&daemon, offcpu::NAME)?;
-    let mut period = match stretch {
-        Stretch::Next(length) => measured(daemon.record(length).await)?,
-        Stretch::Past(length) => daemon.recall(length).await.map_err(failure)?,
-    };
-    if let Some(subset) = subset {
-        period.retain(|name| subset.contains(name));
-        if period.workloads.is_empty() {
-            subset.explain_absence(&daemon)?;
-        }
+async fn recording(
+    State(daemon): State<Arc<Daemon>>,
+    Query(parameters): Query<Parameters>,
+) -> Result<Response, ErrorResponse> {
+    if parameters.format.is_some() || parameters.state.is_some() {
+        let reason = "a recording holds every format and state; choose them with `stallscope explain --from`\n";
+        return Err((StatusCode::BAD_REQUEST, reason.into()));
     }
-    settle_symbols(&daemon.runtime.services).await;
-    respond(turn, format, move || {
-        let controls = &CpuControls::new(&daemon.config.host);
-        View { format, states: states.as_ref(), controls, cgroup: None }.show(&period)
+    let (turn, period) = measure(&daemon, parameters).await?;
+    respond(turn, "application/octet-stream", move || {
+        Recording::new(period, daemon.config.node_name()).into_bytes()
     })
     .await
 }
 
-/// An empty answer would read as a node on which nothing is wrong.
-fn measured(period: Period) -> Result<Period, Refusal> {
-    if period.length().is_zero() {
-        let reason =
-            "offcpu didn't report in time, so nothing was measured; ask for more seconds\n";
-        return Err((StatusCode::SERVICE_UNAVAILABLE, reason.into()));
+async fn measure(
+    daemon: &Daemon,
+    parameters: Parameters,
+) -> Result<(SemaphorePermit<'static>, Period), ErrorResponse> {
+    let range = TimeRange::parse(parameters.since, parameters.seconds)?;
+    let selector = selector::parse(parameters.cgroup, parameters.pod, daemon)?;
+    let turn = take_turn(daemon, offcpu::NAME)?;
+    let recall = |history: &History, window| history.sum(window, |_| true);
+    let mut period = range.period(daemon, |coverage| coverage.threads, recall).await?;
+    if let Some(selector) = selector {
+        period.select(&selector);
+        if period.workloads.is_empty() {
+            selector::explain_absence(&selector, daemon)?;
+        }
     }
-    Ok(period)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_recording_that_got_no_report_is_refused() {
-        let refusal = measured(Period::default()).err().map(|(status, _)| status);
-        assert_eq!(refusal, Some(StatusCode::SERVICE_UNAVAILABLE));
-    }
+    wait_for_symbols(&daemon.runtime.services).await;
+    Ok((turn, period))
 }

@@ -11,6 +11,7 @@ use axum::{
     routing::get,
 };
 use flate2::{Compression, write::GzEncoder};
+use stallscope_collectors::platform::clock;
 use tokio::sync::Semaphore;
 
 use super::{
@@ -18,7 +19,7 @@ use super::{
     auth::{self, Credentials},
     outbox,
 };
-use crate::{clocks::Clocks, daemon::Daemon};
+use crate::daemon::Daemon;
 
 /// Each holds a copy of every series. Further scrapes wait their turn.
 static SCRAPES: Semaphore = Semaphore::const_new(4);
@@ -34,7 +35,8 @@ pub fn routes(daemon: Arc<Daemon>, credentials: Arc<Credentials>) -> Router {
 }
 
 async fn ready(State(daemon): State<Arc<Daemon>>) -> (StatusCode, String) {
-    let (mut status, mut body) = (StatusCode::OK, String::new());
+    let mut status = StatusCode::OK;
+    let mut body = String::new();
     for (collector, state) in daemon.runtime.states() {
         if state.is_none() {
             status = StatusCode::SERVICE_UNAVAILABLE;
@@ -45,13 +47,14 @@ async fn ready(State(daemon): State<Arc<Daemon>>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(daemon): State<Arc<Daemon>>, request: HeaderMap) -> Response {
-    let (format, gzip) = (accept::format(&request), accept::gzip(&request));
+    let format = accept::format(&request);
+    let gzip = accept::gzip(&request);
     let turn = SCRAPES.acquire().await;
     let snapshot = daemon.snapshot().await;
     // Off the thread that answers health checks and exports spans.
     let encoded = tokio::task::spawn_blocking(move || -> anyhow::Result<Vec<u8>> {
         let _turn = turn;
-        let body = format.encode(&snapshot, &daemon.config.metrics, Clocks::now())?;
+        let body = format.encode(&snapshot, &daemon.config.metrics, clock::both())?;
         if !gzip {
             return Ok(body);
         }

@@ -10,8 +10,8 @@ mod outbox;
 mod page;
 mod peer;
 mod request;
+mod selector;
 mod server;
-mod subset;
 mod tls;
 mod watched;
 

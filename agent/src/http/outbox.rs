@@ -9,8 +9,7 @@ use std::{
 };
 
 use hyper::body::{Body, Bytes, Frame, SizeHint};
-
-use crate::runtime::lock;
+use stallscope_collectors::platform::lock;
 
 /// What a connection buffers, and so also the limit on a request's head.
 pub const CHUNK_BYTES: usize = 32 << 10;
@@ -34,7 +33,8 @@ impl Outbox {
 
     /// The oldest give way, as connections do.
     fn post(&'static self, bytes: Vec<u8>) -> Unsent {
-        let (mut answers, bytes) = (lock(&self.answers), Arc::new(bytes));
+        let mut answers = lock(&self.answers);
+        let bytes = Arc::new(bytes);
         let mut total = bytes.len() + answers.iter().map(|answer| answer.len()).sum::<usize>();
         while let Some(oldest) = answers.pop_front_if(|_| total > self.most_bytes) {
             total -= oldest.len();

@@ -1,13 +1,13 @@
 //! Who owns the other end of a connection, if that is on this machine.
 
 use std::{
-    fs::File,
-    io::{self, BufRead, BufReader},
+    io,
     net::{IpAddr, SocketAddr},
     sync::LazyLock,
 };
 
 use nix::unistd::Uid;
+use procfs::{FromReadSI, ProcError, net::TcpNetEntries};
 use rustc_hash::FxHashMap;
 use tokio::{
     sync::Mutex,
@@ -76,7 +76,7 @@ impl Ends {
     }
 
     fn user_in(self, users: &Users) -> Option<Uid> {
-        users.get(&[self.peer, self.own].map(|end| (end.ip().to_canonical(), end.port()))).copied()
+        users.get(&[self.peer, self.own].map(canonical)).copied()
     }
 }
 
@@ -84,39 +84,29 @@ fn clients_of(port: u16) -> io::Result<Users> {
     let mut users = Users::default();
     // An IPv6 socket can speak IPv4 too.
     for table in ["tcp", "tcp6"] {
-        let file = match File::open(format!("/proc/self/net/{table}")) {
-            Err(error) if table == "tcp6" && error.kind() == io::ErrorKind::NotFound => continue,
-            file => file?,
+        let sockets = match TcpNetEntries::from_file(
+            format!("/proc/self/net/{table}"),
+            procfs::current_system_info(),
+        ) {
+            Err(ProcError::NotFound(_)) if table == "tcp6" => continue,
+            sockets => sockets.map_err(io::Error::other)?.0,
         };
-        for line in BufReader::new(file).lines() {
-            users.extend(socket(&line?).filter(|([_, remote], _)| remote.1 == port));
+        // One that its owner has closed has no inode, and is listed as root's.
+        for socket in sockets
+            .iter()
+            .filter(|socket| socket.remote_address.port() == port && socket.inode != 0)
+        {
+            users.insert(
+                [socket.local_address, socket.remote_address].map(canonical),
+                Uid::from_raw(socket.uid),
+            );
         }
     }
     Ok(users)
 }
 
-/// Reads a line of `/proc/net/tcp`.
-fn socket(line: &str) -> Option<([End; 2], Uid)> {
-    let fields: Vec<_> = line.split_whitespace().collect();
-    let [_, local, remote, _, _, _, _, user, _, inode, ..] = fields[..] else { return None };
-    // One that its owner has closed has no inode, and is listed as root's.
-    let user = user.parse().ok().filter(|_| inode != "0")?;
-    Some(([address(local)?, address(remote)?], Uid::from_raw(user)))
-}
-
-/// The kernel prints each 32 bits of an address as a number.
-fn address(text: &str) -> Option<End> {
-    let (words, port) = text.split_once(':')?;
-    let word = |index: usize| {
-        Some(u32::from_str_radix(words.get(index * 8..index * 8 + 8)?, 16).ok()?.to_ne_bytes())
-    };
-    let ip = match words.len() {
-        8 => IpAddr::from(word(0)?),
-        _ => IpAddr::from(
-            <[u8; 16]>::try_from([word(0)?, word(1)?, word(2)?, word(3)?].concat()).ok()?,
-        ),
-    };
-    Some((ip.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+fn canonical(address: SocketAddr) -> End {
+    (address.ip().to_canonical(), address.port())
 }
 
 #[cfg(test)]

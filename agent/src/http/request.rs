@@ -6,18 +6,23 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
+use stallscope_collectors::platform::clock;
+use stallscope_model::{Coverage, Coverages, Period};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::outbox;
-use crate::{cli, daemon::Daemon, history::History, views::Format};
+use crate::{
+    daemon::Daemon,
+    history::{History, Window},
+};
 
 const MAX_SECONDS: u64 = 300;
 /// Each holds a copy of a period.
 static REQUESTS: Semaphore = Semaphore::const_new(4);
 
-pub type Refusal = (StatusCode, String);
+pub type ErrorResponse = (StatusCode, String);
 
-pub fn failure(error: impl Into<anyhow::Error>) -> Refusal {
+pub fn failure(error: impl Into<anyhow::Error>) -> ErrorResponse {
     (StatusCode::INTERNAL_SERVER_ERROR, format!("{:#}\n", error.into()))
 }
 
@@ -25,7 +30,7 @@ pub fn parse<T>(
     name: &str,
     text: Option<String>,
     read: impl FnOnce(&str) -> Result<T, String>,
-) -> Result<Option<T>, Refusal> {
+) -> Result<Option<T>, ErrorResponse> {
     text.as_deref()
         .map(read)
         .transpose()
@@ -33,14 +38,14 @@ pub fn parse<T>(
 }
 
 /// The time that a request asks about.
-pub enum Stretch {
+pub enum TimeRange {
     Next(Duration),
     Past(Duration),
 }
 
-impl Stretch {
-    pub fn parse(since: Option<String>, seconds: Option<String>) -> Result<Self, Refusal> {
-        let since = parse("since", since, cli::recent_past)?;
+impl TimeRange {
+    pub fn parse(since: Option<String>, seconds: Option<String>) -> Result<Self, ErrorResponse> {
+        let since = parse("since", since, History::parse_since)?;
         let seconds = parse("seconds", seconds, |text| match text.parse() {
             _ if since.is_some() => {
                 Err("give either seconds, for what comes next, or since, for the past".into())
@@ -52,9 +57,45 @@ impl Stretch {
         })?;
         Ok(seconds.map_or(Self::Past(since.unwrap_or(History::LENGTH)), Self::Next))
     }
+
+    /// Waits for the time to come, or has `recall` take it from the history. `coverage` picks the
+    /// figures that are asked for.
+    pub async fn period(
+        self,
+        daemon: &Daemon,
+        coverage: fn(Coverages) -> Coverage,
+        recall: fn(&History, Window) -> Period,
+    ) -> Result<Period, ErrorResponse> {
+        match self {
+            Self::Next(length) => {
+                let period = daemon.record(length).await;
+                require_measured(coverage(period.coverage)).map(|()| period)
+            }
+            Self::Past(length) => {
+                daemon.runtime.refresh().await;
+                let history = daemon.data.history();
+                let window = Window::since(clock::now().minus(length));
+                // Off the thread that answers scrapes.
+                tokio::task::spawn_blocking(move || recall(&history, window)).await.map_err(failure)
+            }
+        }
+    }
 }
 
-pub fn take_turn(daemon: &Daemon, collector: &str) -> Result<SemaphorePermit<'static>, Refusal> {
+/// An empty answer would read as a node on which nothing is wrong.
+fn require_measured(coverage: Coverage) -> Result<(), ErrorResponse> {
+    if coverage.measured.is_zero() {
+        let reason =
+            "the collector didn't report in time, so nothing was measured; ask for more seconds\n";
+        return Err((StatusCode::SERVICE_UNAVAILABLE, reason.into()));
+    }
+    Ok(())
+}
+
+pub fn take_turn(
+    daemon: &Daemon,
+    collector: &str,
+) -> Result<SemaphorePermit<'static>, ErrorResponse> {
     daemon
         .runtime
         .require_measuring(collector)
@@ -69,9 +110,9 @@ pub fn take_turn(daemon: &Daemon, collector: &str) -> Result<SemaphorePermit<'st
 
 pub async fn respond(
     turn: SemaphorePermit<'static>,
-    format: Format,
-    show: impl FnOnce() -> anyhow::Result<Vec<u8>> + Send + 'static,
-) -> Result<Response, Refusal> {
+    content_type: &'static str,
+    show: impl FnOnce() -> std::io::Result<Vec<u8>> + Send + 'static,
+) -> Result<Response, ErrorResponse> {
     // Off the thread that answers scrapes.
     let shown = tokio::task::spawn_blocking(move || {
         let _turn = turn;
@@ -79,11 +120,19 @@ pub async fn respond(
     });
     let body = shown.await.map_err(failure)?.map_err(failure)?;
     Ok((
-        [
-            (header::CONTENT_TYPE, format.content_type()),
-            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        ],
+        [(header::CONTENT_TYPE, content_type), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")],
         outbox::body(body),
     )
         .into_response())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_measurement_that_got_no_report_is_refused() {
+        let status = require_measured(Coverage::default()).err().map(|(status, _)| status);
+        assert_eq!(status, Some(StatusCode::SERVICE_UNAVAILABLE));
+    }
 }

@@ -25,7 +25,7 @@ use super::{
     tls,
     watched::Watched,
 };
-use crate::{cli::UsageError, config::Http, daemon::Daemon};
+use crate::{config::Http, daemon::Daemon, usage_error::UsageError};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// On each address, so that clients can't use up the descriptors that measuring needs.

@@ -9,10 +9,10 @@ use std::{
     time::Duration,
 };
 
-use stallscope_collectors::pause;
+use stallscope_collectors::platform::{lock, pause};
 use tracing::{info, warn};
 
-use crate::{privileges, runtime::lock};
+use crate::privileges;
 
 const MAX_BYTES: u64 = 1 << 20;
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -65,7 +65,8 @@ impl<T: Clone + Send + 'static> Watched<T> {
         };
         let first = look(&sources)?;
         let current = Arc::new(Mutex::new(make(&sources, &first)?));
-        let (shared, mut seen) = (Arc::downgrade(&current), Ok(first));
+        let shared = Arc::downgrade(&current);
+        let mut seen = Ok(first);
         let keys = sources.iter().map(|source| source.key).collect::<Vec<_>>().join(" and ");
         let watch = move || {
             let _ = privileges::keep_for_serving();

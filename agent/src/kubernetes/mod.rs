@@ -12,10 +12,11 @@ use kube::{
     runtime::watcher::{self, Event, watcher},
 };
 use pod::ApiPod;
-use stallscope_collectors::{
+use stallscope_collectors::platform::{
     Services,
     workload::{Directory, Listing, Scope, Source},
 };
+use stallscope_model::PodName;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
@@ -34,8 +35,8 @@ pub fn services(config: &Config, scope: Scope) -> io::Result<Services> {
     let mut services = Services::new(config.host.clone(), scope);
     services.directory = Directory::new(config.kubernetes.namespaces());
     if config.kubernetes.api && needs_names {
-        let (directory, node) =
-            (Arc::clone(&services.directory), config.kubernetes.node_name.clone());
+        let directory = Arc::clone(&services.directory);
+        let node = config.kubernetes.node_name.clone();
         directory.expect_api();
         // A thread of its own, so that a long list holds up no scrape.
         let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -47,9 +48,18 @@ pub fn services(config: &Config, scope: Scope) -> io::Result<Services> {
     Ok(services)
 }
 
+/// Why a pod can't be asked about.
+pub fn excluded(name: &PodName) -> String {
+    format!(
+        "the namespace {} is left out by kubernetes.include_namespaces or exclude_namespaces",
+        name.namespace
+    )
+}
+
 /// Each try begins with a list, since a watch that merely resumes doesn't show that it is back.
 async fn follow(directory: &Directory, node: &str) {
-    let (mut pause, mut told) = (FIRST_PAUSE, String::new());
+    let mut pause = FIRST_PAUSE;
+    let mut told = String::new();
     loop {
         let began = Instant::now();
         if let Err(error) = watch(directory, node).await {
@@ -91,14 +101,15 @@ async fn watch(directory: &Directory, node: &str) -> anyhow::Result<()> {
         .any_semantic()
         .timeout(WATCH_SECONDS);
     let mut events = pin!(watcher(Api::<ApiPod>::all(client().await?), settings));
-    let (mut pods, mut is_listed) = (BTreeMap::new(), false);
+    let mut pods = BTreeMap::new();
+    let mut is_listed = false;
     loop {
-        let patience = if is_listed { Duration::MAX } else { LIST_TIME };
-        let event =
-            timeout(patience, events.try_next()).await.context("the server doesn't answer")?;
+        let limit = if is_listed { Duration::MAX } else { LIST_TIME };
+        let event = timeout(limit, events.try_next()).await.context("the server doesn't answer")?;
         let has_changed = match event {
             Ok(Some(Event::Init)) => {
-                (pods, is_listed) = (BTreeMap::new(), false);
+                pods = BTreeMap::new();
+                is_listed = false;
                 false
             }
             Ok(Some(Event::InitApply(pod) | Event::Apply(pod))) => {

@@ -5,7 +5,8 @@ use std::{borrow::Cow, sync::Arc};
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
-use stallscope_collectors::workload::{Container, Listing, Pod};
+use stallscope_collectors::platform::workload::{Container, Listing};
+use stallscope_model::Pod;
 
 /// On a static pod's mirror in the API, the hash that stands for a UID on the node.
 const MIRROR: &str = "kubernetes.io/config.mirror";

@@ -1,39 +1,32 @@
 //! Measures the agent's own cost, keeps it within the budget, and restarts collectors that fail.
 
 mod governor;
-pub mod metrics;
 mod reading;
 mod thinning;
 
-use std::{
-    collections::VecDeque,
-    io,
-    sync::{Arc, Mutex},
-    thread,
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Mutex, time::Duration};
 
-use governor::{Governor, Part, Sample, Seat};
+use governor::{Allowance, Governor, Part, Sample};
 use reading::{Reading, online_cpus, resident_bytes};
-use stallscope_collectors::{
-    Sampling,
-    model::{Label, Metric, Moment},
+use stallscope_collectors::platform::{
+    Sampling, clock, lock,
+    metric::{Label, Metric},
     pause,
 };
+use stallscope_model::Moment;
 use tracing::info;
 
 use crate::{
     config,
-    daemon::Daemon,
-    export::Snapshot,
-    runtime::{Effort, Order, Runtime, Worker, lock},
+    metrics::{Snapshot, cost},
+    runtime::{Detail, Directive, Runtime, Worker},
 };
 
 /// The reported share is the mean of this many intervals.
 const REPORTED: usize = 8;
 /// Intervals in which programs were loaded aren't judged, unless that goes on for this long.
-const MAX_EXCUSED: Duration = Duration::from_secs(20);
-const OVERSLEPT: Duration = Duration::from_secs(10);
+const MAX_UNJUDGED: Duration = Duration::from_secs(20);
+const SUSPENDED_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Overhead {
     settings: config::Overhead,
@@ -43,7 +36,7 @@ pub struct Overhead {
 }
 
 /// A reading, with what only the supervisor needs, by collector.
-struct Survey {
+struct CostReading {
     reading: Reading,
     threads: Vec<Duration>,
 }
@@ -52,7 +45,7 @@ impl Overhead {
     pub fn new(settings: config::Overhead) -> Self {
         Self {
             settings,
-            started: Moment::now(),
+            started: clock::now(),
             reading: Mutex::default(),
             shares: Mutex::default(),
         }
@@ -71,37 +64,43 @@ impl Overhead {
             snapshot.add(metric, labels, value.into(), self.started);
         };
         let reading = self.read(runtime);
-        add(&metrics::CPU, &["agent"], reading.agent.as_secs_f64());
-        add(&metrics::CPU, &["symbols"], reading.symbols.as_secs_f64());
+        add(&cost::CPU, &["agent"], reading.agent.as_secs_f64());
+        add(&cost::CPU, &["symbols"], reading.symbols.as_secs_f64());
         let helpers = runtime.services.symbol_helpers().into_iter();
         let helpers = helpers.filter_map(|pid| resident_bytes(&pid.to_string())).sum();
         for (process, bytes) in [("agent", resident_bytes("self")), ("symbols", Some(helpers))] {
-            bytes.into_iter().for_each(|bytes| add(&metrics::RESIDENT, &[process], bytes as f64));
+            bytes.into_iter().for_each(|bytes| add(&cost::RESIDENT, &[process], bytes as f64));
         }
         for ((collector, program), time) in &reading.programs {
-            add(&metrics::BPF_TIME, &[collector, program], time.as_secs_f64());
+            add(&cost::BPF_TIME, &[collector, program], time.as_secs_f64());
         }
         for (collector, bytes) in runtime.services.costs.map_bytes() {
-            add(&metrics::MAP_BYTES, &[collector], bytes as f64);
+            add(&cost::MAP_BYTES, &[collector], bytes as f64);
         }
         for worker in runtime.workers.iter().filter(|worker| worker.collector().is_enabled()) {
-            add(&metrics::RESTARTS, &[worker.name], worker.restarts() as f64);
-            add(&metrics::SAMPLED, &[worker.name], worker.sampled_share());
+            add(&cost::RESTARTS, &[worker.name], worker.restarts() as f64);
+            add(&cost::SAMPLED, &[worker.name], worker.sampled_share());
         }
-        self.settings.budget().into_iter().for_each(|budget| add(&metrics::BUDGET, &[], budget));
+        self.settings.budget().into_iter().for_each(|budget| add(&cost::BUDGET, &[], budget));
         let shares = lock(&self.shares);
         if !shares.is_empty() {
-            add(&metrics::OVERHEAD, &[], shares.iter().sum::<f64>() / shares.len() as f64);
+            add(&cost::OVERHEAD, &[], shares.iter().sum::<f64>() / shares.len() as f64);
         }
     }
 
-    fn give(&self, worker: &Worker, seat: &Seat) {
-        let (events, stacks) = (seat.events.step, seat.stacks.step);
+    fn direct(&self, worker: &Worker, allowance: &Allowance) {
+        let events = allowance.events.step;
+        let stacks = allowance.stacks.step;
         let sampling = Sampling { events, stacks, interval: self.settings.interval };
         let old = worker
-            .give(Order { effort: seat.effort, is_on_trial: seat.is_on_trial, sampling })
+            .direct(Directive {
+                detail: allowance.detail,
+                is_on_trial: allowance.is_on_trial,
+                sampling,
+            })
             .sampling;
-        let (collector, reason) = (worker.name, "to keep the agent within its CPU budget");
+        let collector = worker.name;
+        let reason = "to keep the agent within its CPU budget";
         match events {
             _ if events == old.events => {}
             0 => info!(collector, "collector sees every event again"),
@@ -112,78 +111,76 @@ impl Overhead {
         }
     }
 
-    fn supervise(&self, runtime: &Runtime) -> ! {
+    pub fn supervise(&self, runtime: &Runtime) -> ! {
         let Runtime { workers, services } = runtime;
-        let seat = |worker: &Worker| {
+        let allowance = |worker: &Worker| {
             let collector = worker.collector();
-            Seat::new(
-                collector.worth(),
+            Allowance::new(
+                collector.priority(),
                 collector.lean(services).is_some(),
                 collector.thinning_steps(),
             )
         };
         let budget = self.settings.budget().unwrap_or(f64::INFINITY);
-        let mut governor = Governor::new(budget, workers.iter().map(seat).collect());
-        let survey = || Survey {
+        let mut governor = Governor::new(budget, workers.iter().map(allowance).collect());
+        let cost_reading = || CostReading {
             reading: self.read(runtime),
-            threads: workers.iter().map(|worker| worker.pulse().cpu).collect(),
+            threads: workers.iter().map(|worker| worker.heartbeat().cpu).collect(),
         };
-        let (mut last, mut excused) = (survey(), Duration::ZERO);
+        let mut last = cost_reading();
+        let mut unjudged = Duration::ZERO;
         loop {
             pause(self.settings.interval);
-            let next = survey();
+            let next = cost_reading();
             // If the whole process was stopped, the collectors have yet to be heard from.
-            if next.reading.at.since(last.reading.at) < self.settings.interval + OVERSLEPT {
-                workers.iter().for_each(|worker| worker.revive(next.reading.at));
+            if next.reading.at.since(last.reading.at) < self.settings.interval + SUSPENDED_AFTER {
+                workers.iter().for_each(|worker| worker.restart_if_failed(next.reading.at));
             }
-            let total = next.share_since(&last, |survey| survey.reading.total());
+            let total = next.share_since(&last, |cost_reading| cost_reading.reading.total());
             let mut shares = lock(&self.shares);
             shares.push_front(total);
             shares.truncate(REPORTED);
             drop(shares);
 
-            let has_loaded = workers.iter().any(|worker| worker.pulse().settled >= last.reading.at);
-            excused = if has_loaded { excused + self.settings.interval } else { Duration::ZERO };
-            if !has_loaded || excused > MAX_EXCUSED {
-                let parts = next.parts_since(&last, workers, &governor.seats);
+            let has_loaded =
+                workers.iter().any(|worker| worker.heartbeat().settled >= last.reading.at);
+            unjudged = if has_loaded { unjudged + self.settings.interval } else { Duration::ZERO };
+            if !has_loaded || unjudged > MAX_UNJUDGED {
+                let parts = next.parts_since(&last, workers, &governor.allowances);
                 governor.add(Sample { total, parts });
                 workers
                     .iter()
-                    .zip(&governor.seats)
-                    .for_each(|(worker, seat)| self.give(worker, seat));
+                    .zip(&governor.allowances)
+                    .for_each(|(worker, allowance)| self.direct(worker, allowance));
             }
             last = next;
         }
     }
 }
 
-impl Survey {
+impl CostReading {
     fn share_since(&self, last: &Self, pick: impl Fn(&Self) -> Duration) -> f64 {
         let elapsed = self.reading.at.since(last.reading.at).max(Duration::from_millis(1));
         pick(self).saturating_sub(pick(last)).div_duration_f64(elapsed) / online_cpus()
     }
 
-    fn parts_since(&self, last: &Self, workers: &[Worker], seats: &[Seat]) -> Vec<Part> {
+    fn parts_since(&self, last: &Self, workers: &[Worker], allowances: &[Allowance]) -> Vec<Part> {
         let part = |(index, worker): (usize, &Worker)| {
-            let kernel = self.share_since(last, |survey| survey.reading.kernel(worker.name));
+            let kernel =
+                self.share_since(last, |cost_reading| cost_reading.reading.kernel(worker.name));
             let wants_symbols =
-                seats[index].effort == Effort::Full && worker.collector().wants_user_symbols();
+                allowances[index].detail == Detail::Full && worker.collector().wants_user_symbols();
             let symbols = if wants_symbols {
-                self.share_since(last, |survey| survey.reading.symbols)
+                self.share_since(last, |cost_reading| cost_reading.reading.symbols)
             } else {
                 0.0
             };
-            let all = kernel + symbols + self.share_since(last, |survey| survey.threads[index]);
+            let all = kernel
+                + symbols
+                + self.share_since(last, |cost_reading| cost_reading.threads[index]);
             let is_measuring = worker.state().is_some_and(|state| state.is_measuring());
             Part { is_measuring, kernel, symbols, all }
         };
         workers.iter().enumerate().map(part).collect()
     }
-}
-
-/// In a thread of its own, whose privileges restarted collectors inherit.
-pub fn supervise(daemon: &Arc<Daemon>) -> io::Result<()> {
-    let daemon = Arc::clone(daemon);
-    let thread = thread::Builder::new().name("supervisor".into());
-    thread.spawn(move || daemon.overhead.supervise(&daemon.runtime)).map(drop)
 }

@@ -10,7 +10,9 @@ use nix::{
     time::{ClockId, clock_getcpuclockid},
     unistd::{Pid, SysconfVar, sysconf},
 };
-use stallscope_collectors::{Host, ProgramTimes, Services, model::Moment};
+use procfs::process::Status;
+use stallscope_collectors::platform::{Host, ProgramTimes, Services, clock};
+use stallscope_model::Moment;
 
 #[derive(Clone, Default)]
 pub struct Reading {
@@ -36,7 +38,7 @@ impl Reading {
             let known = self.programs.entry(program).or_default();
             *known = time.max(*known);
         }
-        self.at = Moment::now();
+        self.at = clock::now();
     }
 
     pub fn kernel(&self, collector: &str) -> Duration {
@@ -55,6 +57,6 @@ pub fn online_cpus() -> f64 {
 
 /// `process` is its name in the agent's own procfs.
 pub fn resident_bytes(process: &str) -> Option<u64> {
-    let size = Host::default().status(process, "VmRSS")?;
-    Some(size.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+    let status: Status = Host::default().parse(format!("{process}/status"))?;
+    Some(status.vmrss? << 10)
 }

@@ -52,7 +52,8 @@ impl Thinning {
 
     /// Returns whether it has.
     pub fn ease(&mut self, now: u64, cost: f64, rest: f64) -> bool {
-        let (stayed, spare) = (now - self.changed_at, -excess(cost, rest));
+        let stayed = now - self.changed_at;
+        let spare = -excess(cost, rest);
         // Once the load has fallen, earlier relapses say nothing.
         if cost < self.eased_at_cost / 2.0 {
             self.stay = SHORTEST_STAY;

@@ -1,27 +1,26 @@
 //! Owns the collectors. Each runs in a thread of its own, so one's trouble never stops another.
 
 mod attempt;
+mod shared;
 mod worker;
 
 use std::{io, sync::Arc, time::Duration};
 
-pub use stallscope_collectors::lock;
-use stallscope_collectors::{
-    Collector, Sampling, Services, State,
-    model::{Batch, Event, Underway},
+use stallscope_collectors::platform::{
+    Batch, Collector, Event, OpenCall, Sampling, Services, State,
 };
 use tokio::time::Instant;
 pub use worker::Worker;
 
 /// A collector that takes longer than this to answer is reported as failed, until it does.
-const ANSWER_TIME: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a view waits for the names of its stacks.
 const SYMBOL_TIME: Duration = Duration::from_secs(8);
 
 /// Waits a while for the stacks written so far to get their names.
-pub async fn settle_symbols(services: &Arc<Services>) {
+pub async fn wait_for_symbols(services: &Arc<Services>) {
     let services = Arc::clone(services);
-    let _ = tokio::task::spawn_blocking(move || services.settle_symbols(SYMBOL_TIME)).await;
+    let _ = tokio::task::spawn_blocking(move || services.wait_for_symbols(SYMBOL_TIME)).await;
 }
 
 /// Where collectors' batches go.
@@ -30,7 +29,7 @@ pub trait Sink: Send + Sync {
 
     fn events(&self, _events: Vec<Event>) {}
 
-    fn underway(&self, _collector: &'static str, _calls: Vec<Underway>) {}
+    fn open_calls(&self, _collector: &'static str, _calls: Vec<OpenCall>) {}
 
     /// A collector's state has changed.
     fn note(&self, _collector: &'static str, _state: &State) {}
@@ -38,7 +37,7 @@ pub trait Sink: Send + Sync {
 
 /// How much of its work a collector does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Effort {
+pub enum Detail {
     #[default]
     Full,
     Lean,
@@ -46,8 +45,8 @@ pub enum Effort {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Order {
-    pub effort: Effort,
+pub struct Directive {
+    pub detail: Detail,
     /// It has just been given more to do, and may yet lose that again.
     pub is_on_trial: bool,
     pub sampling: Sampling,
@@ -98,7 +97,7 @@ impl Runtime {
 
     /// Has every collector write what it has. Calls that overlap share one measurement.
     pub async fn refresh(&self) {
-        let deadline = Instant::now() + ANSWER_TIME;
+        let deadline = Instant::now() + ANSWER_TIMEOUT;
         let tickets: Vec<_> = self.workers.iter().map(Worker::request).collect();
         for (worker, ticket) in self.workers.iter().zip(tickets) {
             worker.answered(ticket, deadline).await;

@@ -1,10 +1,7 @@
 use std::sync::{Condvar, Mutex};
 
-use stallscope_collectors::{
-    Host, Problem, Session,
-    capability::Needs,
-    model::{Metric, Moment},
-    workload::Scope,
+use stallscope_collectors::platform::{
+    Host, Problem, Session, capability::Needs, clock, lock, metric::Metric, workload::Scope,
 };
 
 use super::*;
@@ -36,7 +33,7 @@ impl Session for Scripted {
         assert_ne!(self.0, "crashing");
         Ok(())
     }
-    fn shortfall(&self) -> Option<Problem> {
+    fn limitation(&self) -> Option<Problem> {
         (self.0 == "partial").then(|| Problem::new("cause", "remedy"))
     }
 }
@@ -142,12 +139,12 @@ async fn until(mut holds: impl FnMut() -> bool) {
 #[tokio::test]
 async fn a_collector_that_fails_is_restarted_after_pauses_that_double() {
     let (_, runtime, _) = beside_a_sound_one(Trouble { bad_starts: 4, ..Trouble::default() }).await;
-    let (worker, start) = (&runtime.workers[0], Moment::now());
+    let (worker, start) = (&runtime.workers[0], clock::now());
     let mut restarted_at = Vec::new();
     for second in 0..30 {
         let before = worker.restarts();
         until(|| worker.has_ended() || worker.state() == Some(State::Running)).await;
-        worker.revive(start + Duration::from_secs(second));
+        worker.restart_if_failed(start + Duration::from_secs(second));
         restarted_at.extend((worker.restarts() > before).then_some(second));
     }
     // Each failure is noticed a second after its start.
@@ -162,13 +159,13 @@ async fn a_collector_that_hangs_is_replaced_while_the_rest_go_on() {
     let worker = &runtime.workers[0];
     worker.request();
     until(|| lock(&troubled.0.0).is_hanging).await;
-    let late = Moment::now() + 2 * attempt::PATIENCE;
-    worker.revive(late);
+    let late = clock::now() + 2 * attempt::HANG_TIMEOUT;
+    worker.restart_if_failed(late);
     assert!(worker.state().unwrap().to_string().starts_with("failed: the collector hangs"));
     runtime.refresh().await;
     assert_eq!(*lock(&writers), ["sound"]);
 
-    worker.revive(late + Duration::from_secs(1));
+    worker.restart_if_failed(late + Duration::from_secs(1));
     until(|| worker.state() == Some(State::Running)).await;
     runtime.refresh().await;
     let written = || lock(&writers).iter().filter(|name| **name == "troubled").count();

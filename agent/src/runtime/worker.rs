@@ -11,52 +11,22 @@ use std::{
 };
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use stallscope_collectors::{Collector, Problem, Services, State, lock, model::Moment};
+use stallscope_collectors::platform::{Collector, Problem, Services, State, clock, lock};
+use stallscope_model::Moment;
 use tokio::{
     sync::watch,
     time::{Instant, timeout_at},
 };
 
-use super::{ANSWER_TIME, Order, Sink, attempt};
+use super::{
+    ANSWER_TIMEOUT, Directive, Sink, attempt,
+    shared::{Heartbeat, Shared, Status},
+};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// A thread that hangs keeps its programs and maps, so only this many are left behind.
 const MAX_HUNG: usize = 2;
-
-#[derive(Default)]
-pub(super) struct Status {
-    pub state: Option<State>,
-    /// The last request that has been served.
-    pub served: u64,
-    pub has_ended: bool,
-}
-
-/// What a worker shares with the thread that runs its collector.
-pub(super) struct Shared {
-    pub collector: Arc<dyn Collector>,
-    pub services: Arc<Services>,
-    pub sink: Arc<dyn Sink>,
-    pub status: watch::Sender<Status>,
-    pub requested: AtomicU64,
-    pub must_stop: AtomicBool,
-    pub bell: EventFd,
-    pub order: Mutex<Order>,
-    /// The number of the thread that counts. Any other has been given up for hung.
-    pub attempt: AtomicU64,
-    pub pulse: Mutex<Pulse>,
-}
-
-/// What that thread last said of itself.
-#[derive(Clone, Copy, Default)]
-pub struct Pulse {
-    /// If it hasn't been heard from by then, it is hung.
-    pub(super) due: Moment,
-    /// When it last loaded or unloaded programs. That is in the future while it does, or is about to.
-    pub settled: Moment,
-    /// Of all attempts.
-    pub cpu: Duration,
-}
 
 struct Restarts {
     thread: JoinHandle<()>,
@@ -87,14 +57,14 @@ impl Worker {
             status: watch::Sender::default(),
             requested: AtomicU64::new(0),
             must_stop: AtomicBool::new(false),
-            bell: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
-            order: Mutex::default(),
+            wakeup: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+            directive: Mutex::default(),
             attempt: AtomicU64::new(0),
-            pulse: Mutex::default(),
+            heartbeat: Mutex::default(),
         });
         let restarts = Mutex::new(Restarts {
             thread: attempt::spawn(&shared)?,
-            began: Moment::now(),
+            began: clock::now(),
             pause: FIRST_PAUSE,
             next: None,
             hung: Vec::new(),
@@ -115,38 +85,38 @@ impl Worker {
         self.shared.status.borrow().has_ended
     }
 
-    pub fn pulse(&self) -> Pulse {
-        *lock(&self.shared.pulse)
+    pub fn heartbeat(&self) -> Heartbeat {
+        *lock(&self.shared.heartbeat)
     }
 
     /// The share of its events that the collector looks at, which is 0 unless it measures.
     pub fn sampled_share(&self) -> f64 {
         let is_measuring = self.state().is_some_and(|state| state.is_measuring());
-        f64::from(is_measuring) / f64::from(1 << lock(&self.shared.order).sampling.events)
+        f64::from(is_measuring) / f64::from(1 << lock(&self.shared.directive).sampling.events)
     }
 
     pub fn restarts(&self) -> u64 {
         lock(&self.restarts).count
     }
 
-    /// Returns the last order.
-    pub fn give(&self, order: Order) -> Order {
-        let old = std::mem::replace(&mut *lock(&self.shared.order), order);
-        if old.effort != order.effort && !self.has_ended() {
-            let mut pulse = lock(&self.shared.pulse);
-            pulse.settled = pulse.due;
+    /// Returns the last directive.
+    pub fn direct(&self, directive: Directive) -> Directive {
+        let old = std::mem::replace(&mut *lock(&self.shared.directive), directive);
+        if old.detail != directive.detail && !self.has_ended() {
+            let mut heartbeat = lock(&self.shared.heartbeat);
+            heartbeat.settled = heartbeat.due;
         }
-        if old != order {
-            let _ = self.shared.bell.write(1);
+        if old != directive {
+            let _ = self.shared.wakeup.write(1);
         }
         old
     }
 
     /// Starts the collector anew if it has failed or hangs, after a pause that doubles each time.
-    pub fn revive(&self, now: Moment) {
+    pub fn restart_if_failed(&self, now: Moment) {
         let mut restarts = lock(&self.restarts);
         let has_ended = self.has_ended();
-        if !has_ended && now > self.pulse().due {
+        if !has_ended && now > self.heartbeat().due {
             self.shared.give_up();
         } else if !has_ended || !matches!(self.state(), Some(State::Failed(_))) {
             return;
@@ -167,7 +137,8 @@ impl Worker {
         if let Ok(thread) = attempt::spawn(&self.shared) {
             let old = std::mem::replace(&mut restarts.thread, thread);
             restarts.hung.push(old);
-            (restarts.began, restarts.count) = (now, restarts.count + 1);
+            restarts.began = now;
+            restarts.count = restarts.count + 1;
         }
     }
 
@@ -182,7 +153,7 @@ impl Worker {
 
     pub fn request(&self) -> u64 {
         let ticket = self.shared.requested.fetch_add(1, SeqCst) + 1;
-        let _ = self.shared.bell.write(1);
+        let _ = self.shared.wakeup.write(1);
         ticket
     }
 
@@ -194,7 +165,7 @@ impl Worker {
         };
         if timeout_at(deadline, self.until(is_settled)).await.is_err() {
             self.shared.enter(State::Failed(Problem::new(
-                format!("the collector hasn't answered within {} s", ANSWER_TIME.as_secs()),
+                format!("the collector hasn't answered within {} s", ANSWER_TIMEOUT.as_secs()),
                 "Check whether the agent is short of CPU or memory. The collector recovers when it answers.",
             )));
         }
@@ -202,34 +173,11 @@ impl Worker {
 
     pub fn ask_to_stop(&self) {
         self.shared.must_stop.store(true, SeqCst);
-        let _ = self.shared.bell.write(1);
+        let _ = self.shared.wakeup.write(1);
     }
 
     pub async fn stopped(&self, asked: Instant) {
         let deadline = asked + self.collector().stop_time();
         let _ = timeout_at(deadline, self.until(|status| status.has_ended)).await;
-    }
-}
-
-impl Shared {
-    pub fn enter(&self, state: State) {
-        self.status.send_if_modified(|status| {
-            let is_new = status.state.as_ref() != Some(&state);
-            if is_new {
-                self.sink.note(self.collector.name(), &state);
-                status.state = Some(state);
-            }
-            is_new
-        });
-    }
-
-    fn give_up(&self) {
-        self.attempt.fetch_add(1, SeqCst);
-        self.enter(State::Failed(Problem::new(
-            "the collector hangs",
-            "It is started anew, unless several of its threads hang already. Please report this, with the agent's log.",
-        )));
-        lock(&self.pulse).settled = Moment::default();
-        self.status.send_modify(|status| status.has_ended = true);
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use stallscope_collectors::model::{Moment, Suspect};
+use stallscope_model::{Culprit, Moment};
 
 const PLACES: usize = 3;
 /// Displaced culprits whose last increments may not have been scraped yet.
@@ -22,34 +22,34 @@ struct Counter {
 
 #[derive(Default)]
 pub struct TopCulprits {
-    counters: BTreeMap<Suspect, Counter>,
+    counters: BTreeMap<Culprit, Counter>,
     /// Recent blame, which decays.
-    scores: BTreeMap<Suspect, f64>,
+    scores: BTreeMap<Culprit, f64>,
     scored: Moment,
     settled: Moment,
-    pending: BTreeMap<Suspect, f64>,
+    pending: BTreeMap<Culprit, f64>,
 }
 
 impl TopCulprits {
     /// With the remainder.
     pub const MAX_SERIES: usize = PLACES + MAX_RETIRED + 1;
 
-    pub fn add(&mut self, suspect: Suspect, seconds: f64) {
-        *self.pending.entry(suspect).or_default() += seconds;
+    pub fn add(&mut self, culprit: Culprit, seconds: f64) {
+        *self.pending.entry(culprit).or_default() += seconds;
     }
 
     /// Counts what was added from `start` to `now`. Displaced culprits' series stay for `linger`.
     pub fn settle(&mut self, start: Moment, now: Moment, linger: Duration) {
         self.settled = start;
         if !self.pending.is_empty() {
-            for (suspect, score) in self.rescore(now) {
-                self.offer_place(suspect, score, now);
+            for (culprit, score) in self.rescore(now) {
+                self.offer_place(culprit, score, now);
             }
         }
-        for (suspect, seconds) in std::mem::take(&mut self.pending) {
-            let suspect = if self.has_place(&suspect) { suspect } else { Suspect::OTHER };
+        for (culprit, seconds) in std::mem::take(&mut self.pending) {
+            let culprit = if self.has_place(&culprit) { culprit } else { Culprit::Other };
             self.counters
-                .entry(suspect)
+                .entry(culprit)
                 .or_insert(Counter { seconds: 0.0, start: self.settled, retired: None })
                 .seconds += seconds;
         }
@@ -57,33 +57,35 @@ impl TopCulprits {
         let mut retired: Vec<_> = self
             .counters
             .iter()
-            .filter_map(|(suspect, counter)| Some((counter.retired?, suspect.clone())))
+            .filter_map(|(culprit, counter)| Some((counter.retired?, culprit.clone())))
             .collect();
         retired.sort();
-        for (rank, (since, suspect)) in retired.iter().rev().enumerate() {
+        for (rank, (since, culprit)) in retired.iter().rev().enumerate() {
             if rank >= MAX_RETIRED || now.since(*since) > linger {
-                self.counters.remove(suspect);
+                self.counters.remove(culprit);
             }
         }
     }
 
-    pub fn counters(&self) -> impl Iterator<Item = (&Suspect, f64, Moment)> {
-        self.counters.iter().map(|(suspect, counter)| (suspect, counter.seconds, counter.start))
+    pub fn counters(&self) -> impl Iterator<Item = (&Culprit, f64, Moment)> {
+        let mut counters: Vec<_> = self.counters.iter().collect();
+        counters.sort_by_key(|(culprit, _)| culprit.kind());
+        counters.into_iter().map(|(culprit, counter)| (culprit, counter.seconds, counter.start))
     }
 
-    fn has_place(&self, suspect: &Suspect) -> bool {
-        self.counters.get(suspect).is_some_and(|counter| counter.retired.is_none())
+    fn has_place(&self, culprit: &Culprit) -> bool {
+        self.counters.get(culprit).is_some_and(|counter| counter.retired.is_none())
     }
 
     /// Returns the candidates, best first.
-    fn rescore(&mut self, now: Moment) -> Vec<(Suspect, f64)> {
+    fn rescore(&mut self, now: Moment) -> Vec<(Culprit, f64)> {
         let decay = (-now.since(self.scored).div_duration_f64(HALF_LIFE)).exp2();
         self.scored = now;
         self.scores.values_mut().for_each(|score| *score *= decay);
-        for (suspect, seconds) in
-            self.pending.iter().filter(|(suspect, _)| **suspect != Suspect::OTHER)
+        for (culprit, seconds) in
+            self.pending.iter().filter(|(culprit, _)| **culprit != Culprit::Other)
         {
-            *self.scores.entry(suspect.clone()).or_default() += seconds;
+            *self.scores.entry(culprit.clone()).or_default() += seconds;
         }
         let mut ranked: Vec<_> = std::mem::take(&mut self.scores).into_iter().collect();
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
@@ -92,14 +94,14 @@ impl TopCulprits {
         ranked
     }
 
-    fn offer_place(&mut self, suspect: Suspect, score: f64, now: Moment) {
-        if self.has_place(&suspect) || !self.pending.contains_key(&suspect) {
+    fn offer_place(&mut self, culprit: Culprit, score: f64, now: Moment) {
+        if self.has_place(&culprit) || !self.pending.contains_key(&culprit) {
             return;
         }
         let holders = self
             .counters
             .iter_mut()
-            .filter(|(holder, counter)| counter.retired.is_none() && **holder != Suspect::OTHER);
+            .filter(|(holder, counter)| counter.retired.is_none() && **holder != Culprit::Other);
         let holders: Vec<_> = holders
             .map(|(holder, counter)| (self.scores.get(holder).copied().unwrap_or(0.0), counter))
             .collect();
@@ -112,7 +114,7 @@ impl TopCulprits {
             }
         }
         self.counters
-            .entry(suspect)
+            .entry(culprit)
             .or_insert(Counter { seconds: 0.0, start: self.settled, retired: None })
             .retired = None;
     }
@@ -121,18 +123,17 @@ impl TopCulprits {
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
-    use stallscope_collectors::model::SuspectKind;
 
     use super::*;
 
     const LINGER: Duration = Duration::from_secs(60);
 
-    fn cgroup(number: u8) -> Suspect {
-        Suspect { kind: SuspectKind::Cgroup, name: Some(format!("/{number}").as_str().into()) }
+    fn cgroup(number: u8) -> Culprit {
+        Culprit::Workload(format!("/{number}").as_str().into())
     }
 
-    fn totals(top: &TopCulprits) -> BTreeMap<Suspect, f64> {
-        top.counters().map(|(suspect, seconds, _)| (suspect.clone(), seconds)).collect()
+    fn totals(top: &TopCulprits) -> BTreeMap<Culprit, f64> {
+        top.counters().map(|(culprit, seconds, _)| (culprit.clone(), seconds)).collect()
     }
 
     #[test]
@@ -143,7 +144,7 @@ mod tests {
         top.add(cgroup(9), 1.0);
         top.settle(Moment::default(), Moment::default(), LINGER);
         assert_eq!(totals(&top)[&cgroup(9)], 1.0);
-        assert_eq!(totals(&top)[&Suspect::OTHER], 0.02);
+        assert_eq!(totals(&top)[&Culprit::Other], 0.02);
     }
 
     proptest! {
@@ -160,7 +161,7 @@ mod tests {
                 now = now + Duration::from_secs(15);
                 top.settle(now, now, LINGER);
                 let after = totals(&top);
-                let gains: Vec<f64> = after.iter().map(|(suspect, total)| total - before.get(suspect).unwrap_or(&0.0)).collect();
+                let gains: Vec<f64> = after.iter().map(|(culprit, total)| total - before.get(culprit).unwrap_or(&0.0)).collect();
                 prop_assert!(after.len() <= 7 && gains.iter().all(|&gain| gain >= 0.0));
                 prop_assert_eq!(gains.iter().sum::<f64>(), period.iter().map(|&(_, power)| 2_f64.powi(power)).sum::<f64>());
             }

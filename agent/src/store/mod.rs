@@ -1,6 +1,7 @@
 //! Adds up collectors' batches into series, and decides which workloads get series of their own.
 
 mod blame;
+mod points;
 mod slot;
 mod table;
 
@@ -9,22 +10,21 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use blame::TopCulprits;
 use rustc_hash::FxHashSet;
 use slot::Slot;
-use stallscope_collectors::{
-    model::{
-        Batch, Culprit, DROPPED, Exemplar, Kind, Label, Metric, Moment, Point, Subject, Suspect,
-        SuspectKind, Value,
-    },
-    workload::{Identity, Labels, Level, Scope, Standing, Workload},
+use stallscope_collectors::platform::{
+    Batch, Point, clock,
+    metric::{DROPPED, Kind, Label, Metric, Subject, Value},
+    workload::{LiveCulprit, Scope, Visibility, Workload, name_culprit},
 };
+use stallscope_model::{Culprit, Exemplar, Identity, Labels, Level, Moment};
 use table::Table;
 
 use crate::{
     config,
-    export::{Snapshot, own},
+    metrics::{Snapshot, own},
 };
 
 /// How much longer than `linger` a removed workload's last seconds wait for a scrape.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const UNSCRAPED_RETENTION: Duration = Duration::from_secs(15 * 60);
 /// Points that wait for their cgroups to come of age. Any more go to the overflow series.
 const MAX_HELD: usize = 100_000;
 /// Past this many overflow series, further errors are `other`. A workload can make up thousands.
@@ -34,13 +34,23 @@ const MAX_SHARED: usize = 1000;
 const TYPICAL_SERIES: usize = 20;
 
 /// Where a workload's figures go.
-enum Home {
+enum Destination {
     /// With this cgroup's, under this name.
     With(Arc<Workload>, Identity),
     Overflow,
     /// It is too young to tell, or waits for its name.
     Later,
     Nowhere,
+}
+
+/// A point, with where it comes from.
+struct Entry {
+    collector: &'static str,
+    point: Point,
+    /// If it is blame.
+    culprit: Option<LiveCulprit>,
+    /// That of its batch.
+    start: Moment,
 }
 
 pub struct Store {
@@ -52,7 +62,7 @@ pub struct Store {
     /// The series that are taken, of `max_series`.
     taken: usize,
     disabled: FxHashSet<&'static str>,
-    held: Vec<(&'static str, Point, Moment)>,
+    held: Vec<Entry>,
     /// Collectors that have stopped measuring. Their counters are kept for when they go on.
     hidden: FxHashSet<&'static str>,
     /// The metrics that each collector can't measure at present. They are kept in the same way.
@@ -78,9 +88,9 @@ impl Store {
         }
     }
 
-    pub fn write(&mut self, collector: &'static str, batch: Batch) {
-        let Batch { start, end: now, mut points, withdrawn, .. } = batch;
-        self.withdrawn.insert(collector, withdrawn);
+    pub fn write(&mut self, collector: &'static str, mut batch: Batch) {
+        let Batch { start, end: now, .. } = batch;
+        self.withdrawn.insert(collector, std::mem::take(&mut batch.withdrawn));
         self.node.clear_gauges(collector, false);
         if start == Moment::default() {
             // These are totals since boot, which a restarted collector gives anew.
@@ -92,20 +102,22 @@ impl Store {
         let weigh = |metric: &Metric| self.settings.series_of(metric);
         self.taken = self.slots.values().map(|slot| slot.weight(weigh)).sum::<usize>()
             + self.node.weight(weigh);
-        points.retain(|point| !self.disabled.contains(point.metric.name));
-        let fresh = points.into_iter().map(|point| (collector, point, start));
-        for (collector, point, start) in std::mem::take(&mut self.held).into_iter().chain(fresh) {
-            self.add(collector, point, start, now);
+        let fresh =
+            points::of(batch).map(|(point, culprit)| Entry { collector, point, culprit, start });
+        for entry in std::mem::take(&mut self.held).into_iter().chain(fresh) {
+            if !self.disabled.contains(entry.point.metric.name) {
+                self.add(entry, now);
+            }
         }
         self.written.insert(collector, now);
         // Until every collector has got past a removal, last seconds may be to come.
         let complete = self.written.values().copied().min().unwrap_or(now);
         let config::Metrics { linger, level, .. } = self.settings;
         for slot in self.slots.values_mut().chain(&mut self.overflow) {
-            slot.blame.iter_mut().for_each(|(_, _, top)| top.settle(start, now, linger));
+            slot.blame.iter_mut().for_each(|blame| blame.top.settle(start, now, linger));
         }
         self.slots.retain(|_, slot| {
-            let stay = if slot.is_scraped { linger } else { linger + PATIENCE };
+            let stay = if slot.is_scraped { linger } else { linger + UNSCRAPED_RETENTION };
             slot.has_members(level.into(), now) || complete.since(slot.changed) <= stay
         });
     }
@@ -114,11 +126,11 @@ impl Store {
     pub fn dropped(&mut self, component: &'static str, reason: &'static str, count: u64) {
         let mut batch = Batch::default();
         batch.dropped(component, reason, count);
-        batch.points.into_iter().for_each(|point| self.node.add(component, point, Moment::now()));
+        batch.points.into_iter().for_each(|point| self.node.add(component, point, clock::now()));
     }
 
     /// Gives an exemplar to the series in which a workload's observation was counted.
-    pub fn exemplify(
+    pub fn add_exemplar(
         &mut self,
         metric: &'static Metric,
         workload: &Arc<Workload>,
@@ -127,15 +139,15 @@ impl Store {
     ) {
         let table = match metric.subject {
             Subject::Node => Some(&mut self.node),
-            _ => match self.home_of(workload, Moment::now()) {
-                Home::With(_, name) => self.slots.get_mut(name.labels()),
-                Home::Overflow => self.overflow.as_mut(),
-                Home::Later | Home::Nowhere => None,
+            _ => match self.destination_of(workload, clock::now()) {
+                Destination::With(_, name) => self.slots.get_mut(name.labels()),
+                Destination::Overflow => self.overflow.as_mut(),
+                Destination::Later | Destination::Nowhere => None,
             }
             .map(|slot| &mut slot.table),
         };
         if let Some(table) = table {
-            table.exemplify(metric, labels, exemplar);
+            table.add_exemplar(metric, labels, exemplar);
         }
     }
 
@@ -177,13 +189,15 @@ impl Store {
         self.taken + series <= self.settings.max_series as usize
     }
 
-    fn home_of(&self, workload: &Arc<Workload>, now: Moment) -> Home {
-        let (level, min_age) = (self.settings.level.into(), self.settings.min_age);
+    fn destination_of(&self, workload: &Arc<Workload>, now: Moment) -> Destination {
+        let level = self.settings.level.into();
+        let min_age = self.settings.min_age;
         let has_slot = |identity: &Identity| self.slots.contains_key(identity.at(level).labels());
-        let (mut home, mut naming) = (workload, workload.naming(now));
+        let mut home = workload;
+        let mut naming = workload.naming(now);
         let mut is_known = has_slot(&naming.identity);
         if !is_known && workload.removed().is_some() {
-            home = workload.or_survivor(min_age, now);
+            home = workload.or_surviving_ancestor(min_age, now);
             naming = home.naming(now);
             is_known = has_slot(&naming.identity);
         }
@@ -193,40 +207,48 @@ impl Store {
             self.slots.len() < self.settings.max_workloads as usize
                 && self.has_room_for(TYPICAL_SERIES)
                 && self.scope.contains_cgroup(&home.path)
-                && &*home.path != Workload::OVERFLOW
+                && &*home.path != Identity::OVERFLOW
         };
         if naming.is_awaited || is_young && !is_known {
-            if self.held.len() < MAX_HELD { Home::Later } else { Home::Overflow }
-        } else if naming.standing != Standing::Shown {
-            Home::Nowhere
+            if self.held.len() < MAX_HELD { Destination::Later } else { Destination::Overflow }
+        } else if naming.visibility != Visibility::Shown {
+            Destination::Nowhere
         } else if is_known || fits() {
-            Home::With(Arc::clone(home), naming.identity.at(level).clone())
+            Destination::With(Arc::clone(home), naming.identity.at(level).clone())
         } else {
-            Home::Overflow
+            Destination::Overflow
         }
     }
 
-    fn add(&mut self, collector: &'static str, mut point: Point, start: Moment, now: Moment) {
-        let Some(workload) = &point.workload else {
-            return self.node.add(collector, point, start);
+    fn add(&mut self, entry: Entry, now: Moment) {
+        let Some(workload) = &entry.point.workload else {
+            return self.node.add(entry.collector, entry.point, entry.start);
         };
-        let is_gauge = matches!(point.metric.kind, Kind::Gauge(_));
-        let awaits_culprit = matches!(&point.culprit, Some(Culprit::Workload(culprit))
-            if culprit.naming(now).is_owner_awaited && self.held.len() < MAX_HELD);
-        let home = match self.home_of(workload, now) {
-            Home::Nowhere => return,
-            Home::With(member, name) if !awaits_culprit => Some((member, name)),
-            Home::Overflow if !awaits_culprit => None,
-            _ => return self.held.extend((!is_gauge).then_some((collector, point, start))),
+        let is_gauge = matches!(entry.point.metric.kind, Kind::Gauge(_));
+        let culprit = entry.culprit.as_ref();
+        let awaits_culprit = self.held.len() < MAX_HELD
+            && culprit
+                .and_then(Culprit::workload)
+                .is_some_and(|culprit| culprit.naming(now).is_owner_awaited);
+        let home = match self.destination_of(workload, now) {
+            Destination::Nowhere => return,
+            Destination::With(member, name) if !awaits_culprit => Some((member, name)),
+            Destination::Overflow if !awaits_culprit => None,
+            _ => return self.held.extend((!is_gauge).then_some(entry)),
         };
-        let suspect = point.culprit.as_ref().map(|culprit| self.suspect(culprit, workload, now));
+        let culprit = culprit.map(|culprit| self.label_culprit(culprit, workload, now));
+        let Entry { collector, mut point, start, .. } = entry;
         let own = home.and_then(|(member, name)| {
             let room = (self.settings.max_series as usize).saturating_sub(self.taken);
             let labels = Arc::clone(name.labels());
             let slot = self.slots.entry(labels).or_insert_with(|| Slot::new(name, now));
             slot.admit(&member);
-            let new = match &point.culprit {
-                Some(_) if slot.blame.is_none() => TopCulprits::MAX_SERIES,
+            let new = match &culprit {
+                Some(_)
+                    if !slot.blame.iter().any(|blame| blame.metric.name == point.metric.name) =>
+                {
+                    TopCulprits::MAX_SERIES
+                }
                 None if !slot.table.has(&point) => self.settings.series_of(point.metric),
                 _ => 0,
             };
@@ -239,36 +261,34 @@ impl Store {
         let new = || Slot::new(Identity::overflow(), now);
         let slot = own.unwrap_or_else(|| self.overflow.get_or_insert_with(new));
         if !is_gauge && point.value.total() > 0.0 {
-            (slot.changed, slot.is_scraped) = (now, false);
+            slot.changed = now;
+            slot.is_scraped = false;
         }
         let is_crowded = is_shared && slot.table.len() >= MAX_SHARED && !slot.table.has(&point);
         if is_crowded && point.metric.labels.last() == Some(&"errno") {
             point.labels.last_mut().into_iter().for_each(|errno| *errno = "other".into());
         }
-        match (suspect, &point.value) {
-            (Some(suspect), Value::Number(seconds)) => {
+        match (culprit, &point.value) {
+            (Some(culprit), Value::Number(seconds)) => {
                 // Of a shared series, "itself" would say nothing true.
-                let is_vague = is_shared && suspect.kind == SuspectKind::Itself;
-                slot.blame
-                    .get_or_insert_with(|| (collector, point.metric, TopCulprits::default()))
-                    .2
-                    .add(if is_vague { Suspect::OTHER } else { suspect }, *seconds);
+                let is_vague = is_shared && matches!(culprit, Culprit::Itself(_));
+                slot.culprits(collector, point.metric)
+                    .add(if is_vague { Culprit::Other } else { culprit }, *seconds);
             }
             _ => slot.table.add(collector, point, start),
         }
     }
 
     /// The culprit as labels name it: a pod by its owner, and anything else by its path.
-    fn suspect(&self, culprit: &Culprit, victim: &Arc<Workload>, now: Moment) -> Suspect {
-        let (level, min_age) = (self.settings.level.into(), self.settings.min_age);
-        let victim = victim.or_survivor(min_age, now).naming(now).identity;
-        let Suspect { kind, name } =
-            Suspect::of(culprit, min_age, now).for_victim(victim.at(level), level);
-        let name = name.map(|name| match name.label("cgroup") {
-            Some(path) if path != &*name => path.into(),
-            _ => name.at(Level::Owner).clone(),
-        });
-        Suspect { kind, name }
+    fn label_culprit(&self, culprit: &LiveCulprit, victim: &Arc<Workload>, now: Moment) -> Culprit {
+        let level = self.settings.level.into();
+        let min_age = self.settings.min_age;
+        let victim = victim.or_surviving_ancestor(min_age, now).naming(now).identity;
+        let culprit = name_culprit(culprit, min_age, now).for_victim(victim.at(level), level);
+        culprit.rename(|name| match name.label("cgroup") {
+            Some(path) if path != &**name => Some(path.into()),
+            _ => Some(name.at(Level::Owner).clone()),
+        })
     }
 }
 

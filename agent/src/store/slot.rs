@@ -3,23 +3,31 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use stallscope_collectors::{
-    model::{Label, Metric, Moment, Suspect},
-    workload::{Identity, Level, Workload},
+use stallscope_collectors::platform::{
+    metric::{Label, Metric},
+    workload::Workload,
 };
+use stallscope_model::{Culprit, Identity, Level, Moment};
 
 use super::{blame::TopCulprits, table::Table};
-use crate::export::{Series, Snapshot};
+use crate::metrics::{Series, Snapshot};
 
 pub struct Slot {
     identity: Identity,
     /// By address. A restarted container is a new member, and an owner has many.
     members: FxHashMap<usize, Arc<Workload>>,
     pub table: Table,
-    pub blame: Option<(&'static str, &'static Metric, TopCulprits)>,
+    pub blame: Vec<BlameSeries>,
     /// When it last gained anything, or lost a member.
     pub changed: Moment,
     pub is_scraped: bool,
+}
+
+/// The series of one metric of blame.
+pub struct BlameSeries {
+    collector: &'static str,
+    pub metric: &'static Metric,
+    pub top: TopCulprits,
 }
 
 impl Slot {
@@ -28,10 +36,24 @@ impl Slot {
             identity,
             members: FxHashMap::default(),
             table: Table::default(),
-            blame: None,
+            blame: Vec::new(),
             changed: now,
             is_scraped: false,
         }
+    }
+
+    pub fn culprits(
+        &mut self,
+        collector: &'static str,
+        metric: &'static Metric,
+    ) -> &mut TopCulprits {
+        let known = self.blame.iter().position(|blame| blame.metric.name == metric.name);
+        let index = known.unwrap_or_else(|| {
+            self.blame.reserve_exact(1);
+            self.blame.push(BlameSeries { collector, metric, top: TopCulprits::default() });
+            self.blame.len() - 1
+        });
+        &mut self.blame[index].top
     }
 
     pub fn admit(&mut self, member: &Arc<Workload>) {
@@ -52,7 +74,7 @@ impl Slot {
 
     /// The most series that it can have without a new cell.
     pub fn weight(&self, weigh: impl Fn(&Metric) -> usize) -> usize {
-        self.table.weight(weigh) + self.blame.as_ref().map_or(0, |_| TopCulprits::MAX_SERIES)
+        self.table.weight(weigh) + self.blame.len() * TopCulprits::MAX_SERIES
     }
 
     pub fn export(&mut self, snapshot: &mut Snapshot, shown: impl Fn(&str, &Metric) -> bool) {
@@ -60,26 +82,29 @@ impl Slot {
         let mut add = |metric, further: &mut dyn Iterator<Item = _>, value, start| {
             let own = self.identity.labels().iter();
             let own = own.map(|(name, value)| (*name, Label::from(value.to_string())));
-            let (labels, workload) = (own.chain(further).collect(), Some(self.identity.clone()));
+            let labels = own.chain(further).collect();
+            let workload = Some(self.identity.clone());
             snapshot.push(metric, Series { workload, labels, value, start });
         };
         for (values, cell) in self.table.cells(&shown) {
             let mut labels = cell.metric.labels.iter().copied().zip(values.iter().cloned());
             add(cell.metric, &mut labels, cell.value.clone(), cell.start);
         }
-        for (_, metric, top) in self.blame.iter().filter(|(by, metric, _)| shown(by, metric)) {
-            for (suspect, seconds, start) in top.counters() {
-                add(metric, &mut culprit_labels(suspect), seconds.into(), start);
+        for BlameSeries { metric, top, .. } in
+            self.blame.iter().filter(|blame| shown(blame.collector, blame.metric))
+        {
+            for (culprit, seconds, start) in top.counters() {
+                add(metric, &mut culprit_labels(culprit), seconds.into(), start);
             }
         }
     }
 }
 
-fn culprit_labels(suspect: &Suspect) -> impl Iterator<Item = (&'static str, Label)> {
-    let pod = suspect.name.as_ref().and_then(Identity::pod);
-    let name = pod.map(|pod| &*pod.owner).or(suspect.name.as_deref());
+fn culprit_labels(culprit: &Culprit) -> impl Iterator<Item = (&'static str, Label)> {
+    let pod = culprit.workload().and_then(Identity::pod);
+    let name = pod.map(|pod| &*pod.owner).or(culprit.workload().map(|name| &**name));
     [("culprit", name), ("culprit_namespace", pod.map(|pod| &*pod.namespace))]
         .into_iter()
         .filter_map(|(label, value)| Some((label, value?.to_owned().into())))
-        .chain([("culprit_kind", suspect.kind.name().into())])
+        .chain([("culprit_kind", culprit.kind().name().into())])
 }

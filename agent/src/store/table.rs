@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, map::Entry};
 use rustc_hash::FxBuildHasher;
-use stallscope_collectors::model::{
-    Exemplar, Histogram, Kind, Label, Metric, Moment, Point, Value,
+use stallscope_collectors::platform::{
+    Point,
+    metric::{Kind, Label, Metric, Value},
 };
+use stallscope_model::{Exemplar, Histogram, Moment};
 
 pub struct Cell {
     pub metric: &'static Metric,
@@ -56,12 +58,19 @@ impl Table {
         self.cells.values().map(|cell| weigh(cell.metric)).sum()
     }
 
-    pub fn exemplify(&mut self, metric: &'static Metric, labels: Vec<Label>, exemplar: Exemplar) {
+    pub fn add_exemplar(
+        &mut self,
+        metric: &'static Metric,
+        labels: Vec<Label>,
+        exemplar: Exemplar,
+    ) {
         let key = (metric.name, labels);
         match self.cells.get_mut(&key) {
-            Some(Cell { value: Value::Histogram(histogram), .. }) => histogram.exemplify(exemplar),
+            Some(Cell { value: Value::Histogram(histogram), .. }) => {
+                histogram.add_exemplar(exemplar)
+            }
             Some(_) => {}
-            None => self.early.entry(key).or_default().exemplify(exemplar),
+            None => self.early.entry(key).or_default().add_exemplar(exemplar),
         }
     }
 
@@ -92,7 +101,7 @@ impl Table {
 mod tests {
     use std::time::SystemTime;
 
-    use stallscope_collectors::{model::Batch, offcpu::metrics::STALL};
+    use stallscope_collectors::{offcpu::metrics::STALL, platform::Batch};
 
     use super::*;
 
@@ -105,7 +114,7 @@ mod tests {
             span_id: [2; 8],
         };
         let (mut table, mut batch) = (Table::default(), Batch::default());
-        table.exemplify(&STALL, vec!["io".into()], exemplar.clone());
+        table.add_exemplar(&STALL, vec!["io".into()], exemplar.clone());
         batch.node(&STALL, ["io".into()], Histogram::default());
         table.add("offcpu", batch.points.remove(0), batch.start);
         let (_, cell) = table.cells(|_, _| true).next().unwrap();

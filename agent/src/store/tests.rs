@@ -1,10 +1,14 @@
 use stallscope_collectors::{
-    offcpu::metrics::{SWITCHES, THREADS},
-    workload::{Container, Directory, Listing, Namespaces, Pod, Source},
+    offcpu::metrics::SWITCHES,
+    platform::{
+        metric::THREADS,
+        workload::{Container, Directory, Listing, Namespaces, Source},
+    },
 };
+use stallscope_model::Pod;
 
 use super::*;
-use crate::export::Series;
+use crate::metrics::Series;
 
 fn at(seconds: u64) -> Moment {
     Moment::default() + Duration::from_secs(seconds)
@@ -150,7 +154,7 @@ fn a_pod_whose_owner_becomes_known_leaves_its_old_series_and_counts_nothing_twic
 }
 
 fn metric(name: &str) -> &'static Metric {
-    crate::catalog::metrics().find(|metric| metric.name == name).unwrap()
+    crate::metrics::all().find(|metric| metric.name == name).unwrap()
 }
 
 #[test]
@@ -168,7 +172,7 @@ fn totals_since_boot_count_once_however_often_their_collector_starts() {
 #[test]
 fn made_up_errors_cannot_swell_the_overflow_series_and_still_add_up() {
     let (mut store, errors) = (store(10), metric("stallscope_syscall_errors_total"));
-    let (mut batch, shared) = (Batch::default(), Workload::new(Workload::OVERFLOW, None, None));
+    let (mut batch, shared) = (Batch::default(), Workload::new(Identity::OVERFLOW, None, None));
     for errno in 1..=4095 {
         batch.workload(errors, &shared, ["read".into(), errno.to_string().into()], 1.0);
     }

@@ -6,9 +6,8 @@ use std::{
 };
 
 use rustc_hash::FxHashMap;
-use stallscope_collectors::model::{Event, Moment, Underway};
-
-use crate::clocks::Clocks;
+use stallscope_collectors::platform::{Event, OpenCall};
+use stallscope_model::{Clocks, Moment, SlowEvent};
 
 /// How long a thread's events wait for one that encloses them.
 const HOLD: Duration = Duration::from_secs(1);
@@ -16,7 +15,7 @@ const HOLD: Duration = Duration::from_secs(1);
 const SYMBOL_HOLD: Duration = Duration::from_secs(5);
 /// How long they wait for a call that is known to be underway around them.
 const CALL_HOLD: Duration = Duration::from_secs(60);
-const MAX_HELD: usize = 10_000;
+pub const MAX_HELD: usize = 10_000;
 
 #[derive(Clone, Debug)]
 pub struct Trace {
@@ -34,12 +33,33 @@ pub struct Span {
     pub event: Event,
 }
 
+impl Trace {
+    /// What the history keeps of it. `None` if its workload is left out.
+    pub fn summary(&self) -> Option<SlowEvent> {
+        let events = || self.spans.iter().map(|span| &span.event);
+        let root = events().next()?;
+        let waits =
+            events().filter_map(|event| Some((event.end.since(event.start), event.wait.as_ref()?)));
+        let longest = waits.max_by_key(|&(length, _)| length).map(|(_, wait)| wait);
+        Some(SlowEvent {
+            name: root.name.clone(),
+            thread: root.thread.in_workload(root.thread.workload.shown()?),
+            span: stallscope_model::Span { start: root.start, end: root.end },
+            state: longest.map(|wait| wait.state),
+            culprit: longest.and_then(|wait| wait.culprit.clone()),
+            failure: root.failure.clone(),
+            // Of nested stacks, the innermost holds the most.
+            stack: events().rev().find_map(|event| event.stack.clone()),
+        })
+    }
+}
+
 #[derive(Default)]
 pub struct Correlator {
     threads: FxHashMap<u32, Vec<Event>>,
     held: usize,
     /// By collector, the start of what each thread is in.
-    underway: FxHashMap<&'static str, FxHashMap<u32, Moment>>,
+    open_calls: FxHashMap<&'static str, FxHashMap<u32, Moment>>,
     /// Randomly keyed, so that agents on different nodes don't make the same ids.
     ids: RandomState,
     issued: u64,
@@ -59,12 +79,13 @@ impl Correlator {
     }
 
     /// Replaces what a collector has underway.
-    pub fn expect(&mut self, collector: &'static str, calls: Vec<Underway>) {
-        self.underway.insert(collector, calls.iter().map(|call| (call.tid, call.start)).collect());
+    pub fn expect(&mut self, collector: &'static str, calls: Vec<OpenCall>) {
+        self.open_calls
+            .insert(collector, calls.iter().map(|call| (call.tid, call.start)).collect());
     }
 
-    fn is_ripe(&self, event: &Event, now: Moment) -> bool {
-        let mut starts = self.underway.values().filter_map(|calls| calls.get(&event.thread.tid));
+    fn is_complete(&self, event: &Event, now: Moment) -> bool {
+        let mut starts = self.open_calls.values().filter_map(|calls| calls.get(&event.thread.tid));
         let hold = if starts.any(|&start| start <= event.start) {
             CALL_HOLD
         } else if !event.is_named() {
@@ -82,7 +103,7 @@ impl Correlator {
         let mut traces = Vec::new();
         for (tid, events) in std::mem::take(&mut self.threads) {
             for nest in nests(events) {
-                if all || nest.iter().all(|event| self.is_ripe(event, clocks.monotonic)) {
+                if all || nest.iter().all(|event| self.is_complete(event, clocks.monotonic)) {
                     self.held -= nest.len();
                     traces.push(self.trace(nest, clocks));
                 } else {
@@ -104,7 +125,7 @@ impl Correlator {
         trace.id.copy_from_slice([self.id(), self.id()].as_flattened());
         let mut orphaned_stack = None;
         for mut event in nest {
-            if event.is_stand_in && !trace.spans.is_empty() {
+            if event.is_placeholder && !trace.spans.is_empty() {
                 orphaned_stack = event.stack;
                 continue;
             }
@@ -114,7 +135,8 @@ impl Correlator {
                 .iter()
                 .rfind(|outer| outer.event.end >= event.end)
                 .map(|outer| outer.id);
-            let (start, end) = (clocks.wall_time(event.start), clocks.wall_time(event.end));
+            let start = clocks.wall_time(event.start);
+            let end = clocks.wall_time(event.end);
             trace.spans.push(Span { id: self.id(), parent, start, end, event });
         }
         trace

@@ -1,4 +1,5 @@
-use stallscope_collectors::{model::Thread, workload::Workload};
+use stallscope_collectors::platform::{Attribute, WaitDetails, workload::Workload};
+use stallscope_model::{Thread, ThreadState};
 
 use super::*;
 
@@ -71,13 +72,27 @@ fn after_a_clock_step_a_span_keeps_its_length_and_follows_the_new_time() {
 fn a_stall_waits_for_the_call_around_it_which_replaces_its_stand_in() {
     let mut correlator = Correlator::default();
     let stack = Some(Default::default());
-    let stand_in = Event { is_stand_in: true, stack, ..event(1, "stand-in", 10, 200) };
+    let stand_in = Event { is_placeholder: true, stack, ..event(1, "stand-in", 10, 200) };
     correlator.add(vec![event(1, "before", 1, 2), stand_in, event(1, "io", 10, 200)]);
-    correlator.expect("syscalls", vec![Underway { tid: 1, start: at(5) }]);
+    correlator.expect("syscalls", vec![OpenCall { tid: 1, start: at(5) }]);
     assert_eq!(shapes(&correlator.take(clocks(20_000, 0), false)), [">before"]);
     correlator.add(vec![event(1, "fsync", 5, 20_000)]);
     correlator.expect("syscalls", Vec::new());
     let traces = correlator.take(clocks(21_000, 0), false);
     assert_eq!(shapes(&traces), [">fsync fsync>io"]);
     assert!(traces[0].spans[1].event.stack.is_some());
+}
+
+#[test]
+fn a_call_and_the_stall_inside_it_are_one_slow_event_without_the_arguments() {
+    let attributes = vec![("stallscope.syscall.arg.buf".into(), Attribute::text("secret"))];
+    let wait = Some(WaitDetails { state: ThreadState::Io, culprit: None, waker: None });
+    let mut correlator = Correlator::default();
+    correlator.add(vec![Event { wait, ..event(1, "io", 1, 899) }]);
+    correlator.add(vec![Event { attributes, ..event(1, "read", 0, 900) }]);
+    let kept: Vec<_> =
+        correlator.take(clocks(3000, 0), false).iter().filter_map(Trace::summary).collect();
+    let outline: Vec<_> = kept.iter().map(|event| (&*event.name, event.state)).collect();
+    assert_eq!(outline, [("read", Some(ThreadState::Io))]);
+    assert!(!format!("{kept:?}").contains("secret"));
 }

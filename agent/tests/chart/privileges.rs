@@ -18,7 +18,9 @@ fn funclat(mechanism: &str) -> Value {
 #[test]
 fn capabilities_and_tracefs_follow_from_the_collectors() {
     let Some(helm) = Helm::find() else { return };
-    let (absent, read_only, writable) = (None, Some(true), Some(false));
+    let absent = None;
+    let read_only = Some(true);
+    let writable = Some(false);
     let on = json!({"enabled": true});
     let ptrace = "BPF PERFMON SYS_RESOURCE SYSLOG SYS_PTRACE DAC_READ_SEARCH CHECKPOINT_RESTORE";
     for (values, capabilities, tracefs, is_unconfined) in [

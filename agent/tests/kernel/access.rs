@@ -17,8 +17,15 @@ use crate::support::sys::{Confinement, NOBODY};
 use crate::support::workload::Workload;
 
 const TOKEN: &str = "0123456789-s3cret";
-const ROUTES: [&str; 6] =
-    ["/", "/page/answer", "/debug", "/debug/explain", "/debug/pprof/offcpu", "/debug/lbr"];
+const ROUTES: [&str; 7] = [
+    "/",
+    "/page/answer",
+    "/debug",
+    "/debug/explain",
+    "/debug/recording",
+    "/debug/pprof/offcpu",
+    "/debug/lbr",
+];
 
 pub fn tests() -> Vec<Test> {
     let tests = [
@@ -125,7 +132,9 @@ impl Drop for OwnNetwork {
 
 /// A second address stands for the other machine.
 fn another_machine_needs_the_token_and_gets_tls() -> Result<()> {
-    let (tree, folder, _network) = (Tree::new()?, tempfile::tempdir()?, OwnNetwork::enter()?);
+    let tree = Tree::new()?;
+    let folder = tempfile::tempdir()?;
+    let _network = OwnNetwork::enter()?;
     run(&["ip", "link", "set", "lo", "up"])?;
     run(&["ip", "address", "add", "192.0.2.1/24", "dev", "lo"])?;
     let made = rcgen::generate_simple_self_signed(["192.0.2.1".to_owned()])?;

@@ -35,7 +35,9 @@ fn its_cpu_time_and_memory_are_the_kernel_s_figures() -> Result<()> {
     agent.recall(&[])?;
     let cpu =
         || Ok::<_, anyhow::Error>(Duration::from(clock_getcpuclockid(pid)?.now()?).as_secs_f64());
-    let (before, scrape, after) = (cpu()?, agent.scrape()?, cpu()?);
+    let before = cpu()?;
+    let scrape = agent.scrape()?;
+    let after = cpu()?;
     let value =
         |name, labels: &[_]| scrape.value(name, labels).with_context(|| format!("no {name}"));
 

@@ -12,7 +12,7 @@ use crate::harness::{Test, case};
 use crate::support::agent::Stallscope;
 use crate::support::cgroup::Tree;
 use crate::support::client;
-use crate::support::clock::{Bounds, PATIENCE, sleep, timed};
+use crate::support::clock::{Bounds, TIMEOUT, sleep, timed};
 use crate::support::held;
 use crate::support::machine::{self, Setting};
 use crate::support::report::Report;
@@ -154,8 +154,8 @@ fn oversized_requests_are_refused() -> Result<()> {
     let agent = Stallscope::daemon(&tree).start()?;
     for start in ["GET /metrics?", "GET /metrics HTTP/1.1\r\nAccept: "] {
         let mut stream = TcpStream::connect(agent.address)?;
-        stream.set_write_timeout(Some(Duration::from_secs_f64(PATIENCE)))?;
-        stream.set_read_timeout(Some(Duration::from_secs_f64(PATIENCE)))?;
+        stream.set_write_timeout(Some(Duration::from_secs_f64(TIMEOUT)))?;
+        stream.set_read_timeout(Some(Duration::from_secs_f64(TIMEOUT)))?;
         stream.write_all(start.as_bytes())?;
         let sent = (0..1024).take_while(|_| stream.write_all(&[b'a'; 1 << 16]).is_ok()).count();
         ensure!(sent < 1024, "it took 64 MB after {start:?}");

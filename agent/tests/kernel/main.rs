@@ -34,6 +34,7 @@ mod prometheus;
 mod protection;
 mod quota;
 mod real;
+mod recordings;
 mod runqueue;
 mod schedstat;
 mod stacks;
@@ -81,6 +82,7 @@ fn main() -> ExitCode {
         quota::tests(),
         protection::tests(),
         real::tests(),
+        recordings::tests(),
         runqueue::tests(),
         schedstat::tests(),
         stacks::tests(),

@@ -71,7 +71,9 @@ fn answer(agent: &Agent, query: &str) -> Result<Value> {
 fn a_browser_shows_an_incident() -> Result<()> {
     let (tree, folder) = (Tree::controlled_by("cpu")?, TempDir::new()?);
     let [victim, hog, markup] = ["victim", "hog", MARKUP].map(|name| tree.child(name));
-    let (victim, hog, markup) = (victim?, hog?, markup?);
+    let victim = victim?;
+    let hog = hog?;
+    let markup = markup?;
     let idle = tree.child(format!("idle-{}", "x".repeat(200)))?;
     tree.favour()?;
     victim.set_weight(10)?;

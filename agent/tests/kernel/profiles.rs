@@ -143,8 +143,9 @@ fn filters_pick_cgroups_and_states_and_idle_is_left_out() -> Result<()> {
     let (stage, agent) = Stage::watched()?;
     // Idle waits are sampled more thinly.
     sleep(2.0);
-    let (mutex, pipe, locks) =
-        (&*stage.mutex, &*stage.pipe, format!("{}/locks", stage.tree.path()));
+    let mutex = &*stage.mutex;
+    let pipe = &*stage.pipe;
+    let locks = format!("{}/locks", stage.tree.path());
     let cases: [(_, &[_], &[_]); 6] = [
         (None, &[mutex, pipe], &["futex", "pipe"]),
         (Some(("cgroup", &*locks)), &[mutex], &["futex"]),

@@ -17,7 +17,7 @@ use crate::prometheus::{Prometheus, SERVER_2, SERVER_3, installed, job};
 use crate::support::agent::Stallscope;
 use crate::support::cgroup::Tree;
 use crate::support::client::{self, Response};
-use crate::support::clock::{PATIENCE, sleep, wait_until};
+use crate::support::clock::{TIMEOUT, sleep, wait_until};
 use crate::support::process::Logged;
 
 pub fn tests() -> Vec<Test> {
@@ -104,7 +104,7 @@ impl Protected {
 
     fn connect(&self) -> Result<TcpStream> {
         let stream = TcpStream::connect(self.address)?;
-        stream.set_read_timeout(Some(Duration::from_secs_f64(PATIENCE)))?;
+        stream.set_read_timeout(Some(Duration::from_secs_f64(TIMEOUT)))?;
         Ok(stream)
     }
 

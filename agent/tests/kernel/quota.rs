@@ -39,8 +39,9 @@ const LIMITED: [(&str, &str); 2] = [("own", "own"), ("parent/child", "parent")];
 static RUN: Recording<Run> = Recording::of(|| {
     let tree = Tree::controlled_by("cpu")?;
     tree.favour()?;
-    let (own, parent, neighbour) =
-        (tree.child("own")?, tree.child("parent")?, tree.child("neighbour")?);
+    let own = tree.child("own")?;
+    let parent = tree.child("parent")?;
+    let neighbour = tree.child("neighbour")?;
     let child = parent.child("child")?;
     let mut spinners = [one_on_each_cpu(&own)?, one_on_each_cpu(&child)?];
     // One shares the run queue of a spinner, and the other only its quota.

@@ -97,7 +97,9 @@ fn three_counters_equal_node_exporter_s() -> Result<()> {
     wait_for("node_exporter", || Ok(ask_peer().ok())).with_context(|| peer.log_for_report())?;
     // Both the first batch and a later one.
     for _ in 0..2 {
-        let (before, ours, after) = (ask_peer()?, agent.scrape()?, ask_peer()?);
+        let before = ask_peer()?;
+        let ours = agent.scrape()?;
+        let after = ask_peer()?;
         let between = |name: &str, labels: &[_], theirs: &str, their_labels: &[_]| {
             let found = ours.value(name, labels).with_context(|| format!("no {name}"))?;
             let bound = |scrape: &Scrape| scrape.value(theirs, their_labels).context("no peer");

@@ -64,7 +64,9 @@ struct Run {
 /// slow and then frozen.
 static RUN: Recording<Run> = Recording::of(|| {
     let tree = Tree::controlled_by("memory")?;
-    let (disk, slow, hung) = (TempDir::new_in(DISK)?, Fuse::mount(Some(0.03))?, Fuse::mount(None)?);
+    let disk = TempDir::new_in(DISK)?;
+    let slow = Fuse::mount(Some(0.03))?;
+    let hung = Fuse::mount(None)?;
     let on_disk = |name, size| uncached_file(&disk.path().join(name), size);
     let ready = |name, mut workload: Workload, file: &Path, mode| -> Result<_> {
         tree.child(name)?.admit(workload.pid())?;

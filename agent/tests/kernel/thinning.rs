@@ -56,9 +56,12 @@ fn is_thinnest(agent: &Agent) -> Result<bool> {
 static RUN: Recording<Run> = Recording::of(|| {
     let tree = Tree::new()?;
     let asleep = |name| Workload::asleep(&tree.child(name)?, 1);
-    let (mut victim, mut hog, mut napper) = (asleep("victim")?, asleep("hog")?, asleep("napper")?);
-    let (mut stuck, mut stuck_later, mut brief) =
-        (asleep("stuck")?, asleep("later")?, asleep("brief")?);
+    let mut victim = asleep("victim")?;
+    let mut hog = asleep("hog")?;
+    let mut napper = asleep("napper")?;
+    let mut stuck = asleep("stuck")?;
+    let mut stuck_later = asleep("later")?;
+    let mut brief = asleep("brief")?;
     let daemon =
         Stallscope::daemon(&tree).set("metrics.min_age", "0s").set("overhead.interval", "300ms");
     let agent = daemon.set("overhead.budget_percent", "0.0001").start()?;

@@ -101,7 +101,9 @@ impl Recording {
         (1..).zip(&self.events).map(|(id, &(fields, branches))| {
             let mut words = [0; ATTRIBUTES_BYTES as usize / 8];
             // Cycles, every 1000, with `sample_id_all`.
-            (words[0], words[2], words[3]) = (ATTRIBUTES_BYTES << 32, 1000, fields | ALWAYS);
+            words[0] = ATTRIBUTES_BYTES << 32;
+            words[2] = 1000;
+            words[3] = fields | ALWAYS;
             (words[5], words[9]) = (1 << 18, branches);
             (id, bytes(&words))
         })

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::resolve::Entry;
-use crate::{
+use crate::platform::{
     Problem,
     capability::{
         Capabilities,
@@ -48,12 +48,12 @@ crate::from_text!(Mechanism);
 
 /// What the kernel offers.
 #[derive(Clone, Copy)]
-pub struct Means {
+pub struct KernelSupport {
     pub has_kprobes: bool,
     pub has_safe_fexit: bool,
 }
 
-impl Means {
+impl KernelSupport {
     pub fn of(capabilities: &Capabilities, btf: &Btf) -> Self {
         Self {
             has_kprobes: capabilities.environment.has_kprobes,
@@ -121,18 +121,19 @@ mod tests {
             address: 0,
         };
         let plain = Prototype { id: 1, words: Some(2), error_bytes: None };
-        let all = Means { has_kprobes: true, has_safe_fexit: true };
+        let all = KernelSupport { has_kprobes: true, has_safe_fexit: true };
         assert_eq!(all.choose(Auto, &[entry(None)], Some(plain)), Ok(&[Fexit, Kretprobe][..]));
-        for (means, entries, prototype) in [
-            (Means { has_safe_fexit: false, ..all }, vec![entry(None)], Some(plain)),
+        for (support, entries, prototype) in [
+            (KernelSupport { has_safe_fexit: false, ..all }, vec![entry(None)], Some(plain)),
             (all, vec![entry(Some("m"))], Some(plain)),
             (all, vec![entry(None), entry(None)], Some(plain)),
             (all, vec![entry(None)], Some(Prototype { words: None, ..plain })),
             (all, vec![entry(None)], None),
         ] {
-            assert_eq!(means.choose(Auto, &entries, prototype), Ok(&[Kretprobe][..]));
-            assert!(means.choose(Fexit, &entries, prototype).is_err());
-            let refusal = Means { has_kprobes: false, ..means }.choose(Auto, &entries, prototype);
+            assert_eq!(support.choose(Auto, &entries, prototype), Ok(&[Kretprobe][..]));
+            assert!(support.choose(Fexit, &entries, prototype).is_err());
+            let refusal =
+                KernelSupport { has_kprobes: false, ..support }.choose(Auto, &entries, prototype);
             assert!(refusal.unwrap_err().cause.contains("CONFIG_KPROBES"));
         }
     }

@@ -16,7 +16,7 @@ use std::{
 use nix::fcntl::OFlag;
 use rustc_hash::FxHashMap;
 
-use crate::{
+use crate::platform::{
     bpf::{Probe, Site, Target},
     capability::{Environment, Tracefs},
 };

@@ -5,11 +5,11 @@ use serde::Serialize;
 
 use super::{
     Mechanism, Pattern,
-    choice::{self, Means},
+    choice::{self, KernelSupport},
     probes::{find, untraceable},
     resolve::{Entry, Function},
 };
-use crate::{Problem, Services, capability::Tracefs};
+use crate::platform::{Problem, Services, capability::Tracefs};
 
 #[derive(Serialize)]
 pub struct Listed {
@@ -29,7 +29,7 @@ pub fn list(
 ) -> Result<Vec<Listed>, Problem> {
     let (_, functions, refused) = find(patterns, services)?;
     let btf = services.capabilities.btf()?;
-    let means = Means::of(&services.capabilities, &btf);
+    let support = KernelSupport::of(&services.capabilities, &btf);
     let tracefs = Tracefs::open(&services.capabilities.environment);
     let known =
         tracefs.and_then(|tracefs| tracefs.read("available_filter_functions")).unwrap_or_default();
@@ -46,7 +46,7 @@ pub fn list(
             {
                 return Err(untraceable());
             }
-            Ok(means.choose(wanted, &entries, choice::prototype(&btf, &entries))?[0])
+            Ok(support.choose(wanted, &entries, choice::prototype(&btf, &entries))?[0])
         });
         Listed { function: name, symbols, mechanism: first.clone().ok(), problem: first.err() }
     };

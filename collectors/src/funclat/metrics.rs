@@ -1,6 +1,6 @@
 //! The metrics of the function-latency collector.
 
-use crate::model::{Fold, Kind, Metric, Subject, Unit};
+use crate::platform::metric::{Fold, Kind, Metric, Subject, Unit};
 
 pub static DURATION: Metric = Metric {
     name: "stallscope_function_duration_seconds",

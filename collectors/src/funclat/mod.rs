@@ -24,10 +24,10 @@ pub use self::{
     listing::{Listed, list},
     patterns::{Pattern, Pool},
 };
-use crate::{
+use crate::platform::{
     Collector, Services, Session, State,
     capability::{Environment, Needs},
-    model::Metric,
+    metric::Metric,
     timing::Limits,
 };
 
@@ -40,14 +40,14 @@ pub struct Config {
     pub enabled: bool,
     pub functions: Vec<Pattern>,
     pub mechanism: Mechanism,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, { Pool::LARGEST }>")]
+    #[serde(deserialize_with = "crate::platform::bounded::integer::<_, 1, { Pool::LARGEST }>")]
     pub maxactive: u32,
     pub maxactive_for: Vec<Pool>,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 4_194_304>")]
+    #[serde(deserialize_with = "crate::platform::bounded::integer::<_, 1, 4_194_304>")]
     pub max_threads: u32,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 262_144>")]
+    #[serde(deserialize_with = "crate::platform::bounded::integer::<_, 1, 262_144>")]
     pub max_series: u32,
-    #[serde(with = "crate::bounded::threshold")]
+    #[serde(with = "crate::platform::bounded::threshold")]
     pub trace_threshold: Duration,
     pub trace_failed: bool,
     pub lbr: bool,
@@ -67,11 +67,11 @@ impl Default for Config {
             maxactive_for: Vec::new(),
             max_threads: 16_384,
             max_series: 4096,
-            trace_threshold: Limits::USUAL_THRESHOLD,
+            trace_threshold: Limits::DEFAULT_THRESHOLD,
             trace_failed: false,
             lbr: false,
-            workload_traces_per_second: Limits::USUAL_WORKLOAD_RATE,
-            node_traces_per_second: Limits::USUAL_NODE_RATE,
+            workload_traces_per_second: Limits::DEFAULT_WORKLOAD_RATE,
+            node_traces_per_second: Limits::DEFAULT_NODE_RATE,
         }
     }
 }

@@ -6,11 +6,11 @@ use stallscope_ebpf::funclat::{Instance, MAX_FUNCTIONS};
 
 use super::{
     Config, Mechanism, Pattern,
-    choice::{self, Means},
+    choice::{self, KernelSupport},
     events::{Event, Events},
     resolve::{Entry, Function, Symbols, explain_absence},
 };
-use crate::{
+use crate::platform::{
     Problem, Services, State,
     bpf::{Attached, Loading, Probe, Target},
     capability::btf::{Btf, Prototype},
@@ -138,9 +138,9 @@ impl Attacher<'_> {
             result_bytes: prototype.and_then(|prototype| prototype.error_bytes).unwrap_or(0) as u8,
             padding: 0,
         }));
-        let means = Means::of(&self.services.capabilities, &self.btf);
+        let support = KernelSupport::of(&self.services.capabilities, &self.btf);
         let mut refusal = None;
-        for &mechanism in means.choose(self.config.mechanism, entries, prototype)? {
+        for &mechanism in support.choose(self.config.mechanism, entries, prototype)? {
             let pool = (mechanism == Mechanism::Kretprobe && tracefs.is_some())
                 .then(|| self.config.pool_of(name));
             let mut events = Vec::new();
@@ -188,7 +188,8 @@ impl Attacher<'_> {
         tracefs: Option<(&mut Events, u32)>,
         events: &mut Vec<Event>,
     ) -> Result<(), Problem> {
-        let (host, site) = (&self.services.host, self.symbols.site(entry)?);
+        let host = &self.services.host;
+        let site = self.symbols.site(entry)?;
         let probe = Probe::entry(host, &site).map_err(explain_kprobe)?;
         loading.probe("kprobe", probe, instance).map_err(problem_of)?;
         let probe = match tracefs {

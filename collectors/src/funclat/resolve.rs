@@ -8,10 +8,10 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use super::{Pattern, patterns::danger};
-use crate::{
+use crate::platform::{
     Host, Problem,
     bpf::Site,
-    symbols::kallsyms::{self, Symbol},
+    symbols::{kallsyms, kallsyms::Symbol},
 };
 
 /// Other entries of the symbol table that look like modules, and hold no kernel function.
@@ -61,7 +61,8 @@ impl Symbols {
 
     /// The functions that the patterns name, each once, and the patterns that name none.
     pub fn resolve<'a>(&self, patterns: &'a [Pattern]) -> (Vec<Function>, Vec<&'a Pattern>) {
-        let (mut functions, mut barren) = (BTreeMap::new(), Vec::new());
+        let mut functions = BTreeMap::new();
+        let mut barren = Vec::new();
         // Names last, so that they replace what a glob found.
         for pattern in [false, true]
             .into_iter()

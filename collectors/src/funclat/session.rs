@@ -8,27 +8,29 @@ use std::{
 use aya::maps::{Array, MapData};
 use bytemuck::bytes_of;
 use stallscope_ebpf::funclat::{Call, Loss, Missing, Settings, Thread};
+use stallscope_model::Moment;
 
 use super::{
     Config, Mechanism, NAME, Pool, metrics,
     probes::{Probed, Probes, Refused},
     snapshots::Snapshots,
 };
-use crate::{
-    Problem, Services, Session, State,
+use crate::platform::{
+    Attribute, Batch, Event, OpenCall, Problem, Services, Session, State,
     abi::errno_label,
     bpf::{Attached, Loading, Losses, Ring, parse},
-    model::{Attribute, Batch, Event, Label, Moment, Underway},
+    clock,
+    metric::Label,
     symbols::Symbols,
     timing::{Limits, Scanner, Table, Tallies},
-    workload::{Owners, Tops},
+    workload::{Resolver, ScopeMap},
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/funclat.o");
 
 const RING_BYTES: u32 = 1 << 20;
 /// How many functions' troubles one message tells of.
-const MOST_TOLD: usize = 8;
+const MAX_REPORTED: usize = 8;
 
 /// What only spans need.
 struct Spans {
@@ -46,14 +48,14 @@ pub struct Funclat {
     /// The kernel's count for each function, as last read.
     missed: Vec<u64>,
     counts_skips: bool,
-    owners: Owners,
-    tops: Tops,
+    resolver: Resolver,
+    scope_map: ScopeMap,
     tallies: Tallies,
     unmatched: Losses,
     losses: Losses,
     spans: Option<Spans>,
     /// What went wrong in the last period.
-    troubles: Vec<Problem>,
+    problems: Vec<Problem>,
     lifecycle: Attached,
     began: Moment,
 }
@@ -64,7 +66,7 @@ fn about(function: &str, problem: &Problem) -> Problem {
 
 /// Several problems as one, with each remedy once.
 fn combine(problems: impl Iterator<Item = Problem>) -> Option<Problem> {
-    problems.take(MOST_TOLD).reduce(|all, next| match all.remedy.contains(&next.remedy) {
+    problems.take(MAX_REPORTED).reduce(|all, next| match all.remedy.contains(&next.remedy) {
         true => Problem::new(format!("{}; and {}", all.cause, next.cause), all.remedy),
         false => all.and(next),
     })
@@ -88,16 +90,21 @@ impl Funclat {
         let mut sizes =
             vec![("CALLS", if wants_events { RING_BYTES } else { 1 }), Limits::size(wants_events)];
         sizes.extend(Tallies::sizes(config.max_series));
-        let mut loading =
-            Loading::for_threads((NAME, OBJECT), services, config.max_threads, &globals, &sizes)?;
-        let (owners, mut tops) =
-            (Owners::new(services)?, Tops::open(&mut loading, &services.host)?);
-        tops.update(&owners);
+        let mut loading = Loading::for_threads(
+            (NAME, OBJECT),
+            services.loader(),
+            config.max_threads,
+            &globals,
+            &sizes,
+        )?;
+        let resolver = services.resolver()?;
+        let mut scope_map = ScopeMap::open(&mut loading, &services.host)?;
+        scope_map.update(&resolver);
         loading.follow_callers("on_task_free", "sched_process_free")?;
         let lifecycle = loading.finish();
 
         let mut since: Array<MapData, u64> = loading.map("ATTACHED")?;
-        let note = |function| _ = since.set(function, Moment::now().as_nanos(), 0);
+        let note = |function| _ = since.set(function, clock::now().as_nanos(), 0);
         let probes =
             Probes::attach(config, services, &mut loading, note).map_err(State::Unsupported)?;
         if probes.probed.is_empty() {
@@ -131,14 +138,14 @@ impl Funclat {
             missed: vec![0; probes.probed.len()],
             counts_skips: services.capabilities.types().is_ok_and(|types| types.counts_skips),
             probes,
-            owners,
-            tops,
+            resolver,
+            scope_map,
             tallies: Tallies::open(&mut loading)?,
             unmatched: loading.map("UNMATCHED")?,
             losses: loading.map("LOSSES")?,
-            troubles: Vec::new(),
+            problems: Vec::new(),
             lifecycle,
-            began: Moment::now(),
+            began: clock::now(),
         })
     }
 
@@ -150,7 +157,8 @@ impl Funclat {
             .ok()
             .and_then(|events| events.misses().ok())
             .unwrap_or_default();
-        let (mut all_missed, mut all_unmatched) = (0, 0);
+        let mut all_missed = 0;
+        let mut all_unmatched = 0;
         for ((probed, last), number) in self.probes.probed.iter().zip(&mut self.missed).zip(0..) {
             let name = || Label::from(probed.name.clone());
             batch.node(&metrics::MECHANISM, [name(), probed.mechanism.name().into()], 1.0);
@@ -173,7 +181,7 @@ impl Funclat {
             batch.node(&metrics::MISSED, [name()], missed as f64);
             all_missed += missed;
             if let Some(pool) = probed.pool.filter(|_| no_slot > 0 && missed + returns > 0) {
-                self.troubles.push(pool_too_small(&probed.name, pool));
+                self.problems.push(pool_too_small(&probed.name, pool));
             }
         }
         for Refused { name, .. } in self.probes.refused.iter().filter(|refused| refused.is_named) {
@@ -209,10 +217,11 @@ fn pool_too_small(function: &str, pool: u32) -> Problem {
     )
 }
 
-fn event(call: &Call, probes: &Probes, owners: &Owners, symbols: &Symbols) -> Option<Event> {
+fn event(call: &Call, probes: &Probes, resolver: &Resolver, symbols: &Symbols) -> Option<Event> {
     let Probed { name, mechanism, has_result, .. } = probes.probed.get(call.function as usize)?;
-    let (start, end) = (Moment::from_nanos(call.start), Moment::from_nanos(call.end));
-    let mut event = Event::new(name.clone(), owners.thread(&call.who), start, end);
+    let start = Moment::from_nanos(call.start);
+    let end = Moment::from_nanos(call.end);
+    let mut event = Event::new(name.clone(), resolver.thread(&call.thread_info), start, end);
     event.attributes = vec![
         ("code.function.name".into(), Attribute::text(name.clone())),
         ("stallscope.function.mechanism".into(), Attribute::text(mechanism.name())),
@@ -232,11 +241,11 @@ impl Session for Funclat {
         let name = |number: u32| {
             probed.get(number as usize).map(|probed| probed.name.clone()).unwrap_or_default().into()
         };
-        self.tallies.write(batch, [&metrics::DURATION, &metrics::ERRORS], &self.owners, name)?;
+        self.tallies.write(batch, [&metrics::DURATION, &metrics::ERRORS], &self.resolver, name)?;
         let full = self.losses.take(Loss::ThreadsFull as usize);
         batch.dropped(NAME, "threads_full", full);
         batch.dropped(NAME, "skipped_run", self.lifecycle.take_skipped());
-        self.troubles = self.tallies.shortfalls(NAME, full);
+        self.problems = self.tallies.limitations(NAME, full);
         self.write_misses(batch);
         if let Some(spans) = &mut self.spans {
             batch.dropped(NAME, "records_full", self.losses.take(Loss::CallsFull as usize));
@@ -246,12 +255,13 @@ impl Session for Funclat {
         Ok(())
     }
 
-    fn shortfall(&self) -> Option<Problem> {
+    fn limitation(&self) -> Option<Problem> {
         let refused = self.probes.refused.iter().filter(|refused| refused.is_named);
         let refused = refused.map(|refused| about(&refused.name, &refused.problem));
-        let snapshots = self.spans.as_ref().and_then(|spans| spans.snapshots.as_ref()?.shortfall());
+        let snapshots =
+            self.spans.as_ref().and_then(|spans| spans.snapshots.as_ref()?.limitation());
         combine(
-            self.troubles
+            self.problems
                 .iter()
                 .cloned()
                 .chain(self.default_pools())
@@ -265,23 +275,23 @@ impl Session for Funclat {
     }
 
     fn drain(&mut self) -> bool {
-        self.tops.update(&self.owners);
+        self.scope_map.update(&self.resolver);
         if let Some(Spans { calls, symbols, threads, scanner, snapshots, events, .. }) =
             &mut self.spans
         {
             scanner.scan(threads, |thread| {
                 let start = Moment::from_nanos(thread.outermost()?.start);
                 // An earlier one may have begun before its return was probed.
-                (start >= self.began).then_some(Underway { tid: thread.caller.tid, start })
+                (start >= self.began).then_some(OpenCall { tid: thread.caller.tid, start })
             });
             calls.drain(|record| {
                 let Some((call, rest)) = parse::<Call>(record) else { return };
-                let Some(mut event) = event(&call, &self.probes, &self.owners, symbols) else {
+                let Some(mut event) = event(&call, &self.probes, &self.resolver, symbols) else {
                     return;
                 };
                 if let Some((snapshots, (snapshot, _))) = snapshots.as_mut().zip(parse(rest)) {
                     let starts = &self.probes.probed[call.function as usize].addresses;
-                    event.trail = snapshots.trail(starts, &snapshot, symbols);
+                    event.last_branches = snapshots.last_branches(starts, &snapshot, symbols);
                 }
                 events.push(event);
             });
@@ -293,7 +303,7 @@ impl Session for Funclat {
         self.spans.as_mut().map(|spans| std::mem::take(&mut spans.events)).unwrap_or_default()
     }
 
-    fn take_underway(&mut self) -> Option<Vec<Underway>> {
+    fn take_open_calls(&mut self) -> Option<Vec<OpenCall>> {
         self.spans.as_mut()?.scanner.news.take()
     }
 }

@@ -2,10 +2,9 @@
 
 use stallscope_ebpf::funclat::Snapshot;
 
-use crate::{
-    Problem, Services,
+use crate::platform::{
+    Batch, LastBranches, Problem, Services, Step,
     branches::{Entry, Standby},
-    model::{Batch, Step, Trail},
     symbols::{Symbols, is_kernel_address},
 };
 
@@ -15,7 +14,7 @@ pub struct Snapshots {
     /// Whether the programs take them. Without hardware they get an error back, which costs little.
     pub are_taken: bool,
     /// Trails that may still be waiting for their names.
-    unjudged: Vec<Trail>,
+    unjudged: Vec<LastBranches>,
     refused: u64,
 }
 
@@ -26,12 +25,12 @@ impl Snapshots {
         Self { standby: Standby::open(services), are_taken, unjudged: Vec::new(), refused: 0 }
     }
 
-    pub fn trail(
+    pub fn last_branches(
         &mut self,
         starts: &[u64],
         snapshot: &Snapshot,
         symbols: &Symbols,
-    ) -> Option<Trail> {
+    ) -> Option<LastBranches> {
         let Ok(bytes) = usize::try_from(snapshot.bytes) else {
             self.refused += 1;
             return None;
@@ -52,15 +51,15 @@ impl Snapshots {
             cycles: entry.cycles(),
         };
         let steps = entries.iter().zip(places.as_chunks().0).map(step).collect();
-        let trail = Trail { starts: symbols.places(None, starts), steps };
-        self.unjudged.push(trail.clone());
-        Some(trail)
+        let last_branches = LastBranches { starts: symbols.places(None, starts), steps };
+        self.unjudged.push(last_branches.clone());
+        Some(last_branches)
     }
 
     /// Counts what was lost, and follows CPUs that have come online.
     pub fn write(&mut self, batch: &mut Batch) {
-        let judged = self.unjudged.extract_if(.., |trail| trail.is_named());
-        let stale = judged.filter(|trail| trail.lines().is_none()).count() as u64;
+        let judged = self.unjudged.extract_if(.., |last_branches| last_branches.is_named());
+        let stale = judged.filter(|last_branches| last_branches.lines().is_none()).count() as u64;
         batch.dropped(super::NAME, "snapshot_refused", std::mem::take(&mut self.refused));
         batch.dropped(super::NAME, "snapshot_stale", stale);
         if let Ok(Err(problem)) = self.standby.as_mut().map(Standby::refresh) {
@@ -68,7 +67,7 @@ impl Snapshots {
         }
     }
 
-    pub fn shortfall(&self) -> Option<Problem> {
+    pub fn limitation(&self) -> Option<Problem> {
         let Problem { cause, remedy } = self.standby.as_ref().err()?;
         Some(Problem::new(format!("calls come without their last branches, since {cause}"), remedy))
     }

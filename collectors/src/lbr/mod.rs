@@ -19,17 +19,19 @@ pub use self::{
     live::{Lost, Sampler},
     record::Sample,
 };
-use crate::{
+use crate::platform::{
     Collector, Services, Session, State,
     branches::Filter,
     capability::{Environment, Needs},
-    model::{Kind, Metric, Subject, Unit},
+    metric::{Kind, Metric, Subject, Unit},
 };
 
 pub const NAME: &str = "lbr";
 
 const fn counter(name: &'static str, help: &'static str) -> Metric {
-    let (kind, unit, subject) = (Kind::Counter, Unit::Count, Subject::Workload);
+    let kind = Kind::Counter;
+    let unit = Unit::Count;
+    let subject = Subject::Workload;
     Metric { name, help, kind, unit, subject, labels: &[] }
 }
 
@@ -75,11 +77,13 @@ crate::from_text!(Event);
 #[serde(default)]
 pub struct Config {
     pub enabled: bool,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, { Config::MAX_FREQUENCY }>")]
+    #[serde(
+        deserialize_with = "crate::platform::bounded::integer::<_, 1, { Config::MAX_FREQUENCY }>"
+    )]
     pub frequency: u32,
     pub filter: Filter,
     pub event: Event,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 4, 16_384>")]
+    #[serde(deserialize_with = "crate::platform::bounded::integer::<_, 4, 16_384>")]
     pub ring_kib: u32,
 }
 

@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings::*;
 
-use crate::branches::Entry;
+use crate::platform::branches::Entry;
 
 pub const HEADER_BYTES: usize = 8;
 
@@ -211,7 +211,8 @@ impl Layout {
             sample.ip = fields.u64()?;
         }
         if self.has(PERF_SAMPLE_TID) {
-            (sample.pid, sample.tid) = (fields.u32()?, fields.u32()?);
+            sample.pid = fields.u32()?;
+            sample.tid = fields.u32()?;
         }
         let ids = PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU;
         fields.words(self.words(PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR | ids | PERF_SAMPLE_PERIOD))?;
@@ -245,8 +246,11 @@ impl Layout {
 }
 
 fn mapping(mut fields: Fields<'_>, kind: u32, misc: u32) -> Option<Mapping<'_>> {
-    let (pid, _) = (fields.u32()?, fields.u32()?);
-    let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
+    let pid = fields.u32()?;
+    let _ = fields.u32()?;
+    let start = fields.u64()?;
+    let length = fields.u64()?;
+    let offset = fields.u64()?;
     let mut build_id = None;
     if kind == PERF_RECORD_MMAP2 {
         let identity = fields.bytes(32)?;

@@ -2,11 +2,10 @@
 
 use std::os::fd::BorrowedFd;
 
+use stallscope_model::Counts;
+
 use super::{BRANCHES, CYCLES, Config, Event, MISPREDICTED, NAME, SAMPLES, Sampler, live};
-use crate::{
-    Problem, Services, Session, State,
-    model::{Batch, Counts, Metric},
-};
+use crate::platform::{Batch, Problem, Services, Session, State, metric::Metric};
 
 pub struct Lbr {
     sampler: Sampler,
@@ -50,11 +49,11 @@ impl Session for Lbr {
             batch.dropped(NAME, reason, count);
         }
         self.is_losing = gained.lost.ring_full > 0;
-        batch.branches = gained.profile;
+        batch.branches = Some(gained.profile);
         Ok(())
     }
 
-    fn shortfall(&self) -> Option<Problem> {
+    fn limitation(&self) -> Option<Problem> {
         let timer = (self.event == Event::CpuClock).then(|| {
             Problem::new(
                 "samples of cpu-clock hold no branches",
@@ -67,7 +66,7 @@ impl Session for Lbr {
                 "Raise collectors.lbr.ring_kib, or lower collectors.lbr.frequency.",
             )
         });
-        [timer, losses, self.sampler.shortfall()].into_iter().flatten().reduce(Problem::and)
+        [timer, losses, self.sampler.limitation()].into_iter().flatten().reduce(Problem::and)
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {

@@ -3,7 +3,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use crate::model::{Counts, keep_heaviest};
+use stallscope_model::{Counts, keep_heaviest};
 
 pub const MAX_ROWS: usize = 100_000;
 const SLOTS: usize = 1 << 18;
@@ -39,7 +39,8 @@ impl Table {
     fn find(&self, key: &Key) -> Result<usize, (usize, u32)> {
         let [a, b, c, d] = std::array::from_fn(|at| key[at] ^ self.seeds[at]);
         let hash = mix(mix(a, b) ^ c, mix(c, d) ^ b);
-        let (mut at, tag) = ((hash >> 32) as usize % SLOTS, hash as u32 & !ROW_MASK);
+        let mut at = (hash >> 32) as usize % SLOTS;
+        let tag = hash as u32 & !ROW_MASK;
         while let slot @ 1.. = self.slots[at] {
             let row = (slot & ROW_MASK) as usize - 1;
             if slot & !ROW_MASK == tag && self.rows[row].0 == *key {

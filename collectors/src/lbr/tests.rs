@@ -1,15 +1,16 @@
 //! Properties of the decoder and the tally. Every record here is synthetic.
 
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use stallscope_model::Counts;
 
 use super::{
     order::Order,
     record::{Layout, Record},
     session::figures,
-    tally::{Spot, Tally},
+    tally::{CodeOffset, Tally},
     *,
 };
-use crate::{branches::Entry, capability::Machine, model::Counts, workload::Scope};
+use crate::platform::{branches::Entry, capability::Machine, workload::Scope};
 
 const BRANCH_STACK: u64 = 1 << 11;
 const HW_INDEX: u64 = 1 << 17;
@@ -73,7 +74,7 @@ fn tally(samples: &[Vec<[u64; 3]>]) -> Tally {
     let mut tally = Tally::default();
     for entries in samples {
         let sample = Sample { branches: Some(bytemuck::cast_slice(entries)), ..Sample::default() };
-        tally.add(0, &sample, |offset| Spot { image: 0, offset });
+        tally.add(0, &sample, |offset| CodeOffset { image: 0, offset });
     }
     tally
 }

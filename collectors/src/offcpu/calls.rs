@@ -2,7 +2,7 @@
 
 use stallscope_ebpf::{classify::Call, offcpu::CALLS};
 
-use crate::abi::{self, Abi};
+use crate::platform::{abi, abi::Abi};
 
 /// By name, which is the same on every architecture that has the call.
 fn kind(name: &str) -> Call {

@@ -1,23 +1,7 @@
 //! The metrics of the off-CPU collector.
 
-use crate::model::{Fold, Kind, Metric, Subject, Unit};
-
-pub static THREAD_SECONDS: Metric = Metric {
-    name: "stallscope_thread_seconds_total",
-    help: "Time that the workload's threads spent in each state. The states add up to threads times elapsed time.",
-    kind: Kind::Counter,
-    unit: Unit::Seconds,
-    subject: Subject::Workload,
-    labels: &["state", "class"],
-};
-
-pub static HELD_UP: Metric = Metric {
-    name: "stallscope_held_up_seconds_total",
-    help: "The part of the stalled time that did harm: long waits, and all those of a saturated thread. Stretches with under 20 ms of it a second aren't counted, so a healthy workload has no series.",
-    kind: Kind::Counter,
-    unit: Unit::Seconds,
-    subject: Subject::Workload,
-    labels: &["state"],
+use crate::platform::metric::{
+    HELD_UP, Kind, Metric, OLDEST_STALL, STUCK_THREADS, Subject, THREAD_SECONDS, THREADS, Unit,
 };
 
 pub static CORRECTED: Metric = Metric {
@@ -26,15 +10,6 @@ pub static CORRECTED: Metric = Metric {
     kind: Kind::Counter,
     unit: Unit::Seconds,
     subject: Subject::Node,
-    labels: &[],
-};
-
-pub static THREADS: Metric = Metric {
-    name: "stallscope_threads",
-    help: "Threads in the workload.",
-    kind: Kind::Gauge(Fold::Sum),
-    unit: Unit::Count,
-    subject: Subject::Workload,
     labels: &[],
 };
 
@@ -63,24 +38,6 @@ pub static SWITCHES: Metric = Metric {
     unit: Unit::Count,
     subject: Subject::Workload,
     labels: &["kind"],
-};
-
-pub static OLDEST_STALL: Metric = Metric {
-    name: "stallscope_oldest_stall_seconds",
-    help: "Age of the oldest stall that is still going on. Absent while no thread is stuck in that state.",
-    kind: Kind::Gauge(Fold::Max),
-    unit: Unit::Seconds,
-    subject: Subject::Workload,
-    labels: &["state"],
-};
-
-pub static STUCK_THREADS: Metric = Metric {
-    name: "stallscope_stuck_threads",
-    help: "Threads in a stall that has lasted longer than collectors.offcpu.stuck_threshold. Absent while there are none.",
-    kind: Kind::Gauge(Fold::Sum),
-    unit: Unit::Count,
-    subject: Subject::Workload,
-    labels: &["state"],
 };
 
 pub static STALL: Metric = Metric {

@@ -6,6 +6,8 @@
 //! Out: the metrics in [`metrics`], stack samples, and stuck threads.
 
 mod calls;
+mod controls;
+mod cpu_times;
 mod ledger;
 pub mod metrics;
 mod programs;
@@ -14,37 +16,43 @@ mod session;
 mod shares;
 mod spans;
 mod stacks;
-mod surroundings;
+
 mod thinner;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use stallscope_ebpf::layout::Field;
+use stallscope_model::ThreadState;
 
-use crate::{
-    Collector, Services, Session, State, Worth,
+use crate::platform::{
+    Collector, Priority, Services, Session, State,
     capability::{Environment, Needs},
     duration,
-    model::Metric,
+    metric::Metric,
     timing::Limits,
 };
 
 pub const NAME: &str = "offcpu";
+
+/// The model's state for a number that a program gave.
+fn model_state(number: u32) -> ThreadState {
+    ThreadState::ALL.get(number as usize).copied().unwrap_or(ThreadState::Other)
+}
 
 /// The `[collectors.offcpu]` section of the config.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Config {
     pub enabled: bool,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 4_194_304>")]
+    #[serde(deserialize_with = "crate::platform::bounded::integer::<_, 1, 4_194_304>")]
     pub max_threads: u32,
     #[serde(with = "duration")]
     pub stuck_threshold: Duration,
     pub stacks: bool,
-    #[serde(with = "crate::bounded::threshold")]
+    #[serde(with = "crate::platform::bounded::threshold")]
     pub stack_threshold: Duration,
-    #[serde(with = "crate::bounded::threshold")]
+    #[serde(with = "crate::platform::bounded::threshold")]
     pub trace_threshold: Duration,
     pub trace_waiting: bool,
     #[serde(deserialize_with = "Limits::rate")]
@@ -67,10 +75,10 @@ impl Default for Config {
             stuck_threshold: Duration::from_secs(1),
             stacks: true,
             stack_threshold: Duration::from_millis(20),
-            trace_threshold: Limits::USUAL_THRESHOLD,
+            trace_threshold: Limits::DEFAULT_THRESHOLD,
             trace_waiting: false,
-            workload_traces_per_second: Limits::USUAL_WORKLOAD_RATE,
-            node_traces_per_second: Limits::USUAL_NODE_RATE,
+            workload_traces_per_second: Limits::DEFAULT_WORKLOAD_RATE,
+            node_traces_per_second: Limits::DEFAULT_NODE_RATE,
             user_stacks: true,
             wakers: false,
             open_waits: false,
@@ -169,8 +177,8 @@ impl Collector for Config {
         self.wants_user_symbols() && environment.perf_event_paranoid.is_none_or(|level| level > 2)
     }
 
-    fn worth(&self) -> Worth {
-        Worth::Essential
+    fn priority(&self) -> Priority {
+        Priority::Essential
     }
 
     fn thinning_steps(&self) -> u8 {
@@ -179,5 +187,27 @@ impl Collector for Config {
 
     fn start(&self, services: &Services) -> Result<Box<dyn Session>, State> {
         Ok(Box::new(session::OffCpu::start(self, services)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stallscope_ebpf::{buckets, state};
+    use stallscope_model::Histogram;
+
+    use super::*;
+
+    #[test]
+    fn the_programs_and_the_model_number_states_and_buckets_alike() {
+        let theirs = state::ThreadState::ALL.map(|state| format!("{state:?} {:?}", state.class()));
+        assert_eq!(ThreadState::ALL.map(|state| format!("{state:?} {:?}", state.class())), theirs);
+        assert_eq!((Histogram::BUCKETS, Histogram::SCHEMA), (buckets::COUNT, buckets::SCHEMA));
+        for nanoseconds in (0..30).flat_map(|power| [3_u64.pow(power), 1_000_000_000 >> power]) {
+            assert_eq!(
+                Histogram::bucket_of(nanoseconds as f64 / 1e9),
+                buckets::index(nanoseconds),
+                "{nanoseconds}"
+            );
+        }
     }
 }

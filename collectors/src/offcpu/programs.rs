@@ -3,15 +3,15 @@
 use aya::maps::{HashMap, MapData, PerCpuArray};
 use bytemuck::{Zeroable, bytes_of};
 use stallscope_ebpf::offcpu::{Blame, Settings, Stalls, UserStacks};
+use stallscope_model::{Class, ThreadState};
 
 use super::{Config, calls, thinner::Thinner};
-use crate::{
+use crate::platform::{
     Problem, Services, State,
     bpf::{Attached, Hook, Loading, Losses, Plain, Ring, Site, Walk, possible_cpus},
-    model::{Class, ThreadState},
-    symbols::kallsyms::{self, Symbol},
+    symbols::{kallsyms, kallsyms::Symbol},
     timing::Limits,
-    workload::Tops,
+    workload::ScopeMap,
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/offcpu.o");
@@ -30,11 +30,11 @@ pub struct Programs {
     pub waits: Ring,
     pub blame: HashMap<MapData, Plain<Blame>, Plain<[u64; 2]>>,
     pub stalls: PerCpuArray<MapData, Plain<Stalls>>,
-    pub tops: Tops,
+    pub scope_map: ScopeMap,
     pub losses: Losses,
     pub limits: Limits,
     /// Why user stacks are taken at switch-out, if they are.
-    pub shortfall: Option<Problem>,
+    pub limitation: Option<Problem>,
     pub attached: Attached,
 }
 
@@ -73,7 +73,13 @@ fn create<'a>(
     ];
     let gaps = Limits::gaps(config.workload_traces_per_second, config.node_traces_per_second);
     let globals = [("SETTINGS", bytes_of(&settings)), ("TRACE_GAPS", bytes_of(&gaps))];
-    Loading::for_threads((super::NAME, OBJECT), services, config.max_threads, &globals, &sizes)
+    Loading::for_threads(
+        (super::NAME, OBJECT),
+        services.loader(),
+        config.max_threads,
+        &globals,
+        &sizes,
+    )
 }
 
 /// Attaches the best hook there is in a thread that has just got its CPU back.
@@ -123,10 +129,10 @@ impl Programs {
             if wants_user_stacks { UserStacks::OnResume } else { UserStacks::Never },
         )?;
         let resumption = wants_user_stacks.then(|| hook_resumption(&mut loading, services));
-        let mut shortfall = None;
+        let mut limitation = None;
         if let Some(Err(refusal)) = &resumption {
             tracing::debug!("the hook in resumed threads is {refusal}");
-            shortfall = Some(no_hook(services));
+            limitation = Some(no_hook(services));
             drop(loading);
             loading = create(config, services, UserStacks::Early)?;
         }
@@ -149,10 +155,10 @@ impl Programs {
             waits: loading.map("WAITS")?,
             blame: loading.map("BLAME")?,
             stalls: loading.map("STALLS")?,
-            tops: Tops::open(&mut loading, &services.host)?,
+            scope_map: ScopeMap::open(&mut loading, &services.host)?,
             losses: loading.map("LOSSES")?,
             limits: Limits::open(&mut loading)?,
-            shortfall,
+            limitation,
             attached: loading.finish(),
         })
     }

@@ -2,7 +2,7 @@
 
 use stallscope_ebpf::offcpu::{LongQueueing, Move, Report, Stuck, tag};
 
-use crate::bpf::parse;
+use crate::platform::bpf::parse;
 
 pub enum Record {
     Report(Report),

@@ -9,29 +9,35 @@ use std::{
 
 use bytemuck::Zeroable;
 use rustc_hash::FxHashMap;
-use stallscope_ebpf::offcpu::{Loss, Owner, STALL_STATES, Stalls, Stuck, Wait};
+use stallscope_ebpf::offcpu::{Loss, STALL_STATES, Stalls, Stuck, Wait, WorkloadId};
+use stallscope_model::{Blame, ByState, Histogram, Moment, OpenWait, ThreadState};
 
 use super::{
     Config, NAME,
+    cpu_times::CpuTimes,
     ledger::{Ledger, Tally},
-    metrics,
+    metrics, model_state,
     programs::Programs,
     records::Record,
     shares::Shares,
-    spans::{self, Cast},
+    spans,
+    spans::Participants,
     stacks::Stacks,
-    surroundings::CpuTimes,
 };
 use crate::{
-    Problem, Sampling, Services, Session, State,
-    bpf::{parse, take_all},
-    model::{Batch, Class, Event, HeldUpBy, Histogram, Moment, OpenWait, ThreadState},
-    workload::{Owners, Workload},
+    offcpu::controls::ControlsReader,
+    platform::{
+        Batch, BlameEntry, Event, Problem, Sampling, Services, Session, State, ThreadFigures,
+        WorkloadTimes,
+        bpf::{parse, take_all},
+        clock,
+        workload::{Resolver, Workload},
+    },
 };
 
 /// More than the kernel buffers for an iterator on any page size, so that each read empties it.
 const READ_SIZE: usize = 1 << 20;
-/// With this many owners, moves or samples waiting, the collector asks for an early sweep. Each
+/// With this many workloads, moves or samples waiting, the collector asks for an early sweep. Each
 /// thread adds room for the two samples of a wait that spans a sweep, which no sweep would save.
 const MAX_BACKLOG: usize = 8192;
 /// Every workload has a long wait now and then. Under this many seconds a second, they get no series.
@@ -39,7 +45,7 @@ const HELD_UP_FLOOR: f64 = 0.02;
 
 pub struct OffCpu {
     programs: Programs,
-    owners: Owners,
+    resolver: Resolver,
     ledger: Ledger,
     /// When the last sweep ended. Batches run from one to the next, as the threads' time does.
     swept: Moment,
@@ -48,6 +54,7 @@ pub struct OffCpu {
     long_shares: Shares,
     stacks: Option<Stacks>,
     cpu_times: CpuTimes,
+    controls: ControlsReader,
     /// `None` if nobody wants them.
     events: Option<Vec<Event>>,
     /// As last read, in the order of [`STALL_STATES`].
@@ -66,15 +73,16 @@ fn seconds(nanoseconds: u64) -> f64 {
 impl OffCpu {
     pub fn start(config: &Config, services: &Services) -> Result<Self, State> {
         let mut session = Self {
-            owners: Owners::new(services)?,
+            resolver: services.resolver()?,
             programs: Programs::load(config, services)?,
             ledger: Ledger::default(),
-            swept: Moment::now(),
+            swept: clock::now(),
             shares: Shares::default(),
             long_shares: Shares::default(),
             stacks: config.stacks.then(|| Stacks::new(services.symbols(config.user_stacks))),
             events: services.wants_events.then(Vec::new),
             cpu_times: CpuTimes::new(&services.host),
+            controls: ControlsReader::new(&services.host, &services.scope),
             stalls: Zeroable::zeroed(),
             buffer: vec![0; READ_SIZE],
             max_threads: config.max_threads,
@@ -90,7 +98,7 @@ impl OffCpu {
     }
 
     fn update_scope(&mut self) {
-        self.programs.tops.update(&self.owners);
+        self.programs.scope_map.update(&self.resolver);
     }
 
     /// Enters `swept` records and those in the ring, in the order of their times.
@@ -122,21 +130,21 @@ impl OffCpu {
             let Some((wait, frames)) = parse::<Wait>(record) else { return };
             self.programs.thinner.count_stack();
             // Before anything reads its binaries.
-            if !self.owners.may_tell_of(&wait.who) {
+            if !self.resolver.may_report(&wait.thread_info) {
                 return;
             }
             let stack = self.stacks.as_mut().and_then(|stacks| stacks.add(&wait, frames));
             if let Some(events) = self.events.as_mut().filter(|_| wait.traced != 0) {
-                let waker = self.owners.waker(&wait.waker);
-                let (thread, culprit) =
-                    (self.owners.thread(&wait.who), self.owners.culprit(wait.culprit));
-                events.extend(spans::events(&wait, Cast { thread, waker, culprit, stack }));
+                let waker = self.resolver.waker(&wait.waker);
+                let thread = self.resolver.thread(&wait.thread_info);
+                let culprit = self.resolver.culprit(wait.culprit);
+                events.extend(spans::events(&wait, Participants { thread, waker, culprit, stack }));
             }
         });
     }
 
-    fn sweep(&mut self) -> io::Result<(FxHashMap<Owner, Tally>, Vec<Stuck>)> {
-        let began = Moment::now().as_nanos();
+    fn sweep(&mut self) -> io::Result<(FxHashMap<WorkloadId, Tally>, Vec<Stuck>)> {
+        let began = clock::now().as_nanos();
         let mut walk = self.programs.sweep.open()?;
         let mut stuck = Vec::new();
         self.ledger.open();
@@ -152,7 +160,7 @@ impl OffCpu {
                 Err(error) => return Err(error),
             }
         }
-        let ended = Moment::now();
+        let ended = clock::now();
         self.enter(0, &mut stuck);
         let mut samples = Vec::new();
         take_all(&self.programs.blame, |key, weight| samples.push((key, weight)))?;
@@ -160,8 +168,8 @@ impl OffCpu {
         self.swept = ended;
         let tallies = self.ledger.close(began);
         self.lost_blame = self.programs.losses.take(Loss::BlameFull as usize);
-        let (is_incomplete, is_alive) =
-            (self.lost_blame > 0, |victim| tallies.contains_key(&victim));
+        let is_incomplete = self.lost_blame > 0;
+        let is_alive = |victim| tallies.contains_key(&victim);
         self.shares.update(
             samples.iter().map(|&(key, [short, long])| (key, short + long)),
             is_incomplete,
@@ -175,86 +183,71 @@ impl OffCpu {
         Ok((tallies, stuck))
     }
 
-    fn write_tally(&self, batch: &mut Batch, owner: Owner, workload: &Arc<Workload>, tally: Tally) {
-        for (state, time) in
-            ThreadState::ALL.into_iter().zip(tally.times).filter(|&(_, time)| time > 0)
-        {
-            batch.workload(
-                &metrics::THREAD_SECONDS,
-                workload,
-                [state.name().into(), state.class().name().into()],
-                seconds(time),
-            );
-        }
-        self.write_held_up(batch, owner, workload, &tally);
-        batch.workload(&metrics::THREADS, workload, [], f64::from(tally.threads));
-        batch.workload(&metrics::RUNQUEUE_WAIT, workload, [], tally.waits);
-        for (kind, count) in [("voluntary", tally.voluntary), ("involuntary", tally.involuntary)] {
-            batch.workload(&metrics::SWITCHES, workload, [kind.into()], count as f64);
-        }
-        let queued = tally.times[ThreadState::Runqueue as usize];
-        if queued > 0 {
-            for (culprit, share) in self.shares.divide(owner, seconds(queued)) {
-                batch.blame(&metrics::BLAME, workload, self.owners.culprit(culprit), share);
-            }
-        }
-    }
-
-    fn write_held_up(
+    fn write_tally(
         &self,
         batch: &mut Batch,
-        owner: Owner,
-        workload: &Arc<Workload>,
-        tally: &Tally,
-    ) {
-        let length = batch.end.since(batch.start).as_secs_f64();
-        if seconds(tally.held_up.iter().sum()) < HELD_UP_FLOOR * length {
-            return;
+        id: WorkloadId,
+        workload: Arc<Workload>,
+        tally: Tally,
+    ) -> WorkloadTimes {
+        let times = ByState(tally.times.map(seconds));
+        let mut held_up = ByState(tally.held_up.map(seconds));
+        let mut write_blame = |culprit, seconds, held_up| {
+            let culprit = self.resolver.culprit(culprit);
+            let blame =
+                Blame { state: ThreadState::Runqueue, culprit, resource: None, seconds, held_up };
+            batch.blame.push(BlameEntry {
+                victim: Arc::clone(&workload),
+                blame,
+                metric: Some(&metrics::BLAME),
+            });
+        };
+        if times[ThreadState::Runqueue] > 0.0 {
+            for (culprit, share) in self.shares.divide(id, times[ThreadState::Runqueue]) {
+                write_blame(culprit, share, 0.0);
+            }
         }
-        for (state, time) in
-            ThreadState::ALL.into_iter().zip(tally.held_up).filter(|&(_, time)| time > 0)
-        {
-            batch.workload(&metrics::HELD_UP, workload, [state.name().into()], seconds(time));
+        if held_up.total() < HELD_UP_FLOOR * batch.end.since(batch.start).as_secs_f64() {
+            held_up = ByState::default();
+        } else {
+            // The rest is the short waits of saturated threads.
+            let rest =
+                tally.held_up[ThreadState::Runqueue as usize].saturating_sub(tally.long_queueing);
+            for (shares, time) in [(&self.long_shares, tally.long_queueing), (&self.shares, rest)] {
+                for (culprit, share) in
+                    shares.divide(id, seconds(time)).filter(|&(_, share)| share > 0.0)
+                {
+                    write_blame(culprit, 0.0, share);
+                }
+            }
         }
-        // The rest is the short waits of saturated threads.
-        let rest =
-            tally.held_up[ThreadState::Runqueue as usize].saturating_sub(tally.long_queueing);
-        for (shares, time) in [(&self.long_shares, tally.long_queueing), (&self.shares, rest)] {
-            let parts = shares.divide(owner, seconds(time)).filter(|&(_, part)| part > 0.0);
-            batch.held_up_by.extend(parts.map(|(culprit, seconds)| HeldUpBy {
-                victim: Arc::clone(workload),
-                culprit: self.owners.culprit(culprit),
-                seconds,
-            }));
+        batch.workload(&metrics::RUNQUEUE_WAIT, &workload, [], tally.waits);
+        for (kind, count) in [("voluntary", tally.voluntary), ("involuntary", tally.involuntary)] {
+            batch.workload(&metrics::SWITCHES, &workload, [kind.into()], count as f64);
         }
+        WorkloadTimes { workload, threads: tally.threads, seconds: times, held_up }
     }
 
-    fn write_stuck(&self, batch: &mut Batch, stuck: &Stuck) {
-        let workload =
-            self.owners.in_scope(stuck.who.owner).filter(|_| self.owners.may_tell_of(&stuck.who));
-        let Some(workload) = workload.filter(|workload| workload.shown().is_some()) else { return };
-        let state = ThreadState::from_number(stuck.state as u8);
-        if state.class() == Class::Stalled {
-            batch.workload(&metrics::STUCK_THREADS, &workload, [state.name().into()], 1.0);
-            batch.workload(
-                &metrics::OLDEST_STALL,
-                &workload,
-                [state.name().into()],
-                seconds(stuck.age),
-            );
-        }
+    /// `None` if its thread is not to be shown.
+    fn open_wait(&self, stuck: &Stuck) -> Option<OpenWait<Arc<Workload>>> {
+        let thread = &stuck.thread_info;
+        self.resolver
+            .in_scope(thread.workload_id)
+            .filter(|_| self.resolver.may_report(thread))?
+            .shown()?;
         let symbols = self.stacks.as_ref().map(|stacks| &stacks.symbols);
         let frames = stuck.frames.get(..stuck.depth as usize).unwrap_or_default();
-        batch.open_waits.push(OpenWait {
-            thread: self.owners.thread(&stuck.who),
-            state,
+        Some(OpenWait {
+            thread: self.resolver.thread(thread),
+            state: model_state(stuck.state),
+            seen: Moment::from_nanos(stuck.time),
             age: Duration::from_nanos(stuck.age),
             predates_agent: stuck.predates_agent != 0,
             stack: symbols.map(|symbols| symbols.stack(None, frames, &[])),
             mount: symbols
                 .filter(|_| stuck.device != 0)
-                .map(|symbols| symbols.mount(stuck.who.pid, stuck.device)),
-        });
+                .map(|symbols| symbols.mount(thread.pid, stuck.device)),
+        })
     }
 
     fn write_stalls(&mut self, batch: &mut Batch) {
@@ -269,7 +262,7 @@ impl OffCpu {
             for (bucket, last) in last.buckets.iter_mut().enumerate() {
                 gained.add(bucket, advance(last, &|cpu| cpu.buckets[bucket]));
             }
-            batch.node(&metrics::STALL, [state.name().into()], gained);
+            batch.node(&metrics::STALL, [model_state(state as u32).name().into()], gained);
         }
     }
 
@@ -302,36 +295,37 @@ impl Session for OffCpu {
         batch.start = self.swept;
         let (tallies, stuck) = self.sweep().map_err(|error| sweep_failed(&error))?;
         batch.end = self.swept;
-        batch.unsampled = self.programs.thinner.take_unsampled(batch.end);
+        let unsampled = self.programs.thinner.take_unsampled(batch.end);
+        let mut figures =
+            ThreadFigures { unsampled, cpu: self.cpu_times.take(), ..ThreadFigures::default() };
         let mut all_waits = Histogram::default();
         let mut corrected = 0.0;
-        for (owner, tally) in tallies {
+        for (workload_id, tally) in tallies {
             let running = seconds(tally.times[ThreadState::Running as usize]);
-            if let Some(workload) = self.owners.in_scope(owner) {
+            if let Some(workload) = self.resolver.in_scope(workload_id) {
                 workload.note_running(running, batch.start, batch.end);
                 all_waits.merge(&tally.waits);
                 corrected += seconds(tally.corrected);
-                self.write_tally(batch, owner, &workload, tally);
+                figures.workloads.push(self.write_tally(batch, workload_id, workload, tally));
             } else if running > 0.0 {
-                batch.surroundings.neighbours.push((self.owners.named(owner), running));
+                figures.neighbours.push((self.resolver.named(workload_id), running));
             }
         }
         batch.node(&metrics::STALL, [ThreadState::Runqueue.name().into()], all_waits);
         batch.node(&metrics::CORRECTED, [], corrected);
-        for stuck in &stuck {
-            self.write_stuck(batch, stuck);
-        }
+        figures.open_waits = stuck.iter().filter_map(|stuck| self.open_wait(stuck)).collect();
         self.drain_waits();
         if let Some(stacks) = &mut self.stacks {
-            stacks.write(batch, &self.owners);
+            figures.samples = stacks.take(batch.end, &self.resolver);
         }
-        self.cpu_times.write(&mut batch.surroundings);
+        figures.controls = self.controls.read(&figures.workloads, &batch.blame);
+        batch.threads = Some(figures);
         self.write_stalls(batch);
         self.write_losses(batch);
         Ok(())
     }
 
-    fn shortfall(&self) -> Option<Problem> {
+    fn limitation(&self) -> Option<Problem> {
         let full = self.is_full.then(|| {
             Problem::new(
                 format!(
@@ -341,8 +335,8 @@ impl Session for OffCpu {
                 "Raise collectors.offcpu.max_threads, and the agent's memory limit if it has one.",
             )
         });
-        let symbols = self.stacks.as_ref().and_then(|stacks| stacks.symbols.shortfall());
-        [full, symbols, self.programs.shortfall.clone()].into_iter().flatten().reduce(Problem::and)
+        let symbols = self.stacks.as_ref().and_then(|stacks| stacks.symbols.limitation());
+        [full, symbols, self.programs.limitation.clone()].into_iter().flatten().reduce(Problem::and)
     }
 
     fn thin(&mut self, wanted: Sampling) -> Result<Option<Moment>, State> {

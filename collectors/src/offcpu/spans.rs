@@ -3,23 +3,21 @@
 use std::{sync::Arc, time::Duration};
 
 use stallscope_ebpf::offcpu::Wait;
+use stallscope_model::{Class, Culprit, Level, Moment, Stack, ThreadState};
 
-use super::{calls, metrics};
-use crate::{
-    model::{Attribute, Class, Culprit, Event, Label, Moment, Stack, Suspect, Thread, ThreadState},
-    workload::Level,
+use super::{calls, metrics, model_state};
+use crate::platform::{
+    Event, WaitDetails, clock,
+    metric::Label,
+    workload::{LiveCulprit, LiveThread, name_culprit},
 };
 
 /// The names behind a wait's ids.
-pub struct Cast {
-    pub thread: Thread,
-    pub waker: Option<Thread>,
-    pub culprit: Culprit,
+pub struct Participants {
+    pub thread: LiveThread,
+    pub waker: Option<LiveThread>,
+    pub culprit: LiveCulprit,
     pub stack: Option<Arc<Stack>>,
-}
-
-fn text(key: &'static str, text: impl Into<Label>) -> (Label, Attribute) {
-    (key.into(), Attribute::text(text))
 }
 
 fn activity(wait: &Wait) -> Label {
@@ -31,30 +29,20 @@ fn activity(wait: &Wait) -> Label {
     }
 }
 
-fn culprit_attributes(cast: &Cast) -> Vec<(Label, Attribute)> {
-    let Suspect { kind, name } = Suspect::of(&cast.culprit, Duration::ZERO, Moment::now())
-        .for_victim(&cast.thread.workload.identity(), Level::Container);
-    let name = name.map(|name| text("stallscope.culprit.name", name.to_string()));
-    name.into_iter().chain([text("stallscope.culprit.kind", kind.name())]).collect()
-}
-
-fn waker_attributes(waker: &Thread) -> Vec<(Label, Attribute)> {
-    vec![
-        text("stallscope.waker.name", waker.name.clone()),
-        ("stallscope.waker.tid".into(), Attribute::Integer(waker.tid.into())),
-        ("stallscope.waker.pid".into(), Attribute::Integer(waker.pid.into())),
-        text("stallscope.waker.cgroup", waker.workload.path.to_string()),
-    ]
+fn culprit(participants: &Participants) -> Culprit {
+    let victim = participants.thread.workload.identity();
+    name_culprit(&participants.culprit, Duration::ZERO, clock::now())
+        .for_victim(&victim, Level::Container)
 }
 
 /// The enclosing event comes first.
-pub fn events(wait: &Wait, cast: Cast) -> Vec<Event> {
+pub fn events(wait: &Wait, participants: Participants) -> Vec<Event> {
     let blocked =
         wait.traced.saturating_sub(wait.interval.throttled).saturating_sub(wait.interval.queued);
     let start = wait.end.saturating_sub(wait.traced);
     let mut next = start;
     let parts = [
-        (ThreadState::from_number(wait.state as u8), blocked),
+        (model_state(wait.state), blocked),
         (ThreadState::Throttled, wait.interval.throttled),
         (ThreadState::Runqueue, wait.interval.queued),
     ];
@@ -64,37 +52,38 @@ pub fn events(wait: &Wait, cast: Cast) -> Vec<Event> {
         next = start.saturating_add(length);
         let mut event = Event::new(
             state.name(),
-            cast.thread.clone(),
+            participants.thread.clone(),
             Moment::from_nanos(start),
             Moment::from_nanos(next),
         );
-        event.attributes = vec![
-            text("stallscope.state", state.name()),
-            text("stallscope.class", state.class().name()),
-        ];
+        event.wait = Some(WaitDetails {
+            state,
+            culprit: (state == ThreadState::Runqueue).then(|| culprit(&participants)),
+            waker: participants.waker.clone().filter(|_| state.class() == Class::Waiting),
+        });
         if state.class() == Class::Stalled {
             event.counted_in.push((&metrics::STALL, vec![state.name().into()]));
         }
         if state == ThreadState::Runqueue {
-            event.attributes.extend(culprit_attributes(&cast));
             event.counted_in.push((&metrics::RUNQUEUE_WAIT, Vec::new()));
-        } else if state.class() == Class::Waiting {
-            event.attributes.extend(cast.waker.iter().flat_map(waker_attributes));
         }
         events.push(event);
     }
     // A worker's registers don't tell what it does.
     let name = if wait.is_worker != 0 { "kernel thread".into() } else { activity(wait) };
-    let mut whole =
-        Event::new(name, cast.thread, Moment::from_nanos(start), Moment::from_nanos(wait.end));
+    let mut whole = Event::new(
+        name,
+        participants.thread,
+        Moment::from_nanos(start),
+        Moment::from_nanos(wait.end),
+    );
     // Those of its longest part, so that a search by state or culprit finds it.
-    whole.attributes = events
+    whole.wait = events
         .iter()
         .max_by_key(|part| part.end.since(part.start))
-        .map(|part| part.attributes.clone())
-        .unwrap_or_default();
-    whole.stack = cast.stack;
-    whole.is_stand_in = true;
+        .and_then(|part| part.wait.clone());
+    whole.stack = participants.stack;
+    whole.is_placeholder = true;
     events.insert(0, whole);
     events
 }
@@ -103,9 +92,10 @@ pub fn events(wait: &Wait, cast: Cast) -> Vec<Event> {
 mod tests {
     use bytemuck::Zeroable;
     use stallscope_ebpf::offcpu::Interval;
+    use stallscope_model::Thread;
 
     use super::*;
-    use crate::workload::Workload;
+    use crate::platform::workload::Workload;
 
     fn outline(state: ThreadState, call: libc::c_long, own: u64, traced: u64) -> Vec<String> {
         let interval = Interval { own, throttled: 0, queued: 200 };
@@ -119,8 +109,10 @@ mod tests {
         };
         let thread =
             Thread { tid: 1, pid: 1, name: "t".into(), workload: Workload::new("/a", None, None) };
-        let events =
-            events(&wait, Cast { thread, waker: None, culprit: Culprit::Kernel, stack: None });
+        let events = events(
+            &wait,
+            Participants { thread, waker: None, culprit: Culprit::Kernel, stack: None },
+        );
         let nanoseconds = |moment: Moment| moment.since(Moment::default()).as_nanos();
         events
             .iter()

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use stallscope_ebpf::offcpu::{KERNEL_FRAMES, Owner, USER_FRAMES, Wait, Who};
+use stallscope_ebpf::offcpu::{KERNEL_FRAMES, ThreadInfo, USER_FRAMES, Wait, WorkloadId};
+use stallscope_model::{Moment, Sample, Span, Stack, ThreadState};
 
-use crate::workload::Owners;
-use crate::{
-    model::{Batch, Moment, Sample, Stack, ThreadState},
+use super::model_state;
+use crate::platform::{
+    clock,
     symbols::{Process, Symbols},
+    workload::{Resolver, Workload},
 };
 
 /// One state's part of a wait.
@@ -27,7 +29,7 @@ fn parts(wait: &Wait) -> impl Iterator<Item = Part> {
     [
         (ThreadState::Runqueue, wait.interval.queued),
         (ThreadState::Throttled, wait.interval.throttled),
-        (ThreadState::from_number(wait.state as u8), wait.interval.own),
+        (model_state(wait.state), wait.interval.own),
     ]
     .into_iter()
     .filter(|&(state, length)| length > 0 && state != ThreadState::Running)
@@ -41,7 +43,7 @@ fn parts(wait: &Wait) -> impl Iterator<Item = Part> {
 
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
-    owner: Owner,
+    workload_id: WorkloadId,
     state: ThreadState,
     stack: usize,
     waker: u32,
@@ -51,7 +53,7 @@ struct Key {
 
 struct Pending {
     stack: Arc<Stack>,
-    waker: Who,
+    waker: ThreadInfo,
     part: Part,
 }
 
@@ -63,7 +65,7 @@ pub struct Stacks {
 
 impl Stacks {
     pub fn new(symbols: Arc<Symbols>) -> Self {
-        Self { symbols, batch_start: Moment::now(), pending: FxHashMap::default() }
+        Self { symbols, batch_start: clock::now(), pending: FxHashMap::default() }
     }
 
     /// Takes a wait and its frames. Naming starts at once, while the process is likely alive.
@@ -72,12 +74,13 @@ impl Stacks {
         bytemuck::cast_slice_mut(&mut frames).get_mut(..rest.len())?.copy_from_slice(rest);
         let (kernel, user) =
             frames[..rest.len() / 8].split_at_checked(wait.kernel_depth as usize)?;
-        let process = Process { pid: wait.who.pid, start: wait.process_start, execs: wait.execs };
+        let process =
+            Process { pid: wait.thread_info.pid, start: wait.process_start, execs: wait.execs };
         let stack = self.symbols.stack((!user.is_empty()).then_some(process), kernel, user);
         for part in parts(wait) {
             let was_woken = part.state as u32 == wait.state;
             let key = Key {
-                owner: wait.who.owner,
+                workload_id: wait.thread_info.workload_id,
                 state: part.state,
                 stack: Arc::as_ptr(&stack) as usize,
                 waker: if was_woken { wait.waker.tid } else { 0 },
@@ -86,7 +89,8 @@ impl Stacks {
             self.pending
                 .entry(key)
                 .and_modify(|Pending { part: sum, .. }| {
-                    (sum.start, sum.end) = (sum.start.min(part.start), sum.end.max(part.end));
+                    sum.start = sum.start.min(part.start);
+                    sum.end = sum.end.max(part.end);
                     sum.weight += part.weight;
                 })
                 .or_insert_with(|| Pending { stack: Arc::clone(&stack), waker: wait.waker, part });
@@ -98,21 +102,25 @@ impl Stacks {
         self.pending.len()
     }
 
-    pub fn write(&mut self, batch: &mut Batch, owners: &Owners) {
-        self.batch_start = batch.end;
-        batch.samples.extend(std::mem::take(&mut self.pending).into_iter().filter_map(
-            |(key, Pending { stack, waker, part })| {
+    /// The samples of the batch that has this `end`.
+    pub fn take(&mut self, end: Moment, resolver: &Resolver) -> Vec<Sample<Arc<Workload>>> {
+        self.batch_start = end;
+        std::mem::take(&mut self.pending)
+            .into_iter()
+            .filter_map(|(key, Pending { stack, waker, part })| {
                 Some(Sample {
-                    workload: owners.in_scope(key.owner)?,
+                    workload: resolver.in_scope(key.workload_id)?,
                     state: part.state,
                     stack,
                     seconds: part.weight / 1e9,
-                    start: Moment::from_nanos(part.start),
-                    end: Moment::from_nanos(part.end),
-                    waker: owners.waker(&waker).filter(|_| key.waker != 0),
+                    span: Span {
+                        start: Moment::from_nanos(part.start),
+                        end: Moment::from_nanos(part.end),
+                    },
+                    waker: resolver.waker(&waker).filter(|_| key.waker != 0),
                 })
-            },
-        ));
+            })
+            .collect()
     }
 }
 

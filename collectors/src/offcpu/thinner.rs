@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use aya::maps::{Array, MapData};
 use stallscope_ebpf::thinning::Thinning;
+use stallscope_model::Moment;
 
 use super::ledger::Detachment;
-use crate::{
+use crate::platform::{
     Problem, Sampling, State,
     bpf::{Hook, Plain},
-    model::Moment,
+    clock,
 };
 
 /// Those that pass over short waits.
@@ -49,7 +50,7 @@ impl Thinner {
         map: Array<MapData, Plain<Thinning>>,
         stack_threshold: Duration,
     ) -> Result<Self, State> {
-        let now = Moment::now();
+        let now = clock::now();
         let mut thinner = Self {
             map,
             settings: Thinning {
@@ -93,7 +94,7 @@ impl Thinner {
 
     /// Takes new steps, and does what is due. Returns when it is to be called next, if that matters.
     pub fn keep_to(&mut self, wanted: Sampling) -> Result<Option<Moment>, State> {
-        let now = Moment::now();
+        let now = clock::now();
         self.count_unsampled(now);
         let old = std::mem::replace(&mut self.wanted, wanted);
         if wanted.events != old.events {
@@ -118,7 +119,7 @@ impl Thinner {
         if step == 0 {
             // Only once the programs have the new stride.
             self.publish()?;
-            self.settings.complete_since = Moment::now().as_nanos();
+            self.settings.complete_since = clock::now().as_nanos();
         }
         self.cycle_end = now;
         self.next_change = (self.settings.duty > 1).then_some(now);
@@ -132,23 +133,23 @@ impl Thinner {
         if self.is_attached() {
             self.hooks.iter_mut().rev().for_each(Hook::detach);
             self.settings.attached_at = u64::MAX;
-            let start = self.cycle_end.max(Moment::now());
+            let start = self.cycle_end.max(clock::now());
             self.cycle_end = start + cycle;
             self.next_change = Some(start + (cycle - part).mul_f64(fastrand::f64()));
         } else {
             self.attach()?;
-            let end = Moment::now() + part;
+            let end = clock::now() + part;
             self.settings.attached_until = end.as_nanos();
             self.next_change = Some(end);
         }
-        self.count_unsampled(Moment::now());
+        self.count_unsampled(clock::now());
         self.publish()
     }
 
     fn attach(&mut self) -> Result<(), State> {
         if !self.is_attached() {
             self.hooks.iter_mut().try_for_each(Hook::attach)?;
-            let now = Moment::now();
+            let now = clock::now();
             self.count_unsampled(now);
             self.settings.attached_at = now.as_nanos();
         }

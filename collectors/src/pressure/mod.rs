@@ -6,11 +6,12 @@
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
+use stallscope_model::{ByState, Moment, ThreadState};
 
-use crate::{
-    Collector, Problem, Services, Session, State, Worth,
+use crate::platform::{
+    Batch, Collector, Priority, Problem, Services, Session, State,
     capability::Needs,
-    model::{Batch, Kind, Metric, Moment, Subject, Unit},
+    metric::{Kind, Metric, Subject, Unit},
 };
 
 pub const NAME: &str = "pressure";
@@ -62,8 +63,8 @@ impl Collector for Config {
         vec![&PRESSURE]
     }
 
-    fn worth(&self) -> Worth {
-        Worth::Free
+    fn priority(&self) -> Priority {
+        Priority::Free
     }
 
     fn start(&self, services: &Services) -> Result<Box<dyn Session>, State> {
@@ -107,17 +108,24 @@ impl Session for Pressure {
                 totals.push(([resource, kind], record.total));
             }
         }
-        if self.microseconds.is_empty() {
-            // The first batch has the totals since boot.
-            batch.start = Moment::default();
-        }
+        let is_first = self.microseconds.is_empty();
+        let mut some = ByState::default();
         for (labels, total) in totals {
             let before = self.microseconds.insert(labels, total).unwrap_or(0);
-            batch.node(
-                &PRESSURE,
-                labels.map(Into::into),
-                total.saturating_sub(before) as f64 / 1e6,
-            );
+            let seconds = total.saturating_sub(before) as f64 / 1e6;
+            batch.node(&PRESSURE, labels.map(Into::into), seconds);
+            match labels {
+                ["cpu", "some"] => some[ThreadState::Runqueue] = seconds,
+                ["memory", "some"] => some[ThreadState::Memory] = seconds,
+                ["io", "some"] => some[ThreadState::Io] = seconds,
+                _ => {}
+            }
+        }
+        if is_first {
+            // It has the totals since boot.
+            batch.start = Moment::default();
+        } else {
+            batch.pressure = Some(some);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs};
 
 use super::{Cpu, CpuField, FORMATS, Snapshot, Topology, cpu_gain, domain_gains, was_rebuilt};
-use crate::CpuSet;
+use crate::platform::CpuSet;
 
 pub fn check(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);

@@ -10,7 +10,8 @@ const IMPLAUSIBLE: u32 = 1 << 31;
 
 /// The kernel never resets a CPU's own counters, not even while it is offline.
 pub fn cpu_gain(before: &Cpu, after: &Cpu, field: CpuField) -> u64 {
-    let (before, after) = (before.counters[field as usize], after.counters[field as usize]);
+    let before = before.counters[field as usize];
+    let after = after.counters[field as usize];
     if field.is_basic() {
         after.checked_sub(before).unwrap_or(after)
     } else {

@@ -10,8 +10,7 @@ use std::{
 };
 
 use super::Cpu;
-use crate::CpuSet;
-use crate::{Host, host::trimmed};
+use crate::platform::{CpuSet, Host, host::trimmed};
 
 const UNITS: [&str; 3] = ["SMT", "CLS", "MC"];
 const NUMA: &str = "NUMA";
@@ -81,7 +80,8 @@ impl Topology {
                 NUMA => self.numa(cpu.id, &domain.span()).unwrap_or_else(|| NUMA.into()),
                 name => name.into(),
             };
-            let (mut level, mut repeats) = (name.clone(), 1);
+            let mut level = name.clone();
+            let mut repeats = 1;
             while levels.contains(&level) {
                 repeats += 1;
                 level = format!("{name}-{repeats}");

@@ -1,7 +1,7 @@
 //! The metrics of the schedstat collector.
 
 use super::format::{Balance, CpuField, Single};
-use crate::model::{Kind, Metric, Subject, Unit};
+use crate::platform::metric::{Kind, Metric, Subject, Unit};
 
 const fn counter(
     name: &'static str,

@@ -22,10 +22,10 @@ pub use self::{
     parse::{Cpu, Domain, ParseError, Snapshot},
     source::{MAX_BYTES, ReadError, Source, version_problem},
 };
-use crate::{
-    Collector, Services, Session, State, Worth,
+use crate::platform::{
+    Collector, Priority, Services, Session, State,
     capability::{Environment, Needs},
-    model::Metric,
+    metric::Metric,
 };
 
 /// The `[collectors.schedstat]` section of the config.
@@ -64,8 +64,8 @@ impl Collector for Config {
         self.enable_sysctl
     }
 
-    fn worth(&self) -> Worth {
-        Worth::Free
+    fn priority(&self) -> Priority {
+        Priority::Free
     }
 
     fn start(&self, services: &Services) -> Result<Box<dyn Session>, State> {

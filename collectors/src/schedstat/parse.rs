@@ -1,7 +1,7 @@
 //! Reads the text of `/proc/schedstat`.
 
 use super::format::{CpuField, FORMATS, Format, SLOTS};
-use crate::CpuSet;
+use crate::platform::CpuSet;
 
 /// Real machines have up to about eight levels.
 const MAX_DOMAINS: usize = 32;
@@ -166,9 +166,12 @@ fn counters(
     wanted: usize,
     mut keep: impl FnMut(usize, u64) -> bool,
 ) -> Result<(), String> {
-    let (bytes, mut at, mut found) = (text.as_bytes(), 0, 0);
+    let bytes = text.as_bytes();
+    let mut at = 0;
+    let mut found = 0;
     while at < bytes.len() {
-        let (start, mut value) = (at, 0_u64);
+        let start = at;
+        let mut value = 0_u64;
         while let Some(digit @ 0..10) = bytes.get(at).map(|byte| byte.wrapping_sub(b'0')) {
             value = value.wrapping_mul(10).wrapping_add(digit.into());
             at += 1;

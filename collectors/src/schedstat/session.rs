@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use stallscope_model::Moment;
+
 use super::{
     Config, Cpu, Snapshot, Source, Topology, cpu_gain, domain_gains,
     format::{CpuField, Format, SLOTS},
@@ -10,9 +12,9 @@ use super::{
     metrics::{self, DomainMetric},
     version_problem,
 };
-use crate::{
-    Host, Problem, Session, State,
-    model::{Batch, Label, Moment, Point, Unit},
+use crate::platform::{
+    Batch, Host, Point, Problem, Session, State,
+    metric::{Label, Unit},
 };
 
 /// A CPU as it was last seen. At first its counters are 0, so the first batch has the kernel's totals.
@@ -54,12 +56,12 @@ impl Poller {
             is_first: true,
             version_problem: None,
         };
-        poller.survey(&snapshot);
+        poller.cost_reading(&snapshot);
         Ok(poller)
     }
 
     /// Notes all that a snapshot tells besides its counts.
-    fn survey(&mut self, snapshot: &Snapshot) {
+    fn cost_reading(&mut self, snapshot: &Snapshot) {
         let has_counted = |cpu: &Cpu| cpu.counters[CpuField::Schedules as usize] > 0;
         self.is_counting = self.will_switch_on
             || self.source.is_counting().unwrap_or_else(|| snapshot.cpus.iter().any(has_counted));
@@ -91,7 +93,7 @@ impl Session for Poller {
 
     fn collect(&mut self, batch: &mut Batch) -> Result<(), Problem> {
         let snapshot = self.source.read()?;
-        self.survey(&snapshot);
+        self.cost_reading(&snapshot);
         if std::mem::take(&mut self.is_first) {
             batch.start = Moment::default();
         }
@@ -129,7 +131,7 @@ impl Session for Poller {
         Ok(())
     }
 
-    fn shortfall(&self) -> Option<Problem> {
+    fn limitation(&self) -> Option<Problem> {
         if self.version_problem.is_some() {
             return self.version_problem.clone();
         }
@@ -168,7 +170,6 @@ fn write_domain(
             metric: metric.form(cpu.is_some()),
             workload: None,
             labels: labels.chain(further.iter().map(|&label| label.into())).collect(),
-            culprit: None,
             value: (gains[slot] as f64).into(),
         });
     };

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{FORMATS, Snapshot};
-use crate::{Host, Problem, State, host::trimmed};
+use crate::platform::{Host, Problem, State, host::trimmed};
 
 /// Enough for 8,192 CPUs with five levels.
 pub const MAX_BYTES: u64 = 128 << 20;

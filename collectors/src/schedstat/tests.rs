@@ -1,7 +1,7 @@
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::CpuSet;
+use crate::platform::{CpuSet, clock};
 
 fn words(numbers: &[u32]) -> String {
     numbers.iter().map(|number| format!(" {number}")).collect()
@@ -133,16 +133,15 @@ proptest! {
 
 #[test]
 fn the_first_batch_starts_at_boot_as_its_totals_do() {
-    use crate::{
-        Host,
-        model::{Batch, Moment},
-    };
+    use stallscope_model::Moment;
+
+    use crate::platform::{Batch, Host};
 
     let root = tempfile::tempdir().unwrap();
     std::fs::write(root.path().join("schedstat"), file(17, "1", &[0; 45])).unwrap();
     let host = Host { procfs: root.path().into(), sysfs: root.path().into(), ..Host::default() };
     let mut poller = session::Poller::start(&Config::default(), &host).unwrap();
-    let now = Moment::now();
+    let now = clock::now();
     let starts = [(); 2].map(|()| {
         let mut batch = Batch::new(now, now);
         poller.collect(&mut batch).unwrap();

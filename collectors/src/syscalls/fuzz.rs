@@ -1,13 +1,14 @@
 //! Fuzzes the pairing of records, or the printing of one call: the first byte says which.
 
 use bytemuck::bytes_of;
-use stallscope_ebpf::syscalls::{Entry, Exit, Gone, Head};
+use stallscope_ebpf::syscalls::{Entry, Exit, Head, ThreadExit};
+use stallscope_model::Moment;
 
 use super::{
     decode::{Decoded, fuzz as printing},
     pairing::{Paired, Pairing},
 };
-use crate::{bpf::parse, model::Moment};
+use crate::platform::bpf::parse;
 
 pub fn check(input: &[u8]) -> bool {
     match input {
@@ -51,7 +52,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         [bytes_of(&head(Head::HAS_ENTRY)), bytes_of(&entry)].concat(),
         [bytes_of(&head(Head::HAS_EXIT)), bytes_of(&exit)].concat(),
         [bytes_of(&head(Head::HAS_ENTRY | Head::FOUND)), bytes_of(&entry)].concat(),
-        bytes_of(&Gone { head: head(Head::GONE), time: 20, pid: 1, status: 0 }).into(),
+        bytes_of(&ThreadExit { head: head(Head::GONE), time: 20, pid: 1, status: 0 }).into(),
     ];
     let framed = records.map(|record| [vec![record.len() as u8], record].concat());
     let calls = printing::seeds().map(|call| [vec![0], call].concat());

@@ -22,10 +22,10 @@ pub use self::{
     pairing::{Call, Ending},
     tracer::{Lost, Request, Seen, Tracer},
 };
-use crate::{
+use crate::platform::{
     Collector, Lean, Services, Session, State,
     capability::{Environment, Needs},
-    model::{Kind, Metric, Subject, Unit},
+    metric::{Kind, Metric, Subject, Unit},
     timing::Limits,
 };
 
@@ -76,18 +76,18 @@ pub struct Config {
     pub enabled: bool,
     #[serde(deserialize_with = "known_calls")]
     pub calls: Vec<String>,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 4_194_304>")]
+    #[serde(deserialize_with = "crate::platform::bounded::integer::<_, 1, 4_194_304>")]
     pub max_threads: u32,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 1, 262_144>")]
+    #[serde(deserialize_with = "crate::platform::bounded::integer::<_, 1, 262_144>")]
     pub max_series: u32,
-    #[serde(with = "crate::bounded::threshold")]
+    #[serde(with = "crate::platform::bounded::threshold")]
     pub trace_threshold: Duration,
     pub trace_failed: bool,
     #[serde(deserialize_with = "Limits::rate")]
     pub workload_traces_per_second: u32,
     #[serde(deserialize_with = "Limits::rate")]
     pub node_traces_per_second: u32,
-    #[serde(deserialize_with = "crate::bounded::integer::<_, 0, 4096>")]
+    #[serde(deserialize_with = "crate::platform::bounded::integer::<_, 0, 4096>")]
     pub buffer_bytes: u32,
     pub command_lines: bool,
     /// Whether no call becomes an event, whoever wants them.
@@ -108,10 +108,10 @@ impl Default for Config {
             calls: USUAL_CALLS.map(String::from).into(),
             max_threads: 65_536,
             max_series: 8192,
-            trace_threshold: Limits::USUAL_THRESHOLD,
+            trace_threshold: Limits::DEFAULT_THRESHOLD,
             trace_failed: false,
-            workload_traces_per_second: Limits::USUAL_WORKLOAD_RATE,
-            node_traces_per_second: Limits::USUAL_NODE_RATE,
+            workload_traces_per_second: Limits::DEFAULT_WORKLOAD_RATE,
+            node_traces_per_second: Limits::DEFAULT_NODE_RATE,
             buffer_bytes: 0,
             command_lines: false,
             only_counts: false,

@@ -4,21 +4,22 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stallscope_ebpf::{
-    owner::{Caller, Who},
-    syscalls::{Entry, Exit, Gone, Head, Thread},
+    syscalls::{Entry, Exit, Head, Thread, ThreadExit},
+    workload::{Caller, ThreadInfo},
 };
+use stallscope_model::Moment;
 
 use super::{
     catalog::{self, Abi},
     decode::{self, Decoded, Decoder},
 };
-use crate::{bpf::parse, model::Moment};
+use crate::platform::bpf::parse;
 
 /// One system call.
 #[derive(Clone, Debug)]
 pub struct Call {
     /// As the call began.
-    pub who: Who,
+    pub thread_info: ThreadInfo,
     pub is_compat: bool,
     pub number: i32,
     /// `None` if that wasn't seen: it was before tracing began, or seccomp refused the call.
@@ -34,7 +35,12 @@ pub struct Call {
 impl Call {
     fn new(head: &Head, entry: &Entry, items: Vec<u8>) -> Self {
         Self {
-            who: Who { tid: head.tid, pid: entry.pid, owner: entry.owner, name: entry.name },
+            thread_info: ThreadInfo {
+                tid: head.tid,
+                pid: entry.pid,
+                workload_id: entry.workload_id,
+                name: entry.name,
+            },
             is_compat: head.flags & Head::COMPAT != 0,
             number: entry.number,
             start: (entry.start != 0).then(|| Moment::from_nanos(entry.start)),
@@ -49,8 +55,8 @@ impl Call {
     pub(super) fn of(thread: &Thread) -> Option<Self> {
         let Thread { caller, start, arguments, number, is_compat, .. } = *thread;
         let head = Head { tid: caller.tid, flags: u32::from(is_compat) * Head::COMPAT };
-        let Caller { pid, owner, .. } = caller;
-        let entry = Entry { start, pid, number, arguments, owner, name: [0; 16] };
+        let Caller { pid, workload_id, .. } = caller;
+        let entry = Entry { start, pid, number, arguments, workload_id, name: [0; 16] };
         (start != 0).then(|| Self::new(&head, &entry, Vec::new()))
     }
 
@@ -64,7 +70,8 @@ impl Call {
 
     pub fn decode(&self, decoder: &Decoder, into: &mut Decoded) {
         let Self { number, arguments, ref items, .. } = *self;
-        let (abi, result) = (Abi::of(self.is_compat), self.end.map(|(_, result)| result));
+        let abi = Abi::of(self.is_compat);
+        let result = self.end.map(|(_, result)| result);
         decoder.decode(&decode::Call { abi, number, arguments, result, items }, into);
     }
 }
@@ -114,9 +121,9 @@ impl Pairing {
             done(Paired::Call(&earlier));
         }
         if has(Head::GONE) {
-            let Gone { time, pid, status, .. } = parse(record)?.0;
-            let (time, status) =
-                (Moment::from_nanos(time), (!has(Head::REPLACED)).then_some(status));
+            let ThreadExit { time, pid, status, .. } = parse(record)?.0;
+            let time = Moment::from_nanos(time);
+            let status = (!has(Head::REPLACED)).then_some(status);
             done(Paired::Ending(Ending { tid: head.tid, pid, time, status }));
             return Some(());
         }
@@ -192,7 +199,7 @@ mod tests {
             record(1, 30, entry, b""),
             record(1, 30, exit | Head::WITHDRAWN, b""),
             record(1, 40, entry, b"e"),
-            bytes_of(&Gone {
+            bytes_of(&ThreadExit {
                 head: Head { tid: 1, flags: Head::GONE },
                 time: 50,
                 pid: 1,

@@ -13,12 +13,12 @@ use super::{
     catalog::{self, Abi, Selection},
     decode::Decoder,
 };
-use crate::{
+use crate::platform::{
     Problem, Services, State,
     bpf::{Attached, Loading, Losses, Plain, Probe, Ring, Target},
     capability::Tracefs,
     timing::{Limits, Table, Tallies},
-    workload::{Owners, Scope, Tops},
+    workload::{Resolver, Scope, ScopeMap},
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/syscalls.o");
@@ -37,8 +37,8 @@ pub struct Setup<'a> {
 }
 
 pub struct Programs {
-    pub owners: Owners,
-    pub tops: Tops,
+    pub resolver: Resolver,
+    pub scope_map: ScopeMap,
     pub records: Ring,
     pub threads: Table<u64, Thread>,
     pub tallies: Tallies,
@@ -75,7 +75,8 @@ fn natures(selection: &Selection) -> [u8; 2 * CALLS] {
     // A row that isn't 0 is looked at. An exec can end as another one, or in another ABI.
     let has_exec = ["execve", "execveat"].into_iter().any(|name| selection.contains(Some(name)));
     std::array::from_fn(|row| {
-        let (name, own) = (name_in(row), name_in(row).map_or(0, catalog::nature));
+        let name = name_in(row);
+        let own = name_in(row).map_or(0, catalog::nature);
         match selection.contains(name) {
             true => own | nature::SELECTED,
             false if has_exec => own & nature::EXEC,
@@ -112,7 +113,7 @@ impl Programs {
         sizes.extend(Tallies::sizes(setup.max_series));
         let mut loading = Loading::for_threads(
             (super::NAME, OBJECT),
-            services,
+            services.loader(),
             setup.max_threads,
             &globals,
             &sizes,
@@ -125,9 +126,9 @@ impl Programs {
                 .set(row as u32, Plain(plan(decoder, row)), 0)
                 .map_err(|error| State::Failed(Problem::unexpected("writing a plan", &error)))?;
         }
-        let (owners, mut tops) =
-            (Owners::new(services)?, Tops::open(&mut loading, &services.host)?);
-        tops.update(&owners);
+        let resolver = services.resolver()?;
+        let mut scope_map = ScopeMap::open(&mut loading, &services.host)?;
+        scope_map.update(&resolver);
 
         loading.follow_callers("on_thread_exit", "sched_process_exit")?;
         // The change that brought this function also lets programs on these tracepoints be preempted.
@@ -150,8 +151,8 @@ impl Programs {
             })?;
         }
         Ok(Self {
-            owners,
-            tops,
+            resolver,
+            scope_map,
             records: loading.map("RECORDS")?,
             threads: Table::open(&mut loading, "THREADS")?,
             tallies: Tallies::open(&mut loading)?,

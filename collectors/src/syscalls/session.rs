@@ -14,11 +14,11 @@ use super::{
     pairing::{Paired, Pairing},
     programs::{Programs, Setup, name_in},
 };
-use crate::{
-    Problem, Services, Session, State,
-    model::{Attribute, Batch, Event, Label, Underway},
+use crate::platform::{
+    Attribute, Batch, Event, OpenCall, Problem, Services, Session, State,
+    metric::Label,
     timing::{Limits, Scanner},
-    workload::Owners,
+    workload::Resolver,
 };
 
 const RING_BYTES: u32 = 1 << 20;
@@ -36,7 +36,7 @@ struct Spans {
 pub struct Syscalls {
     programs: Programs,
     spans: Option<Spans>,
-    shortfall: Option<Problem>,
+    limitation: Option<Problem>,
 }
 
 fn label(name: Option<&'static str>) -> Label {
@@ -72,13 +72,13 @@ impl Syscalls {
                 config.node_traces_per_second,
             ),
         };
-        Ok(Self { programs: Programs::load(&setup, services)?, spans, shortfall: None })
+        Ok(Self { programs: Programs::load(&setup, services)?, spans, limitation: None })
     }
 
     fn write_losses(&mut self, batch: &mut Batch) {
         let programs = &mut self.programs;
-        let (full, skipped) =
-            (programs.take_lost(Loss::ThreadsFull), programs.attached.take_skipped());
+        let full = programs.take_lost(Loss::ThreadsFull);
+        let skipped = programs.attached.take_skipped();
         batch.dropped(NAME, "threads_full", full);
         batch.dropped(NAME, "skipped_run", skipped);
         batch.dropped(NAME, "missed_exit", programs.take_lost(Loss::MissedExit));
@@ -86,18 +86,19 @@ impl Syscalls {
         batch.dropped(NAME, "records_full", spans);
         let preempted =
             (skipped > 0 && programs.can_be_preempted).then(Programs::preemption_problem);
-        let problems = programs.tallies.shortfalls(NAME, full).into_iter().chain(preempted);
-        self.shortfall = problems.reduce(Problem::and);
+        let problems = programs.tallies.limitations(NAME, full).into_iter().chain(preempted);
+        self.limitation = problems.reduce(Problem::and);
     }
 }
 
 /// `None` if the call hasn't returned.
-fn event(call: &Call, decoder: &Decoder, owners: &Owners) -> Option<Event> {
+fn event(call: &Call, decoder: &Decoder, resolver: &Resolver) -> Option<Event> {
     let (end, _) = call.end?;
     let mut decoded = Decoded::default();
     call.decode(decoder, &mut decoded);
     let name = decoded.name().to_owned();
-    let mut event = Event::new(name, owners.thread(&call.who), call.start.unwrap_or(end), end);
+    let mut event =
+        Event::new(name, resolver.thread(&call.thread_info), call.start.unwrap_or(end), end);
     let arguments = decoded.arguments().map(|argument| {
         (format!("stallscope.syscall.arg.{}", argument.name).into(), argument.text)
     });
@@ -114,17 +115,17 @@ fn event(call: &Call, decoder: &Decoder, owners: &Owners) -> Option<Event> {
     Some(event)
 }
 
-fn underway(thread: &Thread) -> Option<Underway> {
+fn open_calls(thread: &Thread) -> Option<OpenCall> {
     let call = Call::of(thread)?;
     let is_idle = call.name().map_or(0, catalog::nature) & nature::IDLE != 0;
-    (!is_idle).then_some(Underway { tid: call.who.tid, start: call.start? })
+    (!is_idle).then_some(OpenCall { tid: call.thread_info.tid, start: call.start? })
 }
 
 impl Session for Syscalls {
     fn collect(&mut self, batch: &mut Batch) -> Result<(), Problem> {
-        let Programs { tallies, owners, limits, .. } = &mut self.programs;
+        let Programs { tallies, resolver, limits, .. } = &mut self.programs;
         let name = |row| label(name_in(row as usize));
-        tallies.write(batch, [&DURATION, &ERRORS], owners, name)?;
+        tallies.write(batch, [&DURATION, &ERRORS], resolver, name)?;
         if let Some(spans) = &mut self.spans {
             limits.write(batch, NAME);
             spans.pairing.take_open(batch.end.minus(LONGEST_EXEC));
@@ -133,8 +134,8 @@ impl Session for Syscalls {
         Ok(())
     }
 
-    fn shortfall(&self) -> Option<Problem> {
-        self.shortfall.clone()
+    fn limitation(&self) -> Option<Problem> {
+        self.limitation.clone()
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
@@ -142,14 +143,14 @@ impl Session for Syscalls {
     }
 
     fn drain(&mut self) -> bool {
-        let Programs { owners, tops, records, threads, .. } = &mut self.programs;
-        tops.update(owners);
+        let Programs { resolver, scope_map, records, threads, .. } = &mut self.programs;
+        scope_map.update(resolver);
         if let Some(Spans { decoder, pairing, scanner, events }) = &mut self.spans {
-            scanner.scan(threads, underway);
+            scanner.scan(threads, open_calls);
             records.drain(|record| {
                 pairing.add(record, |paired| {
                     if let Paired::Call(call) = paired {
-                        events.extend(event(call, decoder, owners));
+                        events.extend(event(call, decoder, resolver));
                     }
                 });
             });
@@ -161,7 +162,7 @@ impl Session for Syscalls {
         self.spans.as_mut().map(|spans| std::mem::take(&mut spans.events)).unwrap_or_default()
     }
 
-    fn take_underway(&mut self) -> Option<Vec<Underway>> {
+    fn take_open_calls(&mut self) -> Option<Vec<OpenCall>> {
         self.spans.as_mut()?.scanner.news.take()
     }
 }

@@ -6,9 +6,10 @@ use nix::poll::{PollFd, PollFlags, poll};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use stallscope_ebpf::{
-    owner::Owner,
     syscalls::{Loss, Mode},
+    workload::WorkloadId,
 };
+use stallscope_model::Moment;
 
 use super::{
     Call, Ending,
@@ -18,17 +19,16 @@ use super::{
     pairing::{Paired, Pairing},
     programs::{Programs, Setup},
 };
-use crate::{
-    Problem, Services, State,
-    model::Moment,
-    workload::{Owners, Workload},
+use crate::platform::{
+    Problem, Services, State, clock,
+    workload::{Resolver, Workload},
 };
 
 /// The kernel wakes the reader sooner if the ring is filling.
 const POLL_MILLISECONDS: u16 = 20;
 const UPKEEP_GAP: Duration = Duration::from_millis(100);
 /// A call that has taken this long is shown before it returns.
-const PATIENCE: Duration = Duration::from_secs(1);
+const SHOW_UNFINISHED_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Request {
     pub selection: Selection,
@@ -61,21 +61,21 @@ pub struct Lost {
 }
 
 /// Dresses calls for the reader.
-struct Presenter {
+struct CallFormatter {
     decoder: Decoder,
     decoded: Decoded,
     /// Asking for a name takes a lock.
-    workloads: FxHashMap<Owner, Arc<Workload>>,
+    workloads: FxHashMap<WorkloadId, Arc<Workload>>,
 }
 
-impl Presenter {
-    fn call<'a>(&'a mut self, call: &'a Call, owners: &Owners) -> Seen<'a> {
+impl CallFormatter {
+    fn call<'a>(&'a mut self, call: &'a Call, resolver: &Resolver) -> Seen<'a> {
         call.decode(&self.decoder, &mut self.decoded);
-        let owner = call.who.owner;
+        let workload_id = call.thread_info.workload_id;
         Seen::Call(
             call,
             &self.decoded,
-            self.workloads.entry(owner).or_insert_with(|| owners.named(owner)),
+            self.workloads.entry(workload_id).or_insert_with(|| resolver.named(workload_id)),
         )
     }
 }
@@ -84,7 +84,7 @@ pub struct Tracer {
     request: Request,
     programs: Programs,
     pairing: Pairing,
-    presenter: Presenter,
+    formatter: CallFormatter,
     began: Moment,
     kept_up: Moment,
 }
@@ -120,15 +120,15 @@ impl Tracer {
             trace_gaps: [0; 2],
         };
         let programs = Programs::load(&setup, services)?;
-        let presenter =
-            Presenter { decoder, decoded: Decoded::default(), workloads: FxHashMap::default() };
+        let formatter =
+            CallFormatter { decoder, decoded: Decoded::default(), workloads: FxHashMap::default() };
         Ok(Self {
             request,
             programs,
             pairing: Pairing::default(),
-            presenter,
-            began: Moment::now(),
-            kept_up: Moment::now(),
+            formatter,
+            began: clock::now(),
+            kept_up: clock::now(),
         })
     }
 
@@ -142,14 +142,14 @@ impl Tracer {
     pub fn read(&mut self, mut each: impl FnMut(Seen)) {
         let ring = PollFd::new(self.programs.records.as_fd(), PollFlags::POLLIN);
         let _ = poll(&mut [ring], POLL_MILLISECONDS);
-        let now = Moment::now();
+        let now = clock::now();
         if self.drain(&mut each) && now.since(self.kept_up) >= UPKEEP_GAP {
             self.kept_up = now;
-            self.programs.tops.update(&self.programs.owners);
-            let Presenter { decoder, decoded, workloads } = &mut self.presenter;
+            self.programs.scope_map.update(&self.programs.resolver);
+            let CallFormatter { decoder, decoded, workloads } = &mut self.formatter;
             workloads.clear();
             if !self.request.filters_results() {
-                self.pairing.announce(now.minus(PATIENCE), |call| {
+                self.pairing.announce(now.minus(SHOW_UNFINISHED_AFTER), |call| {
                     call.decode(decoder, decoded);
                     each(Seen::Waiting(call, decoded));
                 });
@@ -161,19 +161,19 @@ impl Tracer {
     pub fn finish(mut self, mut each: impl FnMut(Seen)) -> (Lost, Option<Problem>) {
         self.programs.attached.detach();
         while !self.drain(&mut each) {}
-        let now = Moment::now();
+        let now = clock::now();
         let mut open = self.pairing.take_open(now);
         if self.request.filters_results() {
             self.programs.threads.read(|_, _, thread| open.extend(Call::of(thread)));
-            open.sort_by_key(|call| (call.who.tid, std::cmp::Reverse(call.start)));
-            open.dedup_by_key(|call| call.who.tid);
+            open.sort_by_key(|call| (call.thread_info.tid, std::cmp::Reverse(call.start)));
+            open.dedup_by_key(|call| call.thread_info.tid);
         }
         open.retain(|call| {
             !self.request.only_failed && self.request.is_long(call, self.began, now)
         });
         open.sort_by_key(|call| call.start);
         for call in &open {
-            each(self.presenter.call(call, &self.programs.owners));
+            each(self.formatter.call(call, &self.programs.resolver));
         }
 
         let programs = &mut self.programs;
@@ -188,11 +188,11 @@ impl Tracer {
     }
 
     fn drain(&mut self, each: &mut impl FnMut(Seen)) -> bool {
-        let Programs { records, owners, .. } = &mut self.programs;
+        let Programs { records, resolver, .. } = &mut self.programs;
         records.drain(|record| {
             self.pairing.add(record, |paired| match paired {
                 Paired::Call(call) if self.request.is_long(call, self.began, self.kept_up) => {
-                    each(self.presenter.call(call, owners))
+                    each(self.formatter.call(call, resolver))
                 }
                 Paired::Ending(ending) if !self.request.filters_results() => {
                     each(Seen::Ending(ending))

@@ -3,10 +3,10 @@
 use std::{env, fs, io, process, process::Command, thread};
 
 use caps::{CapSet, Capability};
-use stallscope_collectors::Host;
+use stallscope_collectors::platform::Host;
 
 use crate::support::{
-    PATIENCE, PLAIN, Program, Service, Site, descriptors, eventually, functions, is_alive,
+    PLAIN, Program, Service, Site, TIMEOUT, descriptors, eventually, functions, is_alive,
     kernel_address, status, stop,
 };
 
@@ -36,14 +36,14 @@ fn stuck_helpers_are_bounded_and_the_service_recovers() {
     }
     assert_eq!(service.workload_helpers().len(), 8);
     assert_eq!(service.symbols.take_dropped(), [("no_helper", 2), ("timeout", 8)]);
-    assert!(service.symbols.shortfall().unwrap().cause.contains("stuck"));
+    assert!(service.symbols.limitation().unwrap().cause.contains("stuck"));
 
     let mut healthy = site.start("./program");
     let sample = healthy.sample("plain");
     service.expect(&sample, &["[unknown]"]);
     drop(hung);
     eventually("names return", || functions(&service.name(&sample)).starts_with(&PLAIN));
-    assert_eq!(service.symbols.shortfall(), None);
+    assert_eq!(service.symbols.limitation(), None);
 }
 
 fn a_hung_file_is_avoided_and_others_are_served() {
@@ -75,7 +75,7 @@ fn a_crash_loses_one_request() {
         (site.start("./fuse fail program mount"), site.start("./program"));
     let samples = [broken.sample("plain"), healthy.sample("plain"), broken.sample("thread")];
     let stacks = samples.map(|at| service.symbols.stack(Some(at.process), &[], &at.addresses));
-    service.symbols.settle(PATIENCE);
+    service.symbols.settle(TIMEOUT);
     let [lost, served, avoided] = stacks.each_ref().map(|stack| functions(stack.frames().unwrap()));
     assert_eq!(lost, ["[unknown]"]);
     assert_eq!(served[..3], PLAIN);
@@ -111,7 +111,7 @@ fn a_helper_that_cannot_start_is_a_shortfall() {
         let service = Service::with(&Host::default(), true, &[program]);
         let frames = service.frames(Some(crate::support::process(process::id())), &[1], &[2]);
         assert_eq!(functions(&frames), ["[unknown]"; 2]);
-        assert!(service.symbols.shortfall().unwrap().cause.contains(cause));
+        assert!(service.symbols.limitation().unwrap().cause.contains(cause));
         assert_eq!(service.symbols.take_dropped(), [("no_helper", 2)]);
     }
 }
@@ -162,13 +162,13 @@ fn no_workload_is_read_without_the_wish_or_the_privilege() {
     let mut program = site.cc("program.c -o program").start("./program");
     let sample = program.sample("plain");
     let unwanted = Service::with(&Host::default(), false, &[]);
-    assert_eq!(unwanted.symbols.shortfall(), None);
+    assert_eq!(unwanted.symbols.limitation(), None);
     let unprivileged = thread::spawn(|| {
         caps::drop(None, CapSet::Effective, Capability::CAP_SYS_PTRACE).unwrap();
         Service::new()
     });
     let unprivileged = unprivileged.join().unwrap();
-    assert!(unprivileged.symbols.shortfall().unwrap().cause.contains("CAP_SYS_PTRACE"));
+    assert!(unprivileged.symbols.limitation().unwrap().cause.contains("CAP_SYS_PTRACE"));
     for service in [unwanted, unprivileged] {
         let kernel = [kernel_address("schedule")];
         let frames = service.frames(Some(sample.process), &kernel, &sample.addresses);

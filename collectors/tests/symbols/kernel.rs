@@ -2,7 +2,7 @@
 
 use std::{fs, sync::Arc};
 
-use stallscope_collectors::Host;
+use stallscope_collectors::platform::Host;
 
 use crate::support::{Service, Site, eventually, functions, kernel_address, process, stop};
 
@@ -68,7 +68,7 @@ fn a_module_is_named_when_loaded_later() {
 fn hidden_addresses_are_a_shortfall() {
     let site = Site::new();
     let service = with_kernel(&site, "0000000000000000 T schedule\n", "2");
-    assert!(service.symbols.shortfall().unwrap().cause.contains("kptr_restrict"));
+    assert!(service.symbols.limitation().unwrap().cause.contains("kptr_restrict"));
     let frames = service.frames(None, &[0xffff_ffff_8100_0200, 16], &[]);
     assert_eq!(functions(&frames), ["[unknown]"]);
 }

@@ -31,7 +31,7 @@ fn c_stacks_are_named_and_complete() {
         assert!(!frames.is_incomplete, "{flags}: {frames:?}");
     }
     assert_eq!(service.symbols.take_dropped(), []);
-    assert_eq!(service.symbols.shortfall(), None);
+    assert_eq!(service.symbols.limitation(), None);
 }
 
 fn cpp_is_demangled() {

@@ -3,10 +3,11 @@
 use std::{fs, os::unix::fs::MetadataExt, process::Command};
 
 use nix::sys::stat::{major, minor};
-use stallscope_collectors::{Host, model::Mount};
+use stallscope_collectors::platform::Host;
+use stallscope_model::Mount;
 
 use crate::support::{
-    PATIENCE, PLAIN, Program, Service, Site, descriptors, eventually, functions, is_alive,
+    PLAIN, Program, Service, Site, TIMEOUT, descriptors, eventually, functions, is_alive,
 };
 
 crate::tests![
@@ -115,7 +116,7 @@ fn a_container_has_its_own_files_and_mounts() {
     let mount = |pid, path: &str| {
         let device = fs::metadata(path).unwrap().dev();
         let slot = service.symbols.mount(pid, (major(device) << 20 | minor(device)) as u32);
-        service.symbols.settle(PATIENCE);
+        service.symbols.settle(TIMEOUT);
         slot.get().cloned()
     };
     let path = private.display().to_string();

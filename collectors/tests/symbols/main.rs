@@ -29,7 +29,7 @@ fn main() -> ExitCode {
             log.write_all(format!("{}\n", process::id()).as_bytes()).unwrap();
             // Left open, as a descriptor inherited from the agent would be.
             std::mem::forget(log);
-            return stallscope_collectors::symbols::serve();
+            return stallscope_collectors::platform::symbols::serve();
         }
         ["--agent"] => failures::act_as_agent(),
         _ => {}

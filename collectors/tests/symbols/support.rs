@@ -11,15 +11,15 @@ use std::{
 };
 
 use nix::{sys::signal, time::ClockId, unistd::Pid};
-use stallscope_collectors::{
+use stallscope_collectors::platform::{
     Host,
     capability::Capabilities,
-    model::Frames,
     symbols::{Process, Symbols},
 };
+use stallscope_model::Frames;
 use tempfile::{NamedTempFile, TempDir};
 
-pub const PATIENCE: Duration = Duration::from_secs(40);
+pub const TIMEOUT: Duration = Duration::from_secs(40);
 /// How the C fixture's `plain` stack begins.
 pub const PLAIN: [&str; 3] = ["inner", "f", "main"];
 
@@ -154,13 +154,13 @@ impl Service {
         let helper = wrapper.iter().map(Into::into).chain(own).collect();
         let privileges = Capabilities::probe(&Host::default()).privileges;
         let symbols = Symbols::start(host, privileges, user_symbols, helper);
-        symbols.settle(PATIENCE);
+        symbols.settle(TIMEOUT);
         Self { symbols, log }
     }
 
     pub fn frames(&self, process: Option<Process>, kernel: &[u64], user: &[u64]) -> Frames {
         let stack = self.symbols.stack(process, kernel, user);
-        self.symbols.settle(PATIENCE);
+        self.symbols.settle(TIMEOUT);
         stack.frames().expect("the stack has no names").clone()
     }
 
@@ -223,7 +223,7 @@ pub fn kernel_address(function: &str) -> u64 {
 pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
     let started = Instant::now();
     while !is_so() {
-        assert!(started.elapsed() < PATIENCE, "timed out waiting until {what}");
+        assert!(started.elapsed() < TIMEOUT, "timed out waiting until {what}");
         thread::sleep(Duration::from_millis(20));
     }
 }

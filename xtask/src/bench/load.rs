@@ -5,13 +5,14 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, hint, thread};
 
 use anyhow::{Context, Result, ensure};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::unistd::{AccessFlags, Pid, access};
 
+use crate::bench::load::thread::sleep;
 use crate::process::{self, Owned};
 
 /// The hidden subcommand that runs [`serve`].
@@ -92,7 +93,7 @@ impl Burst {
 /// The load's side: makes as many steps as each line of stdin says.
 pub fn serve(work: Work) -> Result<()> {
     if work == Work::Service {
-        return super::scale::service();
+        return service();
     }
     let this = Pid::from_raw(0);
     let allowed = sched_getaffinity(this)?;
@@ -165,4 +166,33 @@ fn pin(cpu: usize) -> Result<()> {
 fn own_switches() -> Result<i64> {
     let usage = getrusage(UsageWho::RUSAGE_SELF)?;
     Ok(usage.voluntary_context_switches() + usage.involuntary_context_switches())
+}
+
+pub const SERVICE_THREADS: u32 = 20;
+
+/// Of its threads, one works ten times a second, four wait on a futex for a second at a time, as
+/// a JVM's do, and the rest are an idle pool.
+fn service() -> Result<()> {
+    let stagger = |share: u32| Duration::from_millis((std::process::id() * share % 997).into());
+    for number in 1..SERVICE_THREADS {
+        let wait = move || {
+            sleep(stagger(number));
+            loop {
+                if number <= 4 {
+                    thread::park_timeout(Duration::from_secs(1))
+                } else {
+                    thread::park()
+                }
+            }
+        };
+        thread::Builder::new().stack_size(64 << 10).spawn(wait)?;
+    }
+    sleep(stagger(SERVICE_THREADS));
+    loop {
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_micros(5) {
+            hint::spin_loop();
+        }
+        sleep(Duration::from_millis(100));
+    }
 }

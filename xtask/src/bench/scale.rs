@@ -3,48 +3,20 @@
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Stdio;
-use std::thread::{self, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
-use std::{env, fs, hint};
+use std::{env, fs};
 
 use anyhow::{Result, ensure};
 
 use super::Options;
 use super::cgroup::Cgroup;
-use super::load::{SUBCOMMAND, Work};
+use super::load::{SERVICE_THREADS, SUBCOMMAND, Work};
 use super::summary::cell;
 use super::tool::{Running, Tool, total};
 use crate::process::{self, Owned};
 
-const THREADS: u32 = 20;
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
-
-/// Of its threads, one works ten times a second, four wait on a futex for a second at a time, as
-/// a JVM's do, and the rest are an idle pool.
-pub fn service() -> Result<()> {
-    let stagger = |share: u32| Duration::from_millis((std::process::id() * share % 997).into());
-    for number in 1..THREADS {
-        let wait = move || {
-            sleep(stagger(number));
-            loop {
-                if number <= 4 {
-                    thread::park_timeout(Duration::from_secs(1))
-                } else {
-                    thread::park()
-                }
-            }
-        };
-        thread::Builder::new().stack_size(64 << 10).spawn(wait)?;
-    }
-    sleep(stagger(THREADS));
-    loop {
-        let start = Instant::now();
-        while start.elapsed() < Duration::from_micros(5) {
-            hint::spin_loop();
-        }
-        sleep(Duration::from_millis(100));
-    }
-}
 
 /// The fields go in the order in which they must.
 struct Pod {
@@ -76,7 +48,7 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
     ];
     // The rest of the machine needs process ids too.
     let ids: u32 = fs::read_to_string("/proc/sys/kernel/pid_max")?.trim().parse()?;
-    let most = (ids.saturating_sub(8000) / THREADS / 50 * 50).min(2500);
+    let most = (ids.saturating_sub(8000) / SERVICE_THREADS / 50 * 50).min(2500);
     for (name, pods, limits) in [("full", 250, &[][..]), ("huge", most, &raised)] {
         if !options.wants(name) {
             continue;
@@ -100,7 +72,7 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
         let starts = starts.collect::<Result<Vec<_>>>()?;
         println!(
             "\nA {name} node of {pods} pods, {} threads: median (lowest-highest) of {}",
-            pods * THREADS,
+            pods * SERVICE_THREADS,
             options.rounds
         );
         println!("{:<36}{}", "Start to ready, ms", cell(starts.into_iter(), 0));
@@ -126,7 +98,11 @@ fn watch(agent: &Running, pods: u32, options: &Options) -> Result<()> {
     let (last, seconds) = (agent.get("/metrics")?, start.elapsed().as_secs_f64());
 
     let threads = total(&last, "stallscope_threads{namespace=");
-    ensure!(threads == f64::from(pods * THREADS), "it names {threads} threads\n{}", agent.log());
+    ensure!(
+        threads == f64::from(pods * SERVICE_THREADS),
+        "it names {threads} threads\n{}",
+        agent.log()
+    );
     let rate = |start| (total(&last, start) - total(&first, start)) / seconds;
     let megabytes = |start| total(&last, start) / 1e6;
     let (resident, maps) = (

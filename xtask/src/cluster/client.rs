@@ -15,7 +15,7 @@ use super::kit::Kit;
 use crate::process::{self, CommandExt as _, Owned};
 
 /// The node is emulated, on a machine that may be busy.
-pub const PATIENCE: Duration = Duration::from_secs(300);
+pub const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Client<'a> {
     pub kit: &'a Kit,
@@ -63,7 +63,7 @@ impl<'a> Client<'a> {
     /// A command that is ended once it has taken too long.
     pub fn bounded(&self, program: impl AsRef<Path>) -> Command {
         let mut command = self.command("timeout");
-        command.arg(PATIENCE.as_secs().to_string()).arg(program.as_ref());
+        command.arg(TIMEOUT.as_secs().to_string()).arg(program.as_ref());
         command
     }
 
@@ -91,8 +91,8 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Resu
     let started = Instant::now();
     loop {
         match attempt() {
-            Err(_) if started.elapsed() < PATIENCE => thread::sleep(Duration::from_secs(2)),
-            outcome => return outcome.with_context(|| format!("waited {PATIENCE:?} for {what}")),
+            Err(_) if started.elapsed() < TIMEOUT => thread::sleep(Duration::from_secs(2)),
+            outcome => return outcome.with_context(|| format!("waited {TIMEOUT:?} for {what}")),
         }
     }
 }

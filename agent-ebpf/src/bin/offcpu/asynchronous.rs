@@ -6,7 +6,7 @@
 use stallscope_ebpf::{
     checked_once,
     classify::Call,
-    kernel::{Address, AioContext, IoRing, Task, audience::key_of, has, registers_of},
+    kernel::{Address, AioContext, IoRing, Task, has, registers_of, scope_filter::key_of},
     layout::Field,
     state::ThreadState,
 };
@@ -45,7 +45,8 @@ pub fn refine(task: Task, call: Call, thread: &Account) {
 
 #[inline(never)]
 fn look_for_disk_requests(task: Task, is_ring: bool, thread: &Account) {
-    let (address, bytes) = (key_of(task), disk_bytes(task));
+    let address = key_of(task);
+    let bytes = disk_bytes(task);
     // Dirtying a cached page counts as a disk write, although nobody waits for it.
     let dirtied: u16 = task.0.read(Field::TaskDirtied);
     let submitted = if is_ring { ring_submissions(address) as u16 } else { 0 };

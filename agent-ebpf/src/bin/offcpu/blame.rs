@@ -5,7 +5,7 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use stallscope_ebpf::{
     account::LONG_CPU_WAIT,
     kernel::{Lookup, Task, add, random},
-    offcpu::{Blame, Loss, Owner},
+    offcpu::{Blame, Loss, WorkloadId},
     shared::Shared,
     thinning::GRID_BITS,
 };
@@ -24,15 +24,15 @@ pub struct Window {
     pub occupant: Task,
 }
 
-/// Who is to blame while `task`, whose time is charged to `owner`, has a CPU.
+/// Who is to blame while `task`, whose time is charged to `workload_id`, has a CPU.
 #[inline(always)]
-pub fn culprit(task: Task, owner: Owner) -> Owner {
+pub fn culprit(task: Task, workload_id: WorkloadId) -> WorkloadId {
     if task.tid() == 0 {
-        Owner::IDLE
+        WorkloadId::IDLE
     } else if task.is_kernel_thread() {
-        Owner::KERNEL
+        WorkloadId::KERNEL
     } else {
-        owner
+        workload_id
     }
 }
 
@@ -41,13 +41,13 @@ pub fn culprit(task: Task, owner: Owner) -> Owner {
 #[inline(never)]
 pub fn note_at_grid(cpu: &Shared<Cpu>, task: Task, cpu_clock: u64) {
     let start = cpu.noted_until.get().wrapping_add(cpu.clock_offset.get());
-    cpu.occupancy.enter(culprit(task, Owner::of(task.cgroup_id())), start);
+    cpu.occupancy.enter(culprit(task, WorkloadId::of(task.cgroup_id())), start);
     cpu.noted_until.set(cpu_clock >> GRID_BITS << GRID_BITS);
 }
 
 /// Stores who had the CPU at a random instant of the window.
 #[inline(never)]
-pub fn pick(thread: &Account, window: &Window, picked: &mut Owner) -> Option<()> {
+pub fn pick(thread: &Account, window: &Window, picked: &mut WorkloadId) -> Option<()> {
     let chance = u64::from(random() >> 16);
     let before_end = |length: u64| window.end - ((length * chance) >> 16);
     let mut instant = before_end(window.length);
@@ -66,10 +66,12 @@ pub fn pick(thread: &Account, window: &Window, picked: &mut Owner) -> Option<()>
     }
     let noted_until = cpu.noted_until.get().wrapping_add(cpu.clock_offset.get());
     let is_noted = instant <= noted_until || thinning.stride.get() <= 1;
-    *picked = match if is_noted { occupancy.at(instant) } else { Owner::UNKNOWN } {
+    *picked = match if is_noted { occupancy.at(instant) } else { WorkloadId::UNKNOWN } {
         // No switch of that CPU has been noted since.
-        Owner::UNKNOWN => culprit(window.occupant, Owner::of(window.occupant.cgroup_id())),
-        owner => owner,
+        WorkloadId::UNKNOWN => {
+            culprit(window.occupant, WorkloadId::of(window.occupant.cgroup_id()))
+        }
+        workload_id => workload_id,
     };
     Some(())
 }
@@ -78,12 +80,12 @@ pub fn pick(thread: &Account, window: &Window, picked: &mut Owner) -> Option<()>
 #[inline(never)]
 pub fn charge(
     thread: &Account,
-    victim: Owner,
+    victim: WorkloadId,
     window: &Window,
     queued: u64,
     count: u64,
 ) -> Option<()> {
-    let mut key = Blame { victim, culprit: Owner::UNKNOWN };
+    let mut key = Blame { victim, culprit: WorkloadId::UNKNOWN };
     pick(thread, window, &mut key.culprit)?;
     // Only what the hook was there for counts. It begins with the agent on a CPU, which would
     // otherwise get the blame for all the rest.

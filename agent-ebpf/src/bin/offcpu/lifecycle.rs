@@ -3,12 +3,11 @@
 use stallscope_ebpf::{
     account::NOT_SWITCHED,
     kernel::{
-        Cgroup, Context, Lookup, Task,
-        audience::{audience, is_launch, key_of},
-        cpu_number, current_task_address, now,
+        Cgroup, Context, Lookup, Task, cpu_number, current_task_address, now,
+        scope_filter::{is_launch, key_of, scope_filter},
     },
     layout::Field,
-    offcpu::{Interval, Loss, Move, Owner, Report, tag},
+    offcpu::{Interval, Loss, Move, Report, WorkloadId, tag},
     state::ThreadState,
 };
 
@@ -31,7 +30,7 @@ pub fn open_account(task: Task, cpu_clock: u64, followed: bool) -> Option<&'stat
         return None;
     };
     thread.copy_from(&BLANK_THREAD.value);
-    let process = audience(|a| &a.follow_process);
+    let process = scope_filter(|a| &a.follow_process);
     let followed = followed || process != 0 && task.visible_pid() == process;
     let born = now();
     thread.write(|| {
@@ -41,7 +40,11 @@ pub fn open_account(task: Task, cpu_clock: u64, followed: bool) -> Option<&'stat
     });
     thread.first_tid.set(task.tid());
     thread.found.set(ThreadState::Runqueue as u8);
-    thread.owner.set(if followed { Owner::FOLLOWED } else { Owner::of(task.cgroup_id()) });
+    thread.workload_id.set(if followed {
+        WorkloadId::FOLLOWED
+    } else {
+        WorkloadId::of(task.cgroup_id())
+    });
     asynchronous::mark(task, thread);
     wait::mark(task, thread, cpu_clock);
     // Last, since switches on other CPUs use the account from here on. Should one see it without
@@ -52,19 +55,19 @@ pub fn open_account(task: Task, cpu_clock: u64, followed: bool) -> Option<&'stat
 
 /// `ran` is the thread's last time on a CPU.
 #[inline(always)]
-pub fn close_account(task: Task, thread: &Account, owner: Owner, ran: &Interval) {
-    report(task, thread, owner, ran, tag::EXIT);
+pub fn close_account(task: Task, thread: &Account, workload_id: WorkloadId, ran: &Interval) {
+    report(task, thread, workload_id, ran, tag::EXIT);
     thread.born.set(0);
     threads().remove(key_of(task));
 }
 
 /// Fills in a report that has its account, its state and its open interval.
 #[inline(always)]
-pub fn describe(report: &mut Report, task: Task, owner: Owner, tag: u32) {
+pub fn describe(report: &mut Report, task: Task, workload_id: WorkloadId, tag: u32) {
     report.tag = tag;
     report.tid = task.tid();
     report.pid = task.pid();
-    report.owner = owner;
+    report.workload_id = workload_id;
     report.voluntary = task.0.read(Field::TaskVoluntary);
     report.involuntary = task.0.read(Field::TaskInvoluntary);
     report.has_false_delay = report.thread.untimed | u8::from(realtime::is_deadline(task));
@@ -78,14 +81,14 @@ pub fn describe(report: &mut Report, task: Task, owner: Owner, tag: u32) {
 }
 
 #[inline(never)]
-pub fn report(task: Task, thread: &Account, owner: Owner, open: &Interval, tag: u32) {
+pub fn report(task: Task, thread: &Account, workload_id: WorkloadId, open: &Interval, tag: u32) {
     let sent = REPORTS.send_with(|report: &mut Report| {
         thread.copy_to(&mut report.thread);
         report.state = thread.current().into();
         report.is_behind = 0;
         report.open = *open;
         report.time = report.thread.since + open.length();
-        describe(report, task, owner, tag);
+        describe(report, task, workload_id, tag);
     });
     if sent.is_none() {
         lose(Loss::ReportsFull);
@@ -102,16 +105,17 @@ pub fn on_task_free(context: Context) -> Option<()> {
     let left = task.0.read::<u64>(Field::TaskLastArrival).wrapping_add(ran);
     let ended = left.wrapping_add(CPUS.entry(cpu_number())?.clock_offset.get()).min(now());
     unseen::skip_to(thread, ThreadState::Running, ended);
-    close_account(task, thread, thread.owner.get(), &Interval::default());
+    close_account(task, thread, thread.workload_id.get(), &Interval::default());
     Some(())
 }
 
 #[inline(always)]
 pub fn on_new_task(context: Context) -> Option<()> {
     let task = Task(context.object::<0>()?);
-    let followed = audience(|a| &a.follow_children_of) != 0 && {
+    let followed = scope_filter(|a| &a.follow_children_of) != 0 && {
         let parent = thread_at(current_task_address().0);
-        parent.is_some_and(|parent| parent.owner.get() == Owner::FOLLOWED) || is_launch(task)
+        parent.is_some_and(|parent| parent.workload_id.get() == WorkloadId::FOLLOWED)
+            || is_launch(task)
     };
     open_account(task, 0, followed).map(drop)
 }
@@ -127,7 +131,7 @@ pub fn on_cgroup_move(context: Context) -> Option<()> {
         tid: task.tid(),
         pid: task.pid(),
         time: now(),
-        owner: Owner::of(task.cgroup_id()),
+        workload_id: WorkloadId::of(task.cgroup_id()),
     };
     if REPORTS.send(&record, size_of::<Move>()).is_none() {
         lose(Loss::ReportsFull);

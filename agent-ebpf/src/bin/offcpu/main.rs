@@ -9,8 +9,10 @@
 
 mod asynchronous;
 mod blame;
+mod context;
 mod lifecycle;
 mod maps;
+mod queueing;
 mod realtime;
 mod sleeper;
 mod stacks;

@@ -8,13 +8,12 @@ use bytemuck::{Pod, Zeroable};
 use stallscope_ebpf::{
     declare,
     kernel::{
-        Lookup, Ring, Scratch, Task, add,
-        audience::{is_following, is_in_subtrees, is_scoped, key_of},
-        now, random, read_once,
+        Lookup, Ring, Scratch, Task, add, now, random, read_once,
+        scope_filter::{is_following, is_in_subtrees, is_scoped, key_of},
     },
     offcpu::{
-        Blame, KERNEL_FRAMES, Loss, Owner, Report, STALL_STATES, Settings, Stalls, Stuck, Thread,
-        USER_FRAMES, Wait, Who,
+        Blame, KERNEL_FRAMES, Loss, Report, STALL_STATES, Settings, Stalls, Stuck, Thread,
+        ThreadInfo, USER_FRAMES, Wait, WorkloadId,
     },
     shared::Shared,
     shared_struct,
@@ -22,8 +21,6 @@ use stallscope_ebpf::{
     thread_table,
     timeline::{Occupancy, Throttles},
 };
-
-use crate::realtime::RealTimeThrottle;
 
 shared_struct! {
     pub struct Cpu {
@@ -63,7 +60,7 @@ shared_struct! {
     pub struct Wakeup {
         /// The start of the wait that it ended.
         pub since: u64,
-        pub waker: Who,
+        pub waker: ThreadInfo,
     }
 }
 
@@ -121,19 +118,19 @@ pub fn lose(what: Loss) {
 
 /// Whom the thread's time is charged to now.
 #[inline(always)]
-pub fn owner_of(task: Task, thread: &Account) -> Owner {
-    if is_following() && thread.owner.get() == Owner::FOLLOWED {
-        Owner::FOLLOWED
+pub fn workload_of_task(task: Task, thread: &Account) -> WorkloadId {
+    if is_following() && thread.workload_id.get() == WorkloadId::FOLLOWED {
+        WorkloadId::FOLLOWED
     } else {
-        Owner::of(task.cgroup_id())
+        WorkloadId::of(task.cgroup_id())
     }
 }
 
 /// Whether the user asked about this thread. Nothing private is taken from any other.
 #[inline(never)]
-pub fn is_in_scope(task: Task, owner: Owner) -> bool {
+pub fn is_in_scope(task: Task, workload_id: WorkloadId) -> bool {
     if is_following() {
-        return owner == Owner::FOLLOWED;
+        return workload_id == WorkloadId::FOLLOWED;
     }
     !is_scoped() || is_in_subtrees(key_of(task)) != 0
 }
@@ -164,4 +161,15 @@ pub fn roll(cpu: &Shared<Cpu>) -> u32 {
         .wrapping_add(1_442_695_040_888_963_407);
     cpu.random.set(state);
     (state >> 32) as u32
+}
+
+shared_struct! {
+    /// The last time that a CPU's real-time tasks had used up their share.
+    pub struct RealTimeThrottle {
+        /// Their run queue, where groups have their own.
+        pub queue: u64,
+        pub start: u64,
+        /// `u64::MAX` while it lasts.
+        pub end: u64,
+    }
 }

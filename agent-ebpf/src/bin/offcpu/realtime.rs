@@ -1,24 +1,17 @@
 //! Real-time and deadline tasks, which the scheduler holds back while they count as runnable.
 
 use stallscope_ebpf::{
-    classify::Call, kernel::Task, layout::Field, offcpu::Interval, shared::Shared, shared_struct,
+    classify::Call, kernel::Task, layout::Field, offcpu::Interval, shared::Shared,
     state::ThreadState,
 };
 
-use crate::{maps::Account, sleeper::kind_of, switch::Switch};
+use crate::{
+    context::Switch,
+    maps::{Account, RealTimeThrottle},
+    sleeper::kind_of,
+};
 
 const FIRST_ORDINARY_PRIORITY: i32 = 100;
-
-shared_struct! {
-    /// The last time that a CPU's real-time tasks had used up their share.
-    pub struct RealTimeThrottle {
-        /// Their run queue, where groups have their own.
-        queue: u64,
-        start: u64,
-        /// `u64::MAX` while it lasts.
-        end: u64,
-    }
-}
 
 #[inline(always)]
 pub fn includes(task: Task) -> bool {
@@ -38,7 +31,8 @@ fn queue_of(task: Task) -> u64 {
 /// For such a task that leaves its CPU although it is runnable.
 #[inline(never)]
 pub fn on_preemption(switch: &Switch, thread: &Account) {
-    let (task, throttle) = (switch.prev, &switch.cpu.real_time);
+    let task = switch.prev;
+    let throttle = &switch.cpu.real_time;
     if is_deadline(task) {
         note_yield(task, thread);
     } else if switch.next.priority() > task.priority() {
@@ -60,7 +54,8 @@ pub fn note_yield(task: Task, thread: &Account) {
 
 #[inline(never)]
 pub fn on_arrival(switch: &Switch, thread: &Account, interval: &mut Interval) {
-    let (task, throttle) = (switch.next, &switch.cpu.real_time);
+    let task = switch.next;
+    let throttle = &switch.cpu.real_time;
     if throttle.end.get() == u64::MAX
         && !is_deadline(task)
         && throttle.queue.get() == queue_of(task)

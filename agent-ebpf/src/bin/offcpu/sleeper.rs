@@ -3,7 +3,9 @@
 use stallscope_ebpf::{
     account::{LONG_BLOCKED_WAIT, certainty},
     classify::{self, Call, FileKind, Sleeper},
-    kernel::{Lookup, OpenFile, SystemCall, Task, audience::key_of, read_once, waits_on_socket},
+    kernel::{
+        Lookup, OpenFile, SystemCall, Task, read_once, scope_filter::key_of, waits_on_socket,
+    },
     layout::Field,
     offcpu::CALLS,
     opaque,
@@ -135,7 +137,8 @@ pub fn classify_leaving(task: Task, task_state: u32, thread: &Account) {
 /// Settles a state that isn't sure. The task is off its CPU, and still in its system call.
 #[inline(always)]
 pub fn confirm(task: Task, thread: &Account, now: u64) {
-    let (certainty, length) = (thread.certainty.get(), now.saturating_sub(thread.since.get()));
+    let certainty = thread.certainty.get();
+    let length = now.saturating_sub(thread.since.get());
     if certainty > certainty::GUESSED || certainty == certainty::GUESSED && length > GUESS_LIFE {
         reclassify(task, thread, length);
     }

@@ -9,19 +9,21 @@ use stallscope_ebpf::{
         take_user_stack,
     },
     layout::Field,
-    offcpu::{IDLE_DISCOUNT, Interval, KERNEL_FRAMES, Loss, USER_FRAMES, UserStacks, Wait, Who},
+    offcpu::{
+        IDLE_DISCOUNT, Interval, KERNEL_FRAMES, Loss, ThreadInfo, USER_FRAMES, UserStacks, Wait,
+    },
     opaque,
     shared::Shared,
     state::ThreadState,
 };
 
 use crate::{
+    context::Switch,
     maps::{
         Account, BLANK_STACK, CPUS, Cpu, EARLY_STACKS, SAMPLE, Sample, WAITS, WAKEUPS, Wakeup,
         is_in_scope, lose, roll, setting, thread_at, thread_of,
     },
     sleeper::kind_of,
-    switch::Switch,
     traces,
 };
 
@@ -65,8 +67,9 @@ pub fn on_arrive(switch: &Switch, thread: &Account, interval: &Interval, count: 
 
 #[inline(never)]
 fn keep(switch: &Switch, sample: &mut Sample, thread: &Account) -> Option<()> {
-    let (task, owner) = (switch.next, thread.owner.get());
-    if !is_in_scope(task, owner) {
+    let task = switch.next;
+    let workload_id = thread.workload_id.get();
+    if !is_in_scope(task, workload_id) {
         return None;
     }
     let Sample { wait, frames } = sample;
@@ -81,7 +84,7 @@ fn keep(switch: &Switch, sample: &mut Sample, thread: &Account) -> Option<()> {
         return None;
     }
     let address = task.0.address();
-    identify(&mut wait.who, address, owner);
+    identify(&mut wait.thread_info, address, workload_id);
     wait.end = thread.since.get() + wait.interval.length();
     wait.state = thread.current().into();
     wait.process_start = address.follow(Field::TaskLeader).read(Field::TaskStartTime);
@@ -90,7 +93,7 @@ fn keep(switch: &Switch, sample: &mut Sample, thread: &Account) -> Option<()> {
         wait.kernel_depth = task.kernel_stack(frames.first_chunk_mut::<KERNEL_FRAMES>()?) as u32;
     }
     wait.user_depth = 0;
-    wait.waker = Who::zeroed();
+    wait.waker = ThreadInfo::zeroed();
     if setting(|s| &s.wakers) != 0
         && let Some(wakeup) = WAKEUPS.entry(address.0)
         && wakeup.since.get() == thread.since.get()
@@ -161,7 +164,7 @@ pub fn on_leave(context: Context, task: Task, thread: &Account) {
 #[inline(never)]
 fn take_early_stack(context: Context, task: Task, thread: &Account) -> Option<()> {
     thread.unwound_at.set(thread.since.get());
-    if task.is_kernel_thread() || !is_in_scope(task, thread.owner.get()) {
+    if task.is_kernel_thread() || !is_in_scope(task, thread.workload_id.get()) {
         return None;
     }
     let key = task.0.address().0;
@@ -184,7 +187,7 @@ pub fn on_waking(context: Context) -> Option<()> {
     let task = Task(context.object::<0>()?);
     let thread = thread_of(task)?;
     let waker = current_task_address();
-    let owner = thread_at(waker.0)?.owner.get();
+    let workload_id = thread_at(waker.0)?.workload_id.get();
     // A timer wakes from an interrupt, in whichever thread it finds. So believe only a thread
     // that is in a call which can end this kind of wait.
     let call = kind_of(SystemCall::of(waker));
@@ -198,11 +201,11 @@ pub fn on_waking(context: Context) -> Option<()> {
         }
         _ => false,
     };
-    if !plausible || !is_in_scope(task, thread.owner.get()) {
+    if !plausible || !is_in_scope(task, thread.workload_id.get()) {
         return None;
     }
     let mut wakeup = Wakeup::zeroed();
     wakeup.since = thread.since.get();
-    identify(&mut wakeup.waker, waker, owner);
+    identify(&mut wakeup.waker, waker, workload_id);
     WAKEUPS.insert(task.0.address().0, wakeup, 0).ok()
 }

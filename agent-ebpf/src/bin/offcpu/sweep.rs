@@ -8,7 +8,7 @@ use stallscope_ebpf::{
         read_once, remote_device_of,
     },
     layout::Field,
-    offcpu::{Interval, Owner, Report, tag},
+    offcpu::{Interval, Report, WorkloadId, tag},
     shared::Shared,
     state::{Class, ThreadState},
 };
@@ -17,8 +17,8 @@ use crate::{
     blame::{self, QUANTUM, Window},
     lifecycle::{describe, open_account},
     maps::{
-        Account, CPUS, SWEPT_REPORT, SWEPT_STUCK, THINNING, is_in_scope, owner_of, setting,
-        thread_of,
+        Account, CPUS, SWEPT_REPORT, SWEPT_STUCK, THINNING, is_in_scope, setting, thread_of,
+        workload_of_task,
     },
     realtime,
     sleeper::{self, Blocked},
@@ -58,7 +58,7 @@ pub fn sweep(context: Context) -> Option<()> {
     let cpu_clock = report.time.wrapping_sub(clock_offset);
     settle(report, task, queue.cpu()?, cpu_clock);
     measure(report, task, queue, cpu_clock);
-    describe(report, task, owner_of(task, thread), tag::ALIVE);
+    describe(report, task, workload_of_task(task, thread), tag::ALIVE);
     if report.state == ThreadState::Running as u16 {
         report.ran += uncounted_run_time(task, queue.cpu()?, cpu_clock);
     }
@@ -173,7 +173,7 @@ fn blame_open_wait(report: &Report, thread: &Account, cpu: Object) -> Option<()>
     let occupant = Task(cpu.follow(Field::CpuCurrent)?);
     blame::charge(
         thread,
-        report.owner,
+        report.workload_id,
         &Window { end: report.time, length, cpu: cpu.read(Field::CpuNumber), occupant },
         report.open.queued,
         1,
@@ -186,18 +186,19 @@ fn report_if_stuck(output: Sequence, report: &Report, task: Task) -> Option<()> 
     let is_stall = state.class() == Class::Stalled;
     if !(is_stall || state.class() == Class::Waiting && setting(|s| &s.open_waits) != 0)
         || age < setting(|s| &s.stuck_threshold)
-        || report.owner == Owner::UNKNOWN
-        || !is_in_scope(task, report.owner)
+        || report.workload_id == WorkloadId::UNKNOWN
+        || !is_in_scope(task, report.workload_id)
     {
         return None;
     }
     let stuck = SWEPT_STUCK.borrow(0)?;
     stuck.tag = tag::STUCK;
     stuck.state = state as u32;
+    stuck.time = report.time;
     stuck.age = age;
     stuck.predates_agent =
         u32::from(report.thread.is_adopted != 0 && report.thread.state == NOT_SWITCHED);
-    identify(&mut stuck.who, task.0.address(), report.owner);
+    identify(&mut stuck.thread_info, task.0.address(), report.workload_id);
     stuck.depth = task.kernel_stack(&mut stuck.frames) as u64;
     stuck.device = if (ThreadState::Memory as u32..=ThreadState::Kernel as u32)
         .contains(&read_once(&stuck.state))

@@ -1,47 +1,30 @@
 //! `sched_switch`: closes the interval of the thread that leaves, and of the one that arrives.
 
 use stallscope_ebpf::{
-    account::{self, WAITS_PER_REPORT},
+    account::WAITS_PER_REPORT,
     buckets, classify,
     kernel::{Context, Lookup, Queue, Task, layout},
     layout::{Field, SwitchOrder},
-    offcpu::{Interval, LongQueueing, Loss, Owner, STALL_STATES, tag},
+    offcpu::{Interval, STALL_STATES, WorkloadId, tag},
     opaque,
-    shared::Shared,
     state::ThreadState,
-    thinning::{self, GRID_BITS, Thinning},
+    thinning,
+    thinning::GRID_BITS,
 };
 
 use crate::{
-    blame::{self, QUANTUM, Window},
+    blame,
+    blame::QUANTUM,
+    context::Switch,
     lifecycle::{close_account, report},
     maps::{
-        Account, CPUS, Cpu, REPORTS, STALLS, THINNING, is_in_scope, lose, owner_of, roll,
-        thread_at, time_at,
+        Account, CPUS, STALLS, THINNING, is_in_scope, roll, thread_at, time_at, workload_of_task,
     },
+    queueing::count_queueing,
     realtime, sleeper, stacks, unseen, wait,
 };
 
 const RUNNING: u8 = ThreadState::Running as u8;
-
-/// What both halves of a switch need.
-pub struct Switch {
-    pub now: u64,
-    pub cpu_clock: u64,
-    pub cpu_number: u32,
-    pub cpu: &'static Shared<Cpu>,
-    pub thinning: &'static Shared<Thinning>,
-    pub prev: Task,
-    pub next: Task,
-}
-
-impl Switch {
-    /// The last `length` nanoseconds of the wait that it ends.
-    #[inline(always)]
-    pub fn window(&self, length: u64) -> Window {
-        Window { end: self.now, length, cpu: self.cpu_number, occupant: self.prev }
-    }
-}
 
 #[inline(always)]
 fn arguments(context: Context) -> Option<(Task, Task, u32)> {
@@ -75,11 +58,13 @@ pub fn on_switch(context: Context) -> Option<()> {
     let scheduler = queue.cpu()?;
     let cpu_number: u32 = scheduler.read(Field::CpuNumber);
     let cpu_clock: u64 = scheduler.read(Field::CpuClock);
-    let (cpu, thinning) = (CPUS.entry(cpu_number)?, THINNING.entry(0)?);
+    let cpu = CPUS.entry(cpu_number)?;
+    let thinning = THINNING.entry(0)?;
     stacks::give_up_waiting(cpu);
 
     let stride = thinning.stride.get();
-    let (mut sees_prev, mut weight) = (prev.tid() != 0, u32::from(next.tid() != 0));
+    let mut sees_prev = prev.tid() != 0;
+    let mut weight = u32::from(next.tid() != 0);
     if stride > 1 {
         let is_sampled =
             |task: Task| thinning::is_sampled(task.tid(), task.0.read(Field::TaskRuns), stride);
@@ -110,16 +95,16 @@ pub fn on_switch(context: Context) -> Option<()> {
     {
         leave(context, &switch, thread, task_state);
     }
-    let owner = if cpu.decision.get() > 1
+    let workload_id = if cpu.decision.get() > 1
         && let Some(thread) = thread_at(next.0.address().as_number(&cpu.scratch))
     {
         thread.write(|| arrive(&switch, queue, thread));
-        thread.owner.get()
+        thread.workload_id.get()
     } else {
-        Owner::of(next.cgroup_id())
+        WorkloadId::of(next.cgroup_id())
     };
     if thinning.stride.get() <= 1 {
-        cpu.occupancy.enter(blame::culprit(next, owner), now);
+        cpu.occupancy.enter(blame::culprit(next, workload_id), now);
         cpu.noted_until.set(cpu_clock);
     }
     Some(())
@@ -133,17 +118,17 @@ fn leave(context: Context, switch: &Switch, thread: &Account, task_state: u32) {
     }
     let ran =
         Interval { own: switch.now.saturating_sub(thread.since.get()), throttled: 0, queued: 0 };
-    let owner = owner_of(task, thread);
+    let workload_id = workload_of_task(task, thread);
     if task_state & classify::DEAD != 0 {
-        return close_account(task, thread, owner, &ran);
+        return close_account(task, thread, workload_id, &ran);
     }
-    if owner != thread.owner.get() {
-        report(task, thread, owner, &ran, tag::ALIVE);
+    if workload_id != thread.workload_id.get() {
+        report(task, thread, workload_id, &ran, tag::ALIVE);
     }
     thread.write(|| {
         thread.totals[usize::from(RUNNING)].update(|total| total + ran.own);
         thread.since.update(|since| since + ran.own);
-        thread.owner.set(owner);
+        thread.workload_id.set(workload_id);
         wait::mark(task, thread, switch.cpu_clock);
         if !classify::is_runnable(task_state) {
             sleeper::classify_leaving(task, task_state, thread);
@@ -176,10 +161,10 @@ fn arrive(switch: &Switch, queue: Queue, thread: &Account) -> u64 {
     }
     let weight = switch.cpu.decision.get() >> 1;
     let count = weight * switch.thinning.duty_at(switch.now, off);
-    let owner = owner_of(task, thread);
+    let workload_id = workload_of_task(task, thread);
     let waits = thread.waits.get().wrapping_add(count as u16);
-    if owner != thread.owner.get() || waits ^ thread.waits.get() >= WAITS_PER_REPORT {
-        report(task, thread, owner, &interval, tag::ALIVE);
+    if workload_id != thread.workload_id.get() || waits ^ thread.waits.get() >= WAITS_PER_REPORT {
+        report(task, thread, workload_id, &interval, tag::ALIVE);
     }
     thread.waits.set(waits);
     if thread.untimed.get() != 0 {
@@ -188,36 +173,18 @@ fn arrive(switch: &Switch, queue: Queue, thread: &Account) -> u64 {
 
     let unblamed = interval.queued.min(switch.now.saturating_sub(thread.swept_at.get()));
     if u64::from(roll(switch.cpu)) % QUANTUM < unblamed {
-        blame::charge(thread, owner, &switch.window(unblamed), interval.queued, count);
+        blame::charge(thread, workload_id, &switch.window(unblamed), interval.queued, count);
     }
     let state = thread.current();
     if interval.throttled != 0
         || (ThreadState::Memory as u8..=ThreadState::Kernel as u8).contains(&state)
     {
-        count_stalls(task, owner, state, &interval, count);
+        count_stalls(task, workload_id, state, &interval, count);
     }
-    thread.owner.set(owner);
+    thread.workload_id.set(workload_id);
     count_queueing(thread, interval.queued, count as u16);
     stacks::on_arrive(switch, thread, &interval, count);
     thread.end_wait(&interval, weight)
-}
-
-#[inline(always)]
-pub fn count_queueing(thread: &Account, queued: u64, count: u16) {
-    let bucket = opaque(buckets::index(queued) as u64) as usize;
-    if bucket < account::BUCKETS {
-        thread.buckets[bucket].update(|sum| sum.wrapping_add(count));
-    } else {
-        send_long_queueing(thread.owner.get(), bucket as u16, count);
-    }
-}
-
-#[inline(never)]
-fn send_long_queueing(owner: Owner, bucket: u16, count: u16) {
-    let record = LongQueueing { tag: tag::LONG_QUEUEING, bucket, count, owner };
-    if REPORTS.send(&record, size_of::<LongQueueing>()).is_none() {
-        lose(Loss::ReportsFull);
-    }
 }
 
 /// The part of the `runnable` time that just ended in which a quota held the thread back.
@@ -247,8 +214,8 @@ fn throttled(switch: &Switch, queue: Queue, thread: &Account, runnable: u64) -> 
 }
 
 #[inline(never)]
-fn count_stalls(task: Task, owner: Owner, state: u8, interval: &Interval, count: u64) {
-    if !is_in_scope(task, owner) {
+fn count_stalls(task: Task, workload_id: WorkloadId, state: u8, interval: &Interval, count: u64) {
+    if !is_in_scope(task, workload_id) {
         return;
     }
     let first = STALL_STATES[0] as u32;

@@ -3,13 +3,13 @@
 use stallscope_ebpf::{
     classify,
     kernel::pass_limits,
-    offcpu::{Interval, Owner, Wait},
+    offcpu::{Interval, Wait, WorkloadId},
 };
 
 use crate::{
     blame,
+    context::Switch,
     maps::{Account, setting},
-    switch::Switch,
 };
 
 /// The length of those parts of a wait that count for a trace, if that is enough for one; else 0.
@@ -28,11 +28,12 @@ pub fn length(thread: &Account, interval: &Interval) -> u64 {
 #[inline(never)]
 pub fn admit(switch: &Switch, wait: &mut Wait, thread: &Account) -> Option<()> {
     let severity = wait.traced.checked_div(setting(|s| &s.trace_threshold))?;
-    pass_limits(thread.owner.get(), severity, switch.now)?;
+    pass_limits(thread.workload_id.get(), severity, switch.now)?;
     let call = switch.next.system_call();
-    (wait.call, wait.is_compat) = (call.number, call.is_compat.into());
+    wait.call = call.number;
+    wait.is_compat = call.is_compat.into();
     wait.is_worker = classify::is_worker(switch.next.flags()).into();
-    wait.culprit = Owner::UNKNOWN;
+    wait.culprit = WorkloadId::UNKNOWN;
     blame::pick(thread, &switch.window(wait.interval.queued), &mut wait.culprit);
     Some(())
 }

@@ -13,10 +13,10 @@ use stallscope_ebpf::{
 };
 
 use crate::{
+    context::Switch,
     maps::{Account, is_in_scope, lose},
-    realtime,
-    switch::{Switch, count_queueing},
-    wait,
+    queueing::count_queueing,
+    realtime, wait,
 };
 
 /// A CPU that goes idle reads its clock before it pulls a task, which so seems to move after arriving.
@@ -34,7 +34,7 @@ pub fn count_missed_switch(task: Task, thread: &Account, thinning: &Shared<Thinn
     let was_running = thread.state.get() == ThreadState::Running as u8;
     let was_seen =
         was_running || thread.is_adopted.get() == 0 || thread.since.get() != thread.born.get();
-    if was_seen && !is_thinned(thread, thinning) && is_in_scope(task, thread.owner.get()) {
+    if was_seen && !is_thinned(thread, thinning) && is_in_scope(task, thread.workload_id.get()) {
         lose(Loss::MissedSwitch);
     }
 }

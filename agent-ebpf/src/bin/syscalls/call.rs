@@ -4,13 +4,11 @@ use bytemuck::{Pod, Zeroable};
 use stallscope_ebpf::{
     classify::{DEAD, is_runnable, is_worker},
     kernel::{
-        Address, SystemCall, Task,
-        audience::{identify_caller, key_of},
-        call_arguments, count_error, count_latency, current_task_address, is_in_compat_call, now,
-        pass_limits, registers_of,
+        Address, SystemCall, Task, call_arguments, count_error, count_latency,
+        current_task_address, is_in_compat_call, now, pass_limits, registers_of,
+        scope_filter::{identify_caller, key_of},
     },
     layout::Field,
-    owner::Caller,
     shared::Shared,
     syscalls::{
         Entry, Exit, Head, Item, Loss, Mode, Plan, Thread, is_restart,
@@ -18,12 +16,14 @@ use stallscope_ebpf::{
         row, when,
     },
     tally::errno,
+    workload::Caller,
 };
 
 use crate::{
     copies::augment,
     descriptor::copy_descriptor,
-    maps::{DRAFTS, RECORDS, is_mode, lose, nature_of, or_lose, setting, threads},
+    draft::DRAFTS,
+    maps::{RECORDS, is_mode, lose, nature_of, or_lose, setting, threads},
 };
 
 const ENTRIES: u32 = 0;
@@ -72,7 +72,7 @@ fn begin(number: i32) -> Option<&'static Shared<Thread>> {
     }
     let thread = threads().current(|thread| thread.start.set(0))?;
     let thread = thread.map_err(|_| lose(Loss::ThreadsFull)).ok()?;
-    if thread.caller.standing.get() == Caller::LAUNCHING && nature & EXEC == 0 {
+    if thread.caller.scope_state.get() == Caller::LAUNCHING && nature & EXEC == 0 {
         return None;
     }
     if thread.start.get() != 0 {
@@ -109,7 +109,7 @@ pub fn exit(number: i32, result: i64) -> Option<()> {
     }
     let thread = match threads().entry(current_task_address().0) {
         Some(thread) if thread.start.get() != 0 && is_same_call(thread, number) => thread,
-        Some(thread) if thread.caller.standing.get() == Caller::OUT_OF_SCOPE => return None,
+        Some(thread) if thread.caller.scope_state.get() == Caller::OUT_OF_SCOPE => return None,
         _ => begin_at_exit(number, result)?,
     };
     finish(thread, result)
@@ -141,26 +141,28 @@ fn finish(thread: &Shared<Thread>, result: i64) -> Option<()> {
         end: now(),
         result: if thread.is_compat.get() != 0 { i64::from(result as i32) } else { result },
     };
-    let (row, owner) = (row_of(thread), thread.caller.owner.get());
+    let row = row_of(thread);
+    let workload_id = thread.caller.workload_id.get();
     let nature = nature_of(row);
     let errno = if nature & NO_RESULT != 0 { 0 } else { errno(exit.result) };
     let duration =
         if thread.start.get() != 0 { exit.end.wrapping_sub(thread.start.get()) } else { 0 };
     if is_mode(Mode::Count) || is_mode(Mode::Spans) {
         if thread.start.get() != 0 {
-            count_latency(owner, row as u32, duration);
+            count_latency(workload_id, row as u32, duration);
         }
         if errno != 0 && !is_restart(errno) {
-            count_error(owner, row as u32, errno);
+            count_error(workload_id, row as u32, errno);
         }
     }
-    let (min, failed) = (setting(|s| &s.min_duration), setting(|s| &s.failed) != 0);
+    let min = setting(|s| &s.min_duration);
+    let failed = setting(|s| &s.failed) != 0;
     // Only user space knows for how long a call has been seen to wait.
     let is_long = duration >= min || thread.start.get() == 0 && is_mode(Mode::Filter);
     let keeps = |mode: Mode| is_mode(mode) && mode.keeps(is_long, failed, nature, errno);
     let is_kept = (keeps(Mode::Stream) || keeps(Mode::Filter) || keeps(Mode::Spans))
         // A failed exec is the agent's search for the command.
-        && thread.caller.standing.get() != Caller::LAUNCHING;
+        && thread.caller.scope_state.get() != Caller::LAUNCHING;
     if is_kept || thread.was_sent.get() != 0 {
         send_exit(thread, &exit, is_kept);
     }
@@ -178,10 +180,11 @@ fn head(thread: &Shared<Thread>, flags: u32) -> Head {
 
 #[inline(always)]
 fn describe(entry: &mut Entry, thread: &Shared<Thread>, task: Address) {
-    (entry.start, entry.pid, entry.number) =
-        (thread.start.get(), thread.caller.pid.get(), thread.number.get());
+    entry.start = thread.start.get();
+    entry.pid = thread.caller.pid.get();
+    entry.number = thread.number.get();
     entry.arguments = thread.arguments.get();
-    entry.owner = thread.caller.owner.get();
+    entry.workload_id = thread.caller.workload_id.get();
     entry.name = task.read(Field::TaskName);
 }
 
@@ -189,7 +192,9 @@ fn describe(entry: &mut Entry, thread: &Shared<Thread>, task: Address) {
 fn send_entry(thread: &Shared<Thread>) -> Option<()> {
     let draft = DRAFTS.borrow(ENTRIES)?;
     draft.begin(thread, row_of(thread), size_of::<Beginning>());
-    (draft.when, draft.item_flags, draft.redo) = (when::ENTRY | when::ENTRY_ONLY, 0, 0);
+    draft.when = when::ENTRY | when::ENTRY_ONLY;
+    draft.item_flags = 0;
+    draft.redo = 0;
     augment(ENTRIES);
     let draft = DRAFTS.borrow(ENTRIES)?;
     // Late, so that copying doesn't count as part of the call.
@@ -214,7 +219,7 @@ fn send_exit(thread: &Shared<Thread>, exit: &Exit, is_kept: bool) -> Option<()> 
     let is_kept = is_kept
         && (!is_mode(Mode::Spans)
             || pass_limits(
-                thread.caller.owner.get(),
+                thread.caller.workload_id.get(),
                 if thread.start.get() != 0 { severity()? } else { 1 },
                 exit.end,
             )
@@ -259,7 +264,7 @@ pub fn find(task: Task) -> Option<()> {
         return None;
     }
     let caller = identify_caller(address);
-    if call.number < 0 || nature_of(row) & SELECTED == 0 || caller.standing != Caller::IN_SCOPE {
+    if call.number < 0 || nature_of(row) & SELECTED == 0 || caller.scope_state != Caller::IN_SCOPE {
         return None;
     }
     let mut thread = Thread {
@@ -272,7 +277,8 @@ pub fn find(task: Task) -> Option<()> {
     call_arguments(registers_of(address), call.is_compat, &thread.arguments);
     let draft = DRAFTS.borrow(FINDS)?;
     draft.begin(thread, row, size_of::<Beginning>());
-    (draft.task, draft.item_flags) = (address, 0);
+    draft.task = address;
+    draft.item_flags = 0;
     for place in Plan::DESCRIPTORS {
         let draft = DRAFTS.borrow(FINDS)?;
         let step = draft.step(place as u32);

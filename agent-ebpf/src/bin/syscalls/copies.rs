@@ -8,15 +8,15 @@ use stallscope_ebpf::{
 
 use crate::{
     descriptor::copy_descriptor,
-    draft::{Draft, ROOM},
-    maps::DRAFTS,
+    draft::{DRAFTS, Draft, ROOM},
 };
 
 // These take the number of a draft, and give `None` where there is no more to do.
 checked_once! {
     pub fn augment(side: u32) {
         let draft = DRAFTS.borrow(side)?;
-        let (when, redo) = (draft.when, draft.redo);
+        let when = draft.when;
+        let redo = draft.redo;
         for (place, step) in draft.plan()?.steps.iter().enumerate() {
             if u16::from(step.when & when) | redo >> place & 1 != 0 {
                 run_step(side, place as u32);
@@ -48,7 +48,8 @@ checked_once! {
         let has_result = draft.when & step.when & when::SUCCESS != 0;
         draft.bytes = if has_result { draft.source(Operand::RESULT) } else { u64::MAX };
         draft.elements = if step.is_iovecs != 0 { count } else { u64::MAX };
-        (draft.next, draft.flags) = (pointer, 0);
+        draft.next = pointer;
+        draft.flags = 0;
         copy_list(side);
         let draft = DRAFTS.borrow(side)?;
         draft.close(place, Item::END | draft.flags)
@@ -62,7 +63,8 @@ checked_once! {
     fn copy_element(side: u32, index: u32) {
         let draft = DRAFTS.borrow(side).filter(|draft| draft.elements != 0)?;
         let step = draft.step(Plan::LIST as u32)?;
-        let (element, width) = (UserAddress(draft.next), u64::from(step.unit));
+        let element = UserAddress(draft.next);
+        let width = u64::from(step.unit);
         draft.flags = Item::UNREADABLE;
         let pointer = element.load_word(width)?;
         let size = match step.is_iovecs {
@@ -93,7 +95,8 @@ fn unreadable(place: u32) -> u8 {
 #[inline(always)]
 fn copy(draft: &mut Draft, step: &Step, place: u32, from: u64, size: Option<u64>) -> Option<()> {
     let limit = u64::from(step.limit).min(draft.left());
-    let (from, room) = (UserAddress(from), draft.room::<ROOM>()?);
+    let from = UserAddress(from);
+    let room = draft.room::<ROOM>()?;
     let whole = match size {
         Some(size) => from.load_bytes(room, size.min(limit)).map(|_| size),
         None => from.load_text(room, limit + 1),

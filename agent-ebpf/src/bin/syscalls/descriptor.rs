@@ -4,12 +4,12 @@ use bytemuck::Pod;
 use stallscope_ebpf::{
     checked_once,
     classify::File,
-    kernel::{Address, Climb, OpenFile, Path, has},
+    kernel::{Address, OpenFile, Path, PathStep, has},
     layout::Field,
     syscalls::{ITEM_BYTES, Item, PATH_STEPS, Socket, Unlinked},
 };
 
-use crate::{draft::Draft, maps::DRAFTS};
+use crate::draft::{DRAFTS, Draft};
 
 const AF_UNIX: u16 = 1;
 const AF_INET6: u16 = 10;
@@ -24,7 +24,8 @@ checked_once! {
         let open = OpenFile::of(task, descriptor)?;
         let path = Path::of(open.file);
         if path.is_unlinked() {
-            let (inode, magic) = (open.inode.read(Field::InodeNumber), open.file_system_magic());
+            let inode = open.inode.read(Field::InodeNumber);
+            let magic = open.file_system_magic();
             if magic == OpenFile::SOCKFS_MAGIC {
                 copy_socket(draft, inode, open.file.follow(Field::FilePrivate))?;
                 return draft.close(place, Item::SOCKET);
@@ -34,7 +35,8 @@ checked_once! {
             draft.advance(length.min(draft.left()));
             return draft.close(place, Item::UNLINKED);
         }
-        (draft.path, draft.root) = (path, Path::root_of(task));
+        draft.path = path;
+        draft.root = Path::root_of(task);
         draft.flags = Item::CUT;
         copy_path(side);
         let draft = DRAFTS.borrow(side)?;
@@ -48,10 +50,10 @@ checked_once! {
     /// Clears the draft's flags when it has reached the root.
     fn copy_name(side: u32) {
         let draft = DRAFTS.borrow(side)?;
-        match if draft.path == draft.root { Climb::Top } else { draft.path.climb() } {
-            Climb::Top => draft.flags = 0,
-            Climb::Mount => return Some(()),
-            Climb::Name(name) => {
+        match if draft.path == draft.root { PathStep::Top } else { draft.path.climb() } {
+            PathStep::Top => draft.flags = 0,
+            PathStep::Mount => return Some(()),
+            PathStep::Name(name) => {
                 let length = name.load_text(draft.room::<NAME_BYTES>()?) as u64 + 1;
                 if length <= draft.left().min((ITEM_BYTES as u32 - draft.item_length()).into()) {
                     draft.advance(length);

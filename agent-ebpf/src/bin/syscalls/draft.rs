@@ -4,7 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use stallscope_ebpf::{
-    kernel::{Address, Path, UserAddress, current_task_address, read_once},
+    kernel::{Address, Path, Scratch, UserAddress, current_task_address, read_once},
     opaque,
     shared::Shared,
     syscalls::{ITEM_BYTES, Item, Operand, Plan, RECORD_BYTES, Step, Thread},
@@ -17,6 +17,12 @@ pub const ROOM: usize = ITEM_BYTES + 2;
 /// Past `RECORD_BYTES`, there is still room for items that are empty or of a fixed size.
 const LAST_START: usize = RECORD_BYTES + 1024;
 const WORDS: usize = (LAST_START + ROOM).div_ceil(8) + 1;
+
+stallscope_ebpf::declare! {
+    /// One for each program that writes records. One can be preempted by another, but the
+    /// kernel never runs one twice on a CPU.
+    map DRAFTS: Scratch<Draft> = Scratch::new(3);
+}
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -55,8 +61,11 @@ impl Draft {
     pub fn begin(&mut self, thread: &Shared<Thread>, row: usize, front: usize) {
         let [a, b, c, d, e, f] = thread.arguments.get();
         self.values = [a, b, c, d, e, f, 0, 1];
-        (self.task, self.row, self.unreadable) = (current_task_address(), row as u32, 0);
-        (self.item, self.end) = (front as u32, (front + size_of::<Item>()) as u32);
+        self.task = current_task_address();
+        self.row = row as u32;
+        self.unreadable = 0;
+        self.item = front as u32;
+        self.end = (front + size_of::<Item>()) as u32;
     }
 
     #[inline(always)]
@@ -136,11 +145,13 @@ impl Draft {
     /// Ends the open item, and opens the next.
     #[inline(always)]
     pub fn close(&mut self, place: u32, flags: u8) -> Option<()> {
-        let (length, flags) = (self.item_length() as u16, flags | self.item_flags);
+        let length = self.item_length() as u16;
+        let flags = flags | self.item_flags;
         *self.at(self.item)? =
             bytemuck::cast::<_, [u8; 4]>(Item { step: place as u8, flags, length });
         self.unreadable |= u16::from(flags & Item::UNREADABLE != 0) << (place % 16);
-        (self.item, self.end) = (self.end, self.end + size_of::<Item>() as u32);
+        self.item = self.end;
+        self.end = self.end + size_of::<Item>() as u32;
         Some(())
     }
 }

@@ -14,12 +14,12 @@ mod maps;
 
 use stallscope_ebpf::{
     kernel::{
-        Context, Task, audience::outdate_callers, call_arguments, current_task_address, now,
+        Context, Task, call_arguments, current_task_address, now, scope_filter::outdate_callers,
         visible_id,
     },
     layout::Field,
-    owner::Caller,
-    syscalls::{Gone, Head, Loss, Mode},
+    syscalls::{Head, Loss, Mode, ThreadExit},
+    workload::Caller,
 };
 
 use crate::maps::{RECORDS, is_mode, lose, or_lose, threads};
@@ -84,16 +84,16 @@ fn on_cgroup_move(_: Context) -> Option<()> {
 
 fn on_thread_exit(_: Context) -> Option<()> {
     let task = current_task_address();
-    let standing = threads().entry(task.0)?.caller.standing.get();
+    let scope_state = threads().entry(task.0)?.caller.scope_state.get();
     threads().remove(task.0);
-    if standing != Caller::IN_SCOPE || !is_mode(Mode::Stream) && !is_mode(Mode::Filter) {
+    if scope_state != Caller::IN_SCOPE || !is_mode(Mode::Stream) && !is_mode(Mode::Filter) {
         return None;
     }
     let status = task.read(Field::TaskExitCode);
     // Old kernels set this for a core dump too.
     let is_replaced =
         status == 0 && task.follow(Field::TaskSignals).follow(Field::SignalsExec).0 != 0;
-    let gone = Gone {
+    let gone = ThreadExit {
         head: Head {
             tid: visible_id(task),
             flags: Head::GONE | (u32::from(is_replaced) * Head::REPLACED),
@@ -102,5 +102,5 @@ fn on_thread_exit(_: Context) -> Option<()> {
         pid: visible_id(task.follow(Field::TaskLeader)),
         status,
     };
-    or_lose(RECORDS.send(&gone, size_of::<Gone>()), Loss::Result)
+    or_lose(RECORDS.send(&gone, size_of::<ThreadExit>()), Loss::Result)
 }

@@ -3,13 +3,11 @@
 use aya_ebpf::{bindings::BPF_F_NO_PREALLOC, maps::Array};
 use stallscope_ebpf::{
     declare,
-    kernel::{Constants, Lookup, Ring, Scratch, add, read_once},
+    kernel::{Constants, Lookup, Ring, add, read_once},
     opaque,
     syscalls::{CALLS, Loss, Mode, Plan, Settings, Thread},
     thread_table,
 };
-
-use crate::draft::Draft;
 
 // Only a thread itself writes its entry, once it runs.
 thread_table!(Thread, BPF_F_NO_PREALLOC);
@@ -19,9 +17,6 @@ declare! {
 
     /// By row.
     map PLANS: Constants<Plan> = Constants::new(1);
-    /// One for each program that writes records. One can be preempted by another, but the
-    /// kernel never runs one twice on a CPU.
-    map DRAFTS: Scratch<Draft> = Scratch::new(3);
     map RECORDS: Ring = Ring::new(1);
     /// Added to atomically.
     map LOSSES: Array<u64> = Array::with_max_entries(Loss::COUNT as u32, 0);

@@ -8,43 +8,49 @@ use std::{
 };
 
 use stallscope_collectors::{
-    model::{Batch, Moment},
     offcpu,
-    workload::Scope,
+    platform::{Batch, clock, lock, workload::Scope},
 };
+use stallscope_model::{Moment, Period};
 
 use crate::{
-    cli,
-    commands::{Signals, names, target},
+    commands::{Signals, names, target, target::Target},
     config::Config,
-    history::{History, Period},
-    runtime::{Runtime, Sink, lock},
-    text,
+    history::{History, Window},
+    runtime::{Runtime, Sink},
+    terminal,
 };
 
 /// A short look needs more samples than the daemon takes.
 const STACK_THRESHOLD: Duration = Duration::from_millis(5);
 
-/// The history is taken when measuring ends.
-struct Recorder(Mutex<Option<History>>);
+struct Recorder {
+    /// It is taken when measuring ends.
+    history: Mutex<Option<History>>,
+    min_age: Duration,
+}
 
 impl Sink for Recorder {
     fn write(&self, _: &'static str, batch: Batch) {
-        lock(&self.0).iter_mut().for_each(|history| history.add(&batch));
+        let increment = batch.increment(self.min_age, clock::both());
+        if let Some((history, increment)) = lock(&self.history).as_mut().zip(increment) {
+            history.add(&increment);
+        }
     }
 }
 
 /// Returns the measurements, and the status to exit with.
 pub async fn measure(
-    arguments: &cli::Explain,
+    target: &Target,
+    duration: Option<Duration>,
     config: &Config,
 ) -> anyhow::Result<(Period, ExitCode)> {
-    let services = target::services(&arguments.target, config).await?;
+    let services = target::services(target, config).await?;
     // A short-lived cgroup that the user asked about must not be folded into its parent.
     let min_age =
         if matches!(services.scope, Scope::Node) { config.metrics.min_age } else { Duration::ZERO };
-    let history = History::endless(min_age, config.metrics.max_workloads as usize);
-    let recorder = Arc::new(Recorder(Mutex::new(Some(history))));
+    let history = History::endless(config.metrics.max_workloads as usize);
+    let recorder = Arc::new(Recorder { history: Mutex::new(Some(history)), min_age });
     let usual = config.collectors.offcpu.clone();
     let collector = offcpu::Config {
         enabled: true,
@@ -59,16 +65,17 @@ pub async fn measure(
 
     let finish = async || {
         runtime.refresh().await;
-        lock(&recorder.0).take().map(|history| history.since(Moment::default()))
+        lock(&recorder.history)
+            .take()
+            .map(|history| history.sum(Window::since(Moment::default()), |_| true))
     };
     let signals = Signals::catch()?;
-    let length = target::announce(&arguments.target, arguments.duration);
-    let (period, status) =
-        target::watch(&arguments.target, signals, length, pending(), finish).await?;
+    let length = target::announce(target, duration);
+    let (period, status) = target::watch(target, signals, length, pending(), finish).await?;
     require_measuring(&runtime)?;
     names::wait(&runtime.services).await?;
     for problem in runtime.states().filter_map(|(_, state)| state?.problem().cloned()) {
-        text::tell!("note: {problem}");
+        terminal::print_error!("note: {problem}");
     }
     runtime.stop().await;
     Ok((period.unwrap_or_default(), status))

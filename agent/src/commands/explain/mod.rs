@@ -2,56 +2,143 @@
 
 mod measure;
 mod recall;
+mod recording;
 
 use std::{
     io::{self, IsTerminal},
-    process::{self, ExitCode},
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
 };
 
-use stallscope_collectors::workload::CpuControls;
+use clap::Args;
+use stallscope_analysis::render::{Format, States, render};
+use stallscope_collectors::platform::duration::parse_positive;
+use stallscope_model::recording::Recording;
 
-use super::output::Destination;
+use self::recall::Agent;
+use super::{
+    output::{self, Destination},
+    target::Target,
+};
 use crate::{
-    cli::{self, UsageError},
-    config::Config,
-    views::{Format, View},
+    config::{Address, Config},
+    history::History,
+    usage_error::UsageError,
 };
 
-pub async fn run(arguments: cli::Explain, config: Config) -> anyhow::Result<ExitCode> {
-    let format = if arguments.json { Format::Json } else { arguments.format };
-    if format == Format::Pprof && arguments.output.is_none() && io::stdout().is_terminal() {
-        return Err(UsageError(
-            "a pprof profile is binary; name a file for it with --output".into(),
-        )
-        .into());
-    }
-    let destination = Destination::prepare(arguments.output.as_deref())?;
+#[derive(Args)]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+    /// What to print
+    #[arg(long, default_value = "text")]
+    format: Format,
+    /// Write to this file instead of stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Show the stacks of these states or classes, separated by commas, or `all` [default: all but idle]
+    #[arg(long, value_name = "STATES")]
+    state: Option<States>,
+    /// Don't measure; ask the running agent about this much of the past, up to 15m
+    #[arg(long, value_name = "DURATION", value_parser = History::parse_since, conflicts_with_all = ["duration", "pid", "command"])]
+    since: Option<Duration>,
+    /// The debug address of the agent to ask [default: http.debug_listen]
+    #[arg(long, value_name = "ADDR", requires = "since")]
+    agent: Option<Address>,
+    /// Also write all that was measured to this file, for --from; `-` writes it to stdout, in place of the report
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Don't measure; read a file that --save wrote, or stdin for `-`. It needs no privileges
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["since", "agent", "duration", "pid", "command"])]
+    from: Option<PathBuf>,
+    /// How long to measure [default: 10s, or until the command ends]
+    #[arg(long, value_parser = parse_positive)]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    target: Target,
+}
 
-    let (output, status) = if let Some(since) = arguments.since {
-        let off = || {
-            UsageError(
-                "http.debug_listen is off, so there is no agent to ask; name one with --agent"
-                    .into(),
-            )
+fn is_dash(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+impl Arguments {
+    fn format(&self) -> Format {
+        if self.json { Format::Json } else { self.format }
+    }
+
+    fn saves_to_stdout(&self) -> bool {
+        self.save.as_deref().is_some_and(|path| is_dash(path) || output::is_stdout(path))
+    }
+
+    fn has_report(&self) -> bool {
+        self.output.is_some() || !self.saves_to_stdout()
+    }
+
+    /// Before anything is measured or overwritten.
+    fn check(&self) -> Result<(), UsageError> {
+        let is_terminal = io::stdout().is_terminal();
+        let are_same = |a: &Option<PathBuf>, b: &Option<PathBuf>| {
+            let file = |path: &Option<PathBuf>| path.clone().filter(|path| !is_dash(path));
+            file(a).zip(file(b)).is_some_and(|(a, b)| output::is_same_file(&a, &b))
         };
-        let agent = arguments.agent.or(config.http.debug_listen.0).ok_or_else(off)?;
-        (
-            recall::recall(agent, config.http.debug_token.get(), since, format, &arguments)?,
-            ExitCode::SUCCESS,
-        )
+        let mistake = if self.saves_to_stdout() && is_terminal {
+            "a recording is binary; name a file for it with --save, or redirect stdout"
+        } else if self.saves_to_stdout() && !self.target.command.is_empty() {
+            "the command's own output would spoil a recording on stdout; name a file for it with --save"
+        } else if self.format() == Format::Pprof && self.output.is_none() && is_terminal {
+            "a pprof profile is binary; name a file for it with --output"
+        } else if are_same(&self.save, &self.output) {
+            "--save and --output name the same file; give each its own"
+        } else if are_same(&self.from, &self.output) || are_same(&self.from, &self.save) {
+            "that would overwrite the recording that --from reads; give another file"
+        } else {
+            return Ok(());
+        };
+        Err(UsageError(mistake.into()))
+    }
+}
+
+pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCode> {
+    arguments.check()?;
+    let report = Destination::prepare(arguments.output.as_deref())?;
+    let file = arguments
+        .save
+        .as_deref()
+        .map(|path| Destination::prepare_private(Some(path).filter(|path| !is_dash(path))));
+    let file = file.transpose()?;
+    let mut status = ExitCode::SUCCESS;
+    let mut recording = if let Some(path) = &arguments.from {
+        recording::open(path, &arguments.target)?
+    } else if let Some(since) = arguments.since {
+        let agent = Agent::new(arguments.agent, &config)?;
+        if file.is_none() {
+            let answer = agent.report(
+                since,
+                &arguments.target,
+                arguments.format(),
+                arguments.state.as_ref(),
+            );
+            return report.write(answer.await?).map(|()| status);
+        }
+        agent.recording(since, &arguments.target).await?
     } else {
-        let controls = CpuControls::new(&config.host);
-        // A command starts in our own cgroup.
-        let process =
-            arguments.target.pid.or((!arguments.target.command.is_empty()).then(process::id));
-        let cgroup = process.and_then(|pid| controls.cgroup_of(pid));
-        let (period, status) = measure::measure(&arguments, &config).await?;
-        (
-            View { format, states: arguments.state.as_ref(), controls: &controls, cgroup }
-                .show(&period)?,
-            status,
-        )
+        let period;
+        (period, status) = measure::measure(&arguments.target, arguments.duration, &config).await?;
+        Recording::new(period, config.node_name())
     };
-    destination.write(output)?;
-    Ok(status)
+    let mut saved = Ok(());
+    if let Some(file) = file {
+        let bytes = recording.into_bytes()?;
+        saved = file.write(&bytes);
+        // The report is made from the file, so that `--from` is sure to give the same.
+        recording = Recording::read(&bytes[..])?;
+    }
+    // Even if saving failed, since the incident may be over.
+    if arguments.has_report() {
+        report.write(render(&recording.period, arguments.format(), arguments.state.as_ref())?)?;
+    }
+    saved.map(|()| status)
 }

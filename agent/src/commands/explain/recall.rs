@@ -1,99 +1,144 @@
 //! Asks the running agent about the recent past.
 
 use std::{
-    io::{Read, Write},
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream},
+    error::Error,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use clap::ValueEnum;
-use stallscope_collectors::duration;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::{Request, StatusCode, body::Bytes, header::AUTHORIZATION};
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use stallscope_analysis::render::{Format, States};
+use stallscope_collectors::platform::duration;
+use stallscope_model::recording::Recording;
+use tokio::time::timeout;
 
 use crate::{
-    cli::{self, UsageError},
-    config::Address,
-    views::Format,
+    commands::target::Target,
+    config::{Address, Config},
+    usage_error::UsageError,
 };
 
-const PATIENCE: Duration = Duration::from_secs(30);
-const MAX_ANSWER_BYTES: u64 = 256 << 20;
+const TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_ANSWER_BYTES: usize = 256 << 20;
 
-fn status(answer: &[u8]) -> Option<&[u8]> {
-    answer.split(|&byte| byte == b' ').nth(1)
+pub struct Agent<'a> {
+    address: SocketAddr,
+    token: Option<&'a str>,
 }
 
-/// Gives the whole answer, with its head.
-fn ask(address: SocketAddr, query: &str, headers: &str) -> anyhow::Result<Vec<u8>> {
-    let mut stream = TcpStream::connect_timeout(&address, PATIENCE).map_err(|error| {
-        anyhow!(
-            "no agent answers on {address}: {error}\n  --since needs `stallscope run` to have been running. If its debug address \
-             is another, give it with --agent. Without --since, explain measures from now on."
-        )
-    })?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    // HTTP/1.0, so that the body simply ends with the connection.
-    let request =
-        format!("GET /debug/explain?{query} HTTP/1.0\r\nHost: {address}\r\n{headers}\r\n");
-    stream.write_all(request.as_bytes())?;
-    let mut answer = Vec::new();
-    stream
-        .take(MAX_ANSWER_BYTES)
-        .read_to_end(&mut answer)
-        .with_context(|| format!("reading the answer of {address}"))?;
-    Ok(answer)
-}
-
-pub fn recall(
-    agent: Address,
-    token: Option<&str>,
-    since: Duration,
-    format: Format,
-    arguments: &cli::Explain,
-) -> anyhow::Result<Vec<u8>> {
-    let query = serde_urlencoded::to_string([
-        ("since", Some(duration::format(since))),
-        ("format", format.to_possible_value().map(|value| value.get_name().into())),
-        ("cgroup", arguments.target.cgroup.as_ref().map(ToString::to_string)),
-        ("pod", arguments.target.pod.as_ref().map(ToString::to_string)),
-        ("state", arguments.state.as_ref().map(|states| states.text.clone())),
-    ])?;
-    let address = match agent.0 {
-        SocketAddr::V4(any) if any.ip().is_unspecified() => {
-            (Ipv4Addr::LOCALHOST, any.port()).into()
+impl<'a> Agent<'a> {
+    /// The one that the user has `named`, or else the one of the config.
+    pub fn new(named: Option<Address>, config: &'a Config) -> Result<Self, UsageError> {
+        let Some(Address(mut address)) = named.or(config.http.debug_listen.0) else {
+            return Err(UsageError(
+                "http.debug_listen is off, so there is no agent to ask; name one with --agent"
+                    .into(),
+            ));
+        };
+        if address.ip().is_unspecified() {
+            address.set_ip(if address.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
         }
-        SocketAddr::V6(any) if any.ip().is_unspecified() => {
-            (Ipv6Addr::LOCALHOST, any.port()).into()
-        }
-        address => address,
-    };
-    let mut answer = ask(address, &query, "")?;
-    // Any user can listen on the usual port while no agent does, so it gets no token unasked.
-    if let Some(token) =
-        token.filter(|_| arguments.agent.is_some() && status(&answer) == Some(b"401"))
-    {
-        answer = ask(address, &query, &format!("Authorization: Bearer {token}\r\n"))?;
+        // Any user can listen on the usual port while no agent does, so it gets no token unasked.
+        Ok(Self { address, token: config.http.debug_token.get().filter(|_| named.is_some()) })
     }
-    let head = answer
-        .windows(4)
-        .position(|bytes| bytes == b"\r\n\r\n")
-        .map_or(answer.len(), |end| end + 4);
-    let body = answer.split_off(head);
-    let reason = || String::from_utf8_lossy(&body[..body.len().min(1000)]).trim_end().to_owned();
-    let length = format!("content-length: {}\r\n", body.len());
-    let is_whole = String::from_utf8_lossy(&answer).contains(&length);
-    match status(&answer) {
-        Some(b"200") if is_whole => Ok(body),
-        Some(b"200") => bail!("the answer of {address} was cut short; try again, or ask for less"),
-        Some(b"400") => Err(UsageError(reason()).into()),
-        Some(b"401" | b"403" | b"429" | b"503") => bail!("{}", reason()),
-        Some(b"500") => bail!("the agent on {address} failed: {}", reason()),
-        // The first byte of a TLS alert.
-        _ if answer.first() == Some(&0x15) => bail!(
-            "{address} speaks TLS to other machines, and explain doesn't; ask on the node, through ssh -L, or with curl"
-        ),
-        _ => bail!(
-            "what listens on {address} is not stallscope's debug address; check http.debug_listen"
-        ),
+
+    pub async fn report(
+        &self,
+        since: Duration,
+        target: &Target,
+        format: Format,
+        states: Option<&States>,
+    ) -> anyhow::Result<Bytes> {
+        let format = format.to_possible_value().map(|value| value.get_name().into());
+        let more = [("format", format), ("state", states.map(|states| states.text.clone()))];
+        self.ask("explain", since, target, &more).await
+    }
+
+    pub async fn recording(&self, since: Duration, target: &Target) -> anyhow::Result<Recording> {
+        let answer = self.ask("recording", since, target, &[]).await?;
+        Recording::read(&answer[..])
+            .map_err(|error| anyhow!("the answer of {} {error}", self.address))
+    }
+
+    async fn ask(
+        &self,
+        route: &str,
+        since: Duration,
+        target: &Target,
+        more: &[(&str, Option<String>)],
+    ) -> anyhow::Result<Bytes> {
+        let address = self.address;
+        let common = [
+            ("since", Some(duration::format(since))),
+            ("cgroup", target.cgroup.as_ref().map(ToString::to_string)),
+            ("pod", target.pod.as_ref().map(ToString::to_string)),
+        ];
+        let url = format!(
+            "http://{address}/debug/{route}?{}",
+            serde_urlencoded::to_string([&common, more].concat())?
+        );
+        let (mut status, mut body) = self.get(&url, None).await?;
+        if status == StatusCode::UNAUTHORIZED && self.token.is_some() {
+            (status, body) = self.get(&url, self.token).await?;
+        }
+        let reason = String::from_utf8_lossy(&body[..body.len().min(1000)]).trim_end().to_owned();
+        match status.as_u16() {
+            200 => Ok(body),
+            400 => Err(UsageError(reason).into()),
+            401 | 403 | 429 | 503 => bail!("{reason}"),
+            404 if route == "recording" => bail!(
+                "what listens on {address} makes no recordings; upgrade that agent and restart it, or check http.debug_listen"
+            ),
+            500 => bail!("the agent on {address} failed: {reason}"),
+            _ => bail!(
+                "what listens on {address} is not stallscope's debug address; check http.debug_listen"
+            ),
+        }
+    }
+
+    async fn get(&self, url: &str, token: Option<&str>) -> anyhow::Result<(StatusCode, Bytes)> {
+        let address = self.address;
+        let mut request = Request::get(url);
+        if let Some(token) = token {
+            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+        }
+        let request = request.body(Empty::<Bytes>::new())?;
+        let exchange = async {
+            let response = Client::builder(TokioExecutor::new()).build_http().request(request).await.map_err(|error| {
+                let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+                let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+                match error.is_connect() {
+                    true => anyhow!(
+                        "no agent answers on {address}: {cause}\n  --since needs `stallscope run` to have been running. If its debug address \
+                         is another, give it with --agent. Without --since, explain measures from now on."
+                    ),
+                    false => anyhow!(
+                        "what listens on {address} is not stallscope's debug address, or speaks TLS to other machines: {cause}\n  \
+                         Check http.debug_listen. explain speaks no TLS; ask on the node, through ssh -L, or with curl."
+                    ),
+                }
+            })?;
+            let status = response.status();
+            let body = Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect().await;
+            let body = body.map_err(|_| {
+                anyhow!("the answer of {address} was cut short; try again, or ask for less")
+            })?;
+            Ok((status, body.to_bytes()))
+        };
+        let late = |_| {
+            anyhow!(
+                "{address} hasn't answered within {}; try again, or ask for less",
+                duration::format(TIMEOUT)
+            )
+        };
+        timeout(TIMEOUT, exchange).await.map_err(late)?
     }
 }

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use serde_json::{Value, json};
-use stallscope_collectors::model::{Event, Trail};
+use stallscope_analysis::text::printable;
+use stallscope_collectors::platform::{Event, LastBranches};
 
 use super::report::time;
-use crate::text::printable;
 
 /// Of each kind.
 const KEPT: usize = 5;
@@ -41,7 +41,7 @@ impl Calls {
                 "errno": call.failure,
                 "tid": call.thread.tid,
                 "thread": call.thread.name,
-                "branches": call.trail.as_ref().and_then(Trail::lines),
+                "branches": call.last_branches.as_ref().and_then(LastBranches::lines),
                 "stack": stack(call),
             })
         };
@@ -52,10 +52,12 @@ impl Calls {
         let mut page = String::new();
         for call in self.0.iter().flatten() {
             let failure = call.failure.as_ref().map(|errno| format!(" and failed with {errno}"));
-            let (name, thread) = (&call.name, printable(&call.thread.name));
-            let (took, failure) = (time(seconds(call)), failure.unwrap_or_default());
+            let name = &call.name;
+            let thread = printable(&call.thread.name);
+            let took = time(seconds(call));
+            let failure = failure.unwrap_or_default();
             page += &format!("\n{name} took {took}{failure}, in {thread} ({})\n", call.thread.tid);
-            page += &match call.trail.as_ref().and_then(Trail::lines) {
+            page += &match call.last_branches.as_ref().and_then(LastBranches::lines) {
                 Some(lines) => format!("  branches, last first:\n    {}\n", lines.join("\n    ")),
                 None => "  branches: none\n".into(),
             };

@@ -12,19 +12,20 @@ use std::{
 };
 
 use clap::Args;
+use stallscope_analysis::text;
 use stallscope_collectors::{
-    Problem, State,
-    funclat::{self, Listed, Mechanism, Pattern, Pool},
-    model::{Batch, Event},
+    funclat,
+    funclat::{Listed, Mechanism, Pattern, Pool},
+    platform::{Batch, Event, Problem, State, duration::parse_positive, lock},
 };
 
 use self::{calls::Calls, report::Report};
 use super::{Signals, names, output::Destination, target};
 use crate::{
-    cli::{Target, positive_duration},
+    commands::target::Target,
     config::Config,
-    runtime::{Runtime, Sink, lock},
-    text,
+    runtime::{Runtime, Sink},
+    terminal,
 };
 
 #[derive(Args)]
@@ -51,10 +52,10 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "list")]
     lbr: bool,
     /// With --lbr, how long a call must take to be slow [default: 100ms]
-    #[arg(long, value_name = "DURATION", value_parser = positive_duration, requires = "lbr")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive, requires = "lbr")]
     min_duration: Option<Duration>,
     /// How long to measure [default: 10s, or until the command ends]
-    #[arg(long, value_parser = positive_duration)]
+    #[arg(long, value_parser = parse_positive)]
     duration: Option<Duration>,
     #[command(flatten)]
     target: Target,
@@ -139,7 +140,7 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
         report.render() + &calls.render()
     };
     output.write(page)?;
-    problems.iter().for_each(|problem| text::tell!("note: {problem}"));
+    problems.iter().for_each(|problem| terminal::print_error!("note: {problem}"));
     Ok(status)
 }
 
@@ -154,9 +155,9 @@ fn list(functions: &[Listed], json: bool) -> anyhow::Result<ExitCode> {
         vec![function.clone(), mechanism.map_or("-", Mechanism::name).into(), remark]
     };
     if json {
-        text::print_json(&functions)?;
+        terminal::print_json(&functions)?;
     } else {
-        text::print(text::table(0, "lll", &functions.iter().map(row).collect::<Vec<_>>()))?;
+        terminal::print(text::table(0, "lll", &functions.iter().map(row).collect::<Vec<_>>()))?;
     }
     let has_any = functions.iter().any(|function| function.mechanism.is_some());
     Ok(if has_any { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -3,13 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::json;
+use stallscope_analysis::text;
 use stallscope_collectors::{
-    Problem,
     funclat::metrics,
-    model::{Batch, Histogram, Point, Value},
+    platform::{Batch, Point, Problem, metric::Value},
 };
-
-use crate::text;
+use stallscope_model::Histogram;
 
 const PERCENTILES: [(&str, f64); 4] = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("max", 1.0)];
 const BAR: u64 = 40;
@@ -39,8 +38,8 @@ impl Report {
                 continue;
             }
             let function = self.functions.entry(labels[0].to_string()).or_default();
-            let (count, detail) =
-                (value.total() as u64, labels.last().cloned().unwrap_or_default().into_owned());
+            let count = value.total() as u64;
+            let detail = labels.last().cloned().unwrap_or_default().into_owned();
             match value {
                 Value::Histogram(gained) => function.latencies.merge(&gained),
                 _ if *metric == metrics::ERRORS => {
@@ -113,7 +112,8 @@ impl Function {
             |(name, share)| Some(format!("{name} {}", time(latencies.quantile(share)?)));
         if calls > 0 {
             let figures: Vec<_> = PERCENTILES.into_iter().filter_map(percentile).collect();
-            let (total, mean) = (time(latencies.sum), time(latencies.sum / calls as f64));
+            let total = time(latencies.sum);
+            let mean = time(latencies.sum / calls as f64);
             page += &format!(", {total} in all\n  mean {mean}, {}", figures.join(", "));
         }
         let missed = missed.map_or("unknown".into(), |missed| missed.to_string());

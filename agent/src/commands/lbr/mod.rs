@@ -13,12 +13,10 @@ use std::{
 
 use clap::{Args, Subcommand, ValueEnum, value_parser};
 use serde_json::Value;
-use stallscope_collectors::model::BranchProfile;
+use stallscope_analysis::render::branches::{DEFAULT_TOP, MAX_TOP, Report};
+use stallscope_model::BranchProfile;
 
-use crate::{
-    config::Config,
-    views::branches::{MAX_TOP, Report, USUAL_TOP},
-};
+use crate::config::Config;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -52,7 +50,7 @@ pub struct Display {
     #[arg(long, default_value = "text")]
     format: Format,
     /// How many rows each table has
-    #[arg(long, value_name = "N", default_value_t = USUAL_TOP, value_parser = value_parser!(u16).range(1..=i64::from(MAX_TOP)))]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_TOP, value_parser = value_parser!(u16).range(1..=i64::from(MAX_TOP)))]
     top: u16,
     /// Write to this file instead of stdout
     #[arg(short, long, value_name = "FILE")]

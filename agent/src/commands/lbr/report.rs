@@ -10,10 +10,11 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use serde_json::json;
+use stallscope_analysis::text;
 use stallscope_collectors::lbr::file::{self, Error, Notes};
 
 use super::{Display, Format, brstack::Brstack};
-use crate::{cli::UsageError, commands::output, text};
+use crate::{commands::output, terminal, usage_error::UsageError};
 
 const CANT_WRITE: &str = "can't write the report";
 
@@ -62,7 +63,7 @@ pub fn run(path: &Path, display: &Display) -> anyhow::Result<ExitCode> {
         display.show(&profile, fields, open()?).context(CANT_WRITE)?;
         notes
     };
-    describe(notes).for_each(|note| text::tell!("note: {name} {note}"));
+    describe(notes).for_each(|note| terminal::print_error!("note: {name} {note}"));
     Ok(ExitCode::SUCCESS)
 }
 

@@ -14,16 +14,17 @@ use anyhow::{Context, anyhow};
 use clap::{Args, value_parser};
 use serde_json::{Map, Value, json};
 use stallscope_collectors::{
-    branches::Filter,
-    lbr::{self, Event, Sampler},
+    lbr,
+    lbr::{Event, Sampler},
+    platform::{branches::Filter, duration::parse_positive},
 };
 
 use super::{Display, Format, brstack::Brstack};
 use crate::{
-    cli::{Target, UsageError, positive_duration},
-    commands::{Signals, names, output, target},
+    commands::{Signals, names, output, target, target::Target},
     config::Config,
-    text,
+    terminal,
+    usage_error::UsageError,
 };
 
 const CANT_WRITE: &str = "can't write the samples";
@@ -40,7 +41,7 @@ pub struct Arguments {
     #[arg(long)]
     event: Option<Event>,
     /// How long to sample [default: 10s, or until the command ends]
-    #[arg(long, value_parser = positive_duration)]
+    #[arg(long, value_parser = parse_positive)]
     duration: Option<Duration>,
     #[command(flatten)]
     display: Display,
@@ -51,7 +52,8 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCode> {
     let Arguments { frequency, filter, event, duration, display, target } = arguments;
     let usual = config.collectors.lbr.clone();
-    let (filter, event) = (filter.unwrap_or(usual.filter), event.unwrap_or(usual.event));
+    let filter = filter.unwrap_or(usual.filter);
+    let event = event.unwrap_or(usual.event);
     let is_brstack = display.format == Format::Brstack;
     if is_brstack && event == Event::CpuClock {
         let mistake = "samples of cpu-clock hold no branches to print; leave out --format brstack";
@@ -68,7 +70,8 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
 
     let read = move |must_stop: &AtomicBool| -> io::Result<Sampler> {
         loop {
-            let (is_last, mut written) = (must_stop.load(Relaxed), Ok(()));
+            let is_last = must_stop.load(Relaxed);
+            let mut written = Ok(());
             sampler.read(|sample| {
                 if let (Some(lines), Ok(())) = (&mut lines, &written) {
                     written = lines.print(sample);
@@ -87,7 +90,8 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(status),
         outcome => outcome.context(CANT_WRITE)?,
     };
-    let (mut gained, shortfall) = (sampler.take(), sampler.shortfall());
+    let mut gained = sampler.take();
+    let limitation = sampler.limitation();
     drop(sampler);
 
     let lost = gained.lost.by_reason();
@@ -99,11 +103,11 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
         display.show(&gained.profile, json!({ "dropped": lost }), out).context(CANT_WRITE)?;
     }
     for (reason, count) in lost.into_iter().filter(|&(_, count)| count > 0) {
-        text::tell!("note: {count} dropped ({reason})");
+        terminal::print_error!("note: {count} dropped ({reason})");
     }
     if gained.lost.ring_full > 0 {
-        text::tell!("  Lower --frequency, or raise collectors.lbr.ring_kib.");
+        terminal::print_error!("  Lower --frequency, or raise collectors.lbr.ring_kib.");
     }
-    shortfall.inspect(|problem| text::tell!("note: {problem}"));
+    limitation.inspect(|problem| terminal::print_error!("note: {problem}"));
     Ok(status)
 }

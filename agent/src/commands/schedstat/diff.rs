@@ -55,7 +55,8 @@ impl Diff {
 }
 
 fn notes(first: &Report, second: &Report) -> Vec<String> {
-    let (a, b) = (&first.origin, &second.origin);
+    let a = &first.origin;
+    let b = &second.origin;
     let jiffies = (a.length.jiffies as f64, b.length.jiffies as f64);
     let (length, other) = a.length.seconds.zip(b.length.seconds).unwrap_or(jiffies);
     let names = |report: &Report| -> Vec<String> {

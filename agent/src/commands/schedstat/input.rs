@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs::File, io::Read, path::Path, time::Duration}
 
 use anyhow::{Context, anyhow, bail, ensure};
 use stallscope_collectors::{
-    CpuSet,
+    platform::CpuSet,
     schedstat::{CpuField, MAX_BYTES, Snapshot},
 };
 

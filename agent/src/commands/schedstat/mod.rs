@@ -12,10 +12,10 @@ mod report;
 use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::{Args, Subcommand};
-use stallscope_collectors::CpuSet;
+use stallscope_collectors::platform::{CpuSet, duration::parse_positive};
 
 use self::{diff::Diff, report::Report};
-use crate::{cli::positive_duration, config::Config, text};
+use crate::{config::Config, terminal};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -50,7 +50,7 @@ pub struct Record {
     #[arg(short, long, value_name = "FILE", default_value = USUAL_FILE)]
     output: PathBuf,
     /// How long to record [default: 10s]
-    #[arg(long, value_parser = positive_duration, conflicts_with = "command")]
+    #[arg(long, value_parser = parse_positive, conflicts_with = "command")]
     duration: Option<Duration>,
     /// Have reports cover only these CPUs, such as 0-3,8
     #[arg(long, value_name = "LIST", value_parser = CpuSet::from_list)]
@@ -82,18 +82,18 @@ pub async fn run(command: Command, config: Config) -> anyhow::Result<ExitCode> {
         Command::Report { file, later, view } => {
             let report = Report::of(&input::load(&file, later.as_deref())?, view.cpus.as_ref())?;
             if view.json {
-                text::print_json(&report)?;
+                terminal::print_json(&report)?;
             } else {
-                text::print(render::report(&report, view.raw))?;
+                terminal::print(render::report(&report, view.raw))?;
             }
         }
         Command::Diff { first, second, view } => {
             let report = |file| Report::of(&input::load(file, None)?, view.cpus.as_ref());
             let diff = Diff::of(&report(&first)?, &report(&second)?);
             if view.json {
-                text::print_json(&diff)?;
+                terminal::print_json(&diff)?;
             } else {
-                text::print(render::diff(&diff, view.raw))?;
+                terminal::print(render::diff(&diff, view.raw))?;
             }
         }
     }

@@ -89,7 +89,8 @@ fn is_data(line: &str) -> bool {
 }
 
 fn snapshot(text: &str) -> Result<Snapshot, ParseError> {
-    let (mut offset, mut end) = (0, text.len());
+    let mut offset = 0;
+    let mut end = text.len();
     for line in text.split_inclusive('\n') {
         offset += line.len();
         if is_data(line) {

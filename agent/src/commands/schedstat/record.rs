@@ -7,8 +7,9 @@ use std::{
 };
 
 use anyhow::Context;
+use stallscope_analysis::text;
 use stallscope_collectors::{
-    duration,
+    platform::duration,
     schedstat::{Snapshot, Source, Topology},
 };
 
@@ -21,10 +22,10 @@ use super::{
 use crate::{
     commands::{Signals, child::run_command, output::Output},
     config::Config,
-    text,
+    terminal,
 };
 
-const USUAL_DURATION: Duration = Duration::from_secs(10);
+const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 
 pub async fn run(arguments: &Record, config: &Config) -> anyhow::Result<ExitCode> {
     // Caught first, so that they can't end the process with the sysctl changed.
@@ -43,7 +44,7 @@ pub async fn run(arguments: &Record, config: &Config) -> anyhow::Result<ExitCode
         source.switch_on()?;
     }
     if source.is_counting() == Some(false) {
-        text::tell!(
+        terminal::print_error!(
             "note: kernel.sched_schedstats is 0. To record wakeups and load balancing too, add --enable-sysctl as root."
         );
     }
@@ -52,8 +53,11 @@ pub async fn run(arguments: &Record, config: &Config) -> anyhow::Result<ExitCode
     let status = if let Some((program, rest)) = arguments.command.split_first() {
         run_command(program, rest, &mut signals).await?
     } else {
-        let length = arguments.duration.unwrap_or(USUAL_DURATION);
-        text::tell!("Recording for {}. Press Ctrl-C to finish early.", duration::format(length));
+        let length = arguments.duration.unwrap_or(DEFAULT_DURATION);
+        terminal::print_error!(
+            "Recording for {}. Press Ctrl-C to finish early.",
+            duration::format(length)
+        );
         tokio::select! {
             () = tokio::time::sleep(length) => {}
             _ = signals.next() => {}
@@ -77,10 +81,10 @@ pub async fn run(arguments: &Record, config: &Config) -> anyhow::Result<ExitCode
     };
     let json = serde_json::to_string_pretty(&recording)? + "\n";
     for note in Report::of(&Interval::recorded(recording)?, None)?.notes {
-        text::tell!("note: {note}");
+        terminal::print_error!("note: {note}");
     }
     output.write(json.as_bytes()).with_context(unwritable)?;
-    text::tell!("Saved {path:?}, covering {}.", text::seconds(elapsed.as_secs_f64()));
+    terminal::print_error!("Saved {path:?}, covering {}.", text::seconds(elapsed.as_secs_f64()));
     Ok(status)
 }
 

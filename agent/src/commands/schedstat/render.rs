@@ -1,11 +1,12 @@
 //! Reports and diffs as text.
 
+use stallscope_analysis::text;
+
 use super::{
     diff::{Change, Diff, Section},
     figures::{Figure, Figures},
     report::{Origin, Part, Report},
 };
-use crate::text;
 
 /// The figures shown without `--raw`, each with its heading.
 type Columns = [(&'static str, &'static str)];
@@ -91,7 +92,9 @@ fn cpu_name(cpu: Option<u32>) -> String {
 }
 
 fn tables(parts: &[Part], has_seconds: bool) -> String {
-    let (mut cpus, mut balancing, mut singles) = (Vec::new(), Vec::new(), Vec::new());
+    let mut cpus = Vec::new();
+    let mut balancing = Vec::new();
+    let mut singles = Vec::new();
     for part in parts {
         let cpu = cpu_name(part.cpu);
         cpus.push((vec![cpu.clone()], &part.figures));

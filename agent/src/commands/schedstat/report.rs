@@ -1,16 +1,18 @@
 //! What happened between two snapshots. This is also the shape of `--json`.
 
 use serde::Serialize;
-use stallscope_collectors::CpuSet;
-use stallscope_collectors::schedstat::{
-    Cpu, CpuField, Format, Idle, Topology, cpu_gain, domain_gains, version_problem, was_rebuilt,
+use stallscope_collectors::{
+    platform::CpuSet,
+    schedstat::{
+        Cpu, CpuField, Format, Idle, Topology, cpu_gain, domain_gains, version_problem, was_rebuilt,
+    },
 };
 
 use super::{
     figures::{self, CpuGains, DomainGains, Figures, Length, Named},
     input::Interval,
 };
-use crate::cli::UsageError;
+use crate::usage_error::UsageError;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -100,7 +102,8 @@ impl Report {
             seconds: interval.elapsed.map(|elapsed| elapsed.as_secs_f64()),
         };
 
-        let (mut cpus, mut rebuilt) = (Vec::new(), CpuSet::default());
+        let mut cpus = Vec::new();
+        let mut rebuilt = CpuSet::default();
         let mut total = CpuGains::default();
         let mut sums: Vec<Sum> = Vec::new();
         for &(old, new) in pairs.iter().filter(|(_, new)| is_chosen(&new.id)) {
@@ -114,7 +117,8 @@ impl Report {
                 for ((name, domain), counters) in named.zip(domain_gains(old, new)) {
                     let gains =
                         DomainGains { counters: counters.map(u64::from), cpus: 1, is_partial };
-                    let (span, level) = (domain.span(), Level::new(format, &name, &gains, length));
+                    let span = domain.span();
+                    let level = Level::new(format, &name, &gains, length);
                     domains.push(Level { span: Some(span.to_string()), ..level });
                     Sum::include(&mut sums, Sum { name, width: span.count(), gains });
                 }

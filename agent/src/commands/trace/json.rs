@@ -4,17 +4,14 @@ use std::io;
 
 use serde::{Serialize, Serializer};
 use serde_json::json;
-use stallscope_collectors::{
-    model::Moment,
-    syscalls::{
-        Lost, Seen,
-        catalog::errno_label,
-        decode::{Argument, Decoded, Flaw, Form},
-    },
+use stallscope_collectors::syscalls::{
+    Lost, Seen,
+    catalog::errno_label,
+    decode::{Argument, Decoded, Flaw, Form},
 };
+use stallscope_model::{Clocks, Moment};
 
 use super::{Printer, lines::fate};
-use crate::clocks::Clocks;
 
 pub struct Json {
     pub has_cgroups: bool,
@@ -96,9 +93,9 @@ impl Printer for Json {
                 let line = Line {
                     r#type: "call",
                     time: call.start.or(call.end.map(|(end, _)| end)).map(|at| Time(clocks, at)),
-                    tid: call.who.tid,
-                    pid: call.who.pid,
-                    thread: call.who.name().escape_ascii().to_string(),
+                    tid: call.thread_info.tid,
+                    pid: call.thread_info.pid,
+                    thread: call.thread_info.name().escape_ascii().to_string(),
                     cgroup: self.has_cgroups.then_some(&workload.path),
                     container: self
                         .has_cgroups
@@ -117,8 +114,11 @@ impl Printer for Json {
             }
             Seen::Waiting(..) => Ok(()),
             Seen::Ending(ref ending) => {
-                let (time, tid, pid) = (Time(clocks, ending.time), ending.tid, ending.pid);
-                let (status, text) = (ending.status, fate(ending));
+                let time = Time(clocks, ending.time);
+                let tid = ending.tid;
+                let pid = ending.pid;
+                let status = ending.status;
+                let text = fate(ending);
                 write_line(
                     &json!({ "type": "exit", "time": time, "tid": tid, "pid": pid, "wait_status": status, "text": text }),
                     out,

@@ -3,13 +3,10 @@
 use std::io::{self, Write};
 
 use nix::sys::signal::Signal;
-use stallscope_collectors::{
-    model::Moment,
-    syscalls::{Call, Ending, Seen, decode::Decoded},
-};
+use stallscope_collectors::syscalls::{Call, Ending, Seen, decode::Decoded};
+use stallscope_model::{Clocks, Moment};
 
 use super::Printer;
-use crate::clocks::Clocks;
 
 pub struct Lines {
     pub has_times: bool,
@@ -33,8 +30,8 @@ impl Lines {
         out: &mut Vec<u8>,
     ) -> io::Result<()> {
         self.time(call.start.or(call.end.map(|(end, _)| end)), clocks, out)?;
-        write!(out, "{}", call.who.tid)?;
-        if let name @ [_, ..] = call.who.name() {
+        write!(out, "{}", call.thread_info.tid)?;
+        if let name @ [_, ..] = call.thread_info.name() {
             write!(out, "<{}>", name.escape_ascii())?;
         }
         out.extend(if call.is_compat { &b" [32-bit] "[..] } else { b" " });
@@ -52,7 +49,8 @@ impl Lines {
 /// How a thread ended, from its wait status.
 pub fn fate(ending: &Ending) -> String {
     let Some(status) = ending.status else { return "replaced by an exec in another thread".into() };
-    let (signal, core) = (status & 0x7f, if status & 0x80 != 0 { " (core dumped)" } else { "" });
+    let signal = status & 0x7f;
+    let core = if status & 0x80 != 0 { " (core dumped)" } else { "" };
     match Signal::try_from(signal) {
         _ if signal == 0 => format!("exited with {}", status >> 8 & 0xff),
         Ok(signal) => format!("killed by {signal}{core}"),

@@ -15,19 +15,16 @@ use std::{
 
 use anyhow::Context;
 use clap::{Args, value_parser};
+use stallscope_analysis::text;
 use stallscope_collectors::{
-    Problem,
+    platform::{Problem, clock, duration::parse_positive},
     syscalls::{Lost, NAME, Request, Seen, Tracer, catalog::Selection, decode::Capture},
 };
+use stallscope_model::Clocks;
 
 use self::{json::Json, lines::Lines, summary::Summary};
 use super::{Signals, output, target};
-use crate::{
-    cli::{Target, UsageError, positive_duration},
-    clocks::Clocks,
-    config::Config,
-    text,
-};
+use crate::{commands::target::Target, config::Config, terminal, usage_error::UsageError};
 
 #[derive(Args)]
 #[command(mut_group("target", |group| group.required(true)))]
@@ -36,7 +33,7 @@ pub struct Arguments {
     #[arg(short = 'e', long, value_name = "LIST", value_delimiter = ',', default_value = "all")]
     calls: Vec<String>,
     /// Show only calls that took at least this long
-    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive)]
     min_duration: Option<Duration>,
     /// Show only calls that failed
     #[arg(long)]
@@ -60,7 +57,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u32).range(1..=1024))]
     ring_mib: u32,
     /// How long to trace [default: until the target ends, or Ctrl-C]
-    #[arg(long, value_parser = positive_duration)]
+    #[arg(long, value_parser = parse_positive)]
     duration: Option<Duration>,
     #[command(flatten)]
     target: Target,
@@ -102,7 +99,7 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
     let out = output::stream(arguments.output.as_deref())?;
     let signals = Signals::catch()?;
     if arguments.target.command.is_empty() {
-        text::tell!("Tracing. Press Ctrl-C to finish.");
+        terminal::print_error!("Tracing. Press Ctrl-C to finish.");
     }
 
     let detach = tracer.detacher();
@@ -117,7 +114,7 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
     )
     .await?;
     match outcome {
-        Ok((lost, problem)) => text::tell!("{}", describe(&lost, problem).trim_end()),
+        Ok((lost, problem)) => terminal::print_error!("{}", describe(&lost, problem).trim_end()),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         Err(error) => return Err(error).context("can't write the trace"),
     }
@@ -131,7 +128,8 @@ fn copy(
     must_stop: &AtomicBool,
 ) -> io::Result<(Lost, Option<Problem>)> {
     let mut out = BufWriter::with_capacity(64 << 10, out);
-    let (mut line, mut written) = (Vec::new(), Ok(()));
+    let mut line = Vec::new();
+    let mut written = Ok(());
     let mut print =
         |seen: Seen, clocks, out: &mut BufWriter<File>, written: &mut io::Result<()>| {
             line.clear();
@@ -141,12 +139,12 @@ fn copy(
             }
         };
     while !must_stop.load(Relaxed) {
-        let clocks = Clocks::now();
+        let clocks = clock::both();
         tracer.read(|seen| print(seen, clocks, &mut out, &mut written));
         std::mem::replace(&mut written, Ok(()))?;
         out.flush()?;
     }
-    let clocks = Clocks::now();
+    let clocks = clock::both();
     let (lost, problem) = tracer.finish(|seen| print(seen, clocks, &mut out, &mut written));
     written?;
     line.clear();

@@ -5,10 +5,11 @@ use std::io;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::json;
+use stallscope_analysis::text;
 use stallscope_collectors::syscalls::{Lost, Seen};
+use stallscope_model::Clocks;
 
 use super::{Printer, json::write_line};
-use crate::{clocks::Clocks, text};
 
 /// A program can make up any number of unknown calls.
 const MAX_ROWS: usize = 2048;

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use clap::ValueEnum;
 use hyper::{HeaderMap, Uri, header::AUTHORIZATION};
 use serde::{Deserialize, Serialize};
-use stallscope_collectors::{bounded, duration};
+use stallscope_collectors::platform::{bounded, duration};
 pub use values::{Attribute, Endpoint, Header, Template};
 
 use super::values::one_of;

@@ -178,7 +178,8 @@ impl Template {
 
     /// In one pass, so that braces in a workload's name stay text.
     pub fn fill<'a>(&self, mut value_of: impl FnMut(&str) -> &'a str) -> String {
-        let (mut name, mut rest) = (String::new(), &*self.0);
+        let mut name = String::new();
+        let mut rest = &*self.0;
         while let Some((before, inside)) = rest.split_once('{') {
             let (placeholder, after) = inside.split_once('}').unwrap_or(("", ""));
             name.extend([before, value_of(placeholder)]);

@@ -16,7 +16,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioTimer},
 };
 use rustls::ClientConfig;
-use stallscope_collectors::duration;
+use stallscope_collectors::platform::duration;
 
 use super::{
     answer::{self, Answer, MAX_RESPONSE_BYTES},
@@ -78,7 +78,8 @@ impl Client {
         let mut request = hyper::Request::new(Full::new(body));
         *request.method_mut() = Method::POST;
         *request.uri_mut() = route.url.clone();
-        let (headers, text) = (request.headers_mut(), HeaderValue::from_static);
+        let headers = request.headers_mut();
+        let text = HeaderValue::from_static;
         headers.clone_from(&route.headers);
         headers.entry(USER_AGENT).or_insert(text(AGENT));
         let (content_type, encoding) = match route.protocol {

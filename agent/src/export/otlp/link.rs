@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use hyper::body::Bytes;
+use stallscope_analysis::text::printable;
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use super::{Request, Stop, answer::Answer, client::Client};
-use crate::{config::otlp::Route, text::printable};
+use crate::config::otlp::Route;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
@@ -25,7 +26,7 @@ pub struct Loss {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Trouble {
+enum FailureKind {
     Outage,
     Refusal,
     Rejection,
@@ -40,7 +41,7 @@ pub struct Link {
     next_try: Instant,
     throttled_until: Instant,
     /// The trouble that the log shows as going on.
-    reported: Option<Trouble>,
+    reported: Option<FailureKind>,
     last_reports: [Option<Instant>; 4],
 }
 
@@ -85,12 +86,12 @@ impl Link {
             }
             let rejected = match self.client.send(body.clone()).await {
                 Answer::Retry { cause, after } => {
-                    self.report(Trouble::Outage, &cause);
+                    self.report(FailureKind::Outage, &cause);
                     self.back_off(after, stop.is_asked());
                     continue;
                 }
                 Answer::Refused(cause) => {
-                    self.report(Trouble::Refusal, &cause);
+                    self.report(FailureKind::Refusal, &cause);
                     u64::MAX
                 }
                 Answer::Accepted { rejected: 0, message } if message.is_empty() => {
@@ -101,8 +102,9 @@ impl Link {
                     0
                 }
                 Answer::Accepted { rejected, message } => {
-                    let trouble = if rejected == 0 { Trouble::Warning } else { Trouble::Rejection };
-                    self.report(trouble, &message);
+                    let failure =
+                        if rejected == 0 { FailureKind::Warning } else { FailureKind::Rejection };
+                    self.report(failure, &message);
                     rejected
                 }
             };
@@ -120,24 +122,28 @@ impl Link {
         self.pause = (self.pause * 2).min(MAX_PAUSE);
     }
 
-    fn report(&mut self, trouble: Trouble, cause: &str) {
-        let last = &mut self.last_reports[trouble as usize];
-        if self.reported == Some(trouble) || last.is_some_and(|last| last.elapsed() < QUIET_TIME) {
+    fn report(&mut self, failure: FailureKind, cause: &str) {
+        let last = &mut self.last_reports[failure as usize];
+        if self.reported == Some(failure) || last.is_some_and(|last| last.elapsed() < QUIET_TIME) {
             return;
         }
-        (self.reported, *last) = (Some(trouble), Some(Instant::now()));
+        self.reported = Some(failure);
+        *last = Some(Instant::now());
         let route = &self.client.route;
         let hide = |text: String, secret: &String| text.replace(secret, "*");
         let cause = route.secrets.iter().fold(cause.into(), hide);
         let cause = printable(&cause[..cause.floor_char_boundary(MAX_MESSAGE_BYTES)]);
-        let (place, signal) = (route.place(), route.signal.name());
-        match trouble {
-            Trouble::Outage => {
+        let place = route.place();
+        let signal = route.signal.name();
+        match failure {
+            FailureKind::Outage => {
                 warn!("can't send {signal} to {place}, and will keep trying: {cause}")
             }
-            Trouble::Refusal => warn!("{place} refuses {signal}, which are lost: {cause}"),
-            Trouble::Rejection => warn!("{place} rejects some {signal}, which are lost: {cause}"),
-            Trouble::Warning => warn!("{place} takes {signal}, with a warning: {cause}"),
+            FailureKind::Refusal => warn!("{place} refuses {signal}, which are lost: {cause}"),
+            FailureKind::Rejection => {
+                warn!("{place} rejects some {signal}, which are lost: {cause}")
+            }
+            FailureKind::Warning => warn!("{place} takes {signal}, with a warning: {cause}"),
         }
     }
 }

@@ -13,16 +13,11 @@ use opentelemetry_proto::tonic::{
     resource::v1::Resource,
 };
 use prost::Message;
-use stallscope_collectors::{
-    model::{Exemplar, Histogram, Kind, Metric, Moment, Unit, Value},
-    workload::{Identity, Labels},
-};
+use stallscope_collectors::platform::metric::{Kind, Metric, Unit, Value};
+use stallscope_model::{Clocks, Exemplar, Histogram, Identity, Labels, Moment};
 
 use super::{PIECE_ITEMS, Request, pack, resource::Resources};
-use crate::{
-    clocks::Clocks,
-    export::{Series, Snapshot},
-};
+use crate::metrics::{Series, Snapshot};
 
 /// OpenTelemetry's bucket -1 ends at 1 s.
 const INDEX_OF_BUCKET_0: i32 = -1 - Histogram::ONE_SECOND;
@@ -88,7 +83,8 @@ fn metric<'a>(
     clocks: Clocks,
     now: u64,
 ) -> proto::Metric {
-    let (mut numbers, mut histograms) = (Vec::new(), Vec::new());
+    let mut numbers = Vec::new();
+    let mut histograms = Vec::new();
     for series in all {
         let attributes = series.labels.iter().map(|(key, value)| attribute(key, value)).collect();
         let start = match metric.kind {

@@ -15,7 +15,7 @@ use std::{cell::RefCell, io, sync::Arc, thread, time::Duration};
 use link::{Link, Loss};
 use queue::Queue;
 use resource::Resources;
-use stallscope_collectors::model::Moment;
+use stallscope_collectors::platform::clock;
 use tokio::{
     sync::{oneshot, watch},
     time::{Instant, sleep, sleep_until, timeout},
@@ -23,10 +23,9 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
-    cli::UsageError,
-    clocks::Clocks,
     config::otlp::{Otlp, Signal},
     daemon::Daemon,
+    usage_error::UsageError,
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -225,7 +224,7 @@ async fn send_metrics(daemon: &Daemon, resources: &Resources, mut link: Link, st
     };
     count(Loss::default());
     let settings = &daemon.config.otlp;
-    let mut clocks = Clocks::now();
+    let mut clocks = clock::both();
     let mut due = Instant::now() + settings.metrics_interval;
     loop {
         stop.or_until(due).await;
@@ -233,8 +232,8 @@ async fn send_metrics(daemon: &Daemon, resources: &Resources, mut link: Link, st
         due = Instant::now()
             + if is_last { settings.flush_timeout } else { settings.metrics_interval };
         let snapshot = daemon.snapshot().await;
-        clocks = metrics::steady(clocks, Clocks::now());
-        let requests = metrics::encode(&snapshot, resources, clocks, Moment::now());
+        clocks = metrics::steady(clocks, clock::both());
+        let requests = metrics::encode(&snapshot, resources, clocks, clock::now());
         drop(snapshot);
         // Totals are cumulative, so the next export makes up for one that is given up.
         count(link.deliver(requests, due, stop).await);

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use stallscope_collectors::workload::{Identity, Level};
+use stallscope_collectors::platform::workload::pod_uid_of;
+use stallscope_model::{Identity, Level};
 
 use crate::config::{Config, otlp::Template};
 
@@ -16,7 +17,7 @@ pub struct Resources {
 impl Resources {
     pub fn new(config: &Config) -> Self {
         let node = Some(config.kubernetes.node_name.clone()).filter(|name| !name.is_empty());
-        let host = node.clone().or_else(|| config.host.name());
+        let host = config.node_name();
         let found = [("host.name", host), ("k8s.node.name", node)].into_iter();
         let found = found.filter_map(|(key, value)| Some((key.into(), value?)));
         let given = config.otlp.resource_attributes.iter().cloned();
@@ -76,7 +77,7 @@ impl Resources {
 
     /// The same, with the ids of one life of it.
     pub fn life(&self, workload: &Identity) -> Attributes {
-        let uid = workload.pod_uid();
+        let uid = pod_uid_of(workload);
         let ids = [
             ("process.linux.cgroup", workload.cgroup()),
             ("container.id", workload.container_id()),

@@ -7,15 +7,17 @@ use opentelemetry_proto::tonic::{
     metrics::v1::metric::Data,
 };
 use prost::Message;
-use stallscope_collectors::{
-    model::{Event, Frame, Frames, Histogram, Kind, Metric, Moment, Stack, Subject, Thread, Unit},
+use stallscope_collectors::platform::{
+    Event, clock,
+    metric::{Kind, Metric, Subject, Unit},
     workload::Workload,
 };
+use stallscope_model::{Clocks, Frame, Frames, Histogram, Moment, Stack, Thread};
 
 use super::{answer::Answer, *};
 use crate::{
     config::Config,
-    export::{Series, Snapshot},
+    metrics::{Series, Snapshot},
     traces::{Correlator, Trace},
 };
 
@@ -44,7 +46,7 @@ fn traces(milliseconds: impl IntoIterator<Item = u32>, stack: Option<Arc<Stack>>
     });
     let mut correlator = Correlator::default();
     correlator.add(events.collect());
-    correlator.take(Clocks::now(), true)
+    correlator.take(clock::both(), true)
 }
 
 fn headers(pairs: &[(&'static str, &str)]) -> HeaderMap {
@@ -62,8 +64,9 @@ fn a_full_queue_loses_the_shortest_stalls() {
 
 #[test]
 fn the_cgroup_path_gives_the_pod_and_the_container() {
-    let (id, outer, uid) =
-        ("ab".repeat(32), "cd".repeat(32), "01234567-89ab-cdef-0123-456789abcdef");
+    let id = "ab".repeat(32);
+    let outer = "cd".repeat(32);
+    let uid = "01234567-89ab-cdef-0123-456789abcdef";
     let (escaped, hash) = (uid.replace('-', "_"), uid.replace('-', ""));
     let slice =
         format!("/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{escaped}.slice");
@@ -137,7 +140,7 @@ fn histograms_keep_their_bounds_and_start_and_are_split_under_the_grpc_limit() {
 
 #[test]
 fn start_times_move_only_when_the_clock_is_stepped() {
-    let (old, minute) = (Clocks::now(), Duration::from_secs(60));
+    let (old, minute) = (clock::both(), Duration::from_secs(60));
     let later = |wall| Clocks { monotonic: old.monotonic + minute, wall };
     assert_eq!(metrics::steady(old, later(old.wall + minute + POLL)).wall, old.wall);
     assert_eq!(metrics::steady(old, later(old.wall - minute)).wall, old.wall - minute);

@@ -3,10 +3,11 @@
 use std::io::Write;
 
 use prometheus::{TextEncoder, proto};
-use stallscope_collectors::model::{Histogram, Kind, Value};
+use stallscope_collectors::platform::metric::{Kind, Value};
+use stallscope_model::Histogram;
 
 use super::{classic_buckets, le};
-use crate::export::{Family, Series};
+use crate::metrics::{Family, Series};
 
 pub fn write(body: &mut Vec<u8>, family: &Family, has_buckets: bool) -> anyhow::Result<()> {
     let Family { metric, series } = family;

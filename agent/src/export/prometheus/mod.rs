@@ -6,10 +6,13 @@ mod protobuf;
 
 use std::time::Duration;
 
-use stallscope_collectors::model::{Exemplar, Histogram, Metric, Unit};
+use stallscope_collectors::platform::metric::{Metric, Unit};
+use stallscope_model::{Clocks, Exemplar, Histogram};
 
-use super::{Family, Snapshot};
-use crate::{clocks::Clocks, config};
+use crate::{
+    config,
+    metrics::{Family, Snapshot},
+};
 
 /// For this long, an exemplar keeps its place against shorter ones, so that a scrape gets to see it.
 const EXEMPLAR_HOLD: Duration = Duration::from_secs(30);
@@ -60,9 +63,6 @@ struct ClassicBucket<'a> {
     exemplar: Option<&'a Exemplar>,
 }
 
-/// Besides `+Inf`.
-pub const CLASSIC_BUCKETS: usize = (Histogram::BUCKETS - 1 - 16).div_ceil(8);
-
 /// Every eighth bucket, so each bound is 4 times the last: from 15 µs to 64 s. Then `+Inf`, which
 /// every histogram has.
 fn classic_buckets(
@@ -71,7 +71,8 @@ fn classic_buckets(
 ) -> impl Iterator<Item = ClassicBucket<'_>> {
     let finite = (16..Histogram::BUCKETS - 1).step_by(8).filter(move |_| has_buckets);
     let ends = finite.map(|last| (last, Histogram::bound(last)));
-    let (mut first, mut cumulative_count) = (0, 0);
+    let mut first = 0;
+    let mut cumulative_count = 0;
     ends.chain([(Histogram::BUCKETS, f64::INFINITY)]).map(move |(last, bound)| {
         let covered = std::mem::replace(&mut first, last + 1)..=last;
         let counts = histogram.buckets().filter(|(index, _)| covered.contains(index));

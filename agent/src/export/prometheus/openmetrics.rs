@@ -5,10 +5,11 @@ use std::{
     time::UNIX_EPOCH,
 };
 
-use stallscope_collectors::model::{Exemplar, Kind, Value};
+use stallscope_collectors::platform::metric::{Kind, Value};
+use stallscope_model::Exemplar;
 
 use super::{classic_buckets, exemplar_labels, le, unit};
-use crate::export::Family;
+use crate::metrics::Family;
 
 pub fn write(body: &mut Vec<u8>, family: &Family, has_buckets: bool) -> io::Result<()> {
     let Family { metric, series } = family;
@@ -32,7 +33,8 @@ pub fn write(body: &mut Vec<u8>, family: &Family, has_buckets: bool) -> io::Resu
             Value::Number(number) => writeln!(body, "{name}{labels} {number}")?,
             Value::Histogram(histogram) => {
                 for bucket in classic_buckets(histogram, has_buckets) {
-                    let (le, count) = (le(bucket.bound), bucket.cumulative_count);
+                    let le = le(bucket.bound);
+                    let count = bucket.cumulative_count;
                     let exemplar = bucket.exemplar.map(annotation).unwrap_or_default();
                     writeln!(body, "{name}_bucket{{{pairs}{comma}le=\"{le}\"}} {count}{exemplar}")?;
                 }

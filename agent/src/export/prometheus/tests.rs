@@ -5,7 +5,10 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 use prost::Message;
-use stallscope_collectors::offcpu::metrics::{RUNQUEUE_WAIT, STALL, THREAD_SECONDS};
+use stallscope_collectors::{
+    offcpu::metrics::{RUNQUEUE_WAIT, STALL},
+    platform::{clock, metric::THREAD_SECONDS},
+};
 
 use super::{protobuf::wire, *};
 
@@ -33,12 +36,12 @@ fn snapshot_of(metric: &'static Metric, histogram: Histogram) -> Snapshot {
 
 fn text(format: Format, snapshot: &Snapshot, with_buckets: &[String]) -> String {
     let settings = config::Metrics { classic_buckets: with_buckets.into(), ..Default::default() };
-    String::from_utf8(format.encode(snapshot, &settings, Clocks::now()).unwrap()).unwrap()
+    String::from_utf8(format.encode(snapshot, &settings, clock::both()).unwrap()).unwrap()
 }
 
 fn native(metric: &'static Metric, histogram: Histogram) -> wire::Histogram {
     let body = Format::Protobuf
-        .encode(&snapshot_of(metric, histogram), &Default::default(), Clocks::now())
+        .encode(&snapshot_of(metric, histogram), &Default::default(), clock::both())
         .unwrap();
     let mut family = wire::MetricFamily::decode_length_delimited(&body[..]).unwrap();
     family.metrics.remove(0).histogram.unwrap()
@@ -46,7 +49,10 @@ fn native(metric: &'static Metric, histogram: Histogram) -> wire::Histogram {
 
 /// Each bucket's index and count, as a scraper works them out.
 fn expand(native: &wire::Histogram) -> Vec<(i32, i64)> {
-    let (mut index, mut count, mut deltas, mut buckets) = (0, 0, native.deltas.iter(), Vec::new());
+    let mut index = 0;
+    let mut count = 0;
+    let mut deltas = native.deltas.iter();
+    let mut buckets = Vec::new();
     for span in &native.spans {
         index += span.offset;
         for _ in 0..span.length {
@@ -99,7 +105,7 @@ fn openmetrics_names_a_counter_without_its_suffix_and_marks_the_end() {
 fn a_lone_bucket_shows_the_longest_of_the_latest_exemplars() {
     let mut waits = histogram_of(&[5.0, 0.3, 0.03]);
     for (seconds, at) in [(5.0, 100), (0.3, 200), (0.03, 210)] {
-        waits.exemplify(exemplar(seconds, at));
+        waits.add_exemplar(exemplar(seconds, at));
     }
     let snapshot = snapshot_of(&RUNQUEUE_WAIT, waits.clone());
     let end = r#"le="+Inf"} 3 # {trace_id="0a0a0a0a0a0a0a0a0a0a0a0a0a0a0a0a",span_id="0b0b0b0b0b0b0b0b"} 0.3 200.005"#;
@@ -115,7 +121,7 @@ fn a_lone_bucket_shows_the_longest_of_the_latest_exemplars() {
 fn protobuf_has_every_exemplar_in_order_of_time_and_the_foremost_on_the_first_bucket() {
     let mut waits = histogram_of(&[5.0, 0.3, 0.03]);
     for (seconds, at) in [(0.3, 200), (5.0, 110), (0.03, 100)] {
-        waits.exemplify(exemplar(seconds, at));
+        waits.add_exemplar(exemplar(seconds, at));
     }
     let native = native(&STALL, waits);
     let all = native.exemplars.iter().map(|one| (one.value, one.time.as_ref().unwrap().seconds));
@@ -168,11 +174,11 @@ fn no_protobuf_message_has_two_series_with_exemplars() {
     for (state, has_exemplar) in [("runqueue", false), ("io", true), ("memory", true)] {
         let mut waits = histogram_of(&[0.3]);
         if has_exemplar {
-            waits.exemplify(exemplar(0.3, 100));
+            waits.add_exemplar(exemplar(0.3, 100));
         }
         snapshot.add(&STALL, vec![("state", state.into())], waits.into(), Default::default());
     }
-    let body = Format::Protobuf.encode(&snapshot, &Default::default(), Clocks::now()).unwrap();
+    let body = Format::Protobuf.encode(&snapshot, &Default::default(), clock::both()).unwrap();
     let mut rest = &body[..];
     let next = |_| wire::MetricFamily::decode_length_delimited(&mut rest).unwrap().metrics.len();
     assert_eq!(([(); 2].map(next), rest.len()), ([2, 1], 0));

@@ -13,21 +13,23 @@ use axum::{
     routing::get,
 };
 use serde::{Deserialize, Serialize};
-use stallscope_collectors::{Problem, model::Moment, offcpu, workload::CpuControls};
+use stallscope_analysis::{
+    ranking::Order,
+    render::{Format, page, page::Page, render},
+};
+use stallscope_collectors::{
+    offcpu,
+    platform::{Problem, clock},
+};
+use stallscope_model::{Clocks, Identity, Moment};
 use tokio::sync::Mutex;
 
 use crate::{
-    cli,
-    clocks::Clocks,
     daemon::Daemon,
     history::{History, Window},
     http::{
         outbox,
-        request::{Refusal, failure, parse},
-    },
-    views::{
-        Format, View,
-        page::{Choice, Evidence, MAX_EVENTS, Order, Page},
+        request::{ErrorResponse, failure, parse},
     },
 };
 
@@ -90,9 +92,9 @@ fn moment(clocks: Clocks, text: &str) -> Result<Moment, String> {
 }
 
 impl Parameters {
-    fn read(self) -> Result<(Window, Choice), Refusal> {
-        let clocks = Clocks::now();
-        let since = parse("since", self.since, cli::recent_past)?;
+    fn read(self) -> Result<(Window, page::Query), ErrorResponse> {
+        let clocks = clock::both();
+        let since = parse("since", self.since, History::parse_since)?;
         let from = parse("from", self.from, |text| match since {
             Some(_) => Err("give either from or since".into()),
             None => moment(clocks, text),
@@ -102,9 +104,11 @@ impl Parameters {
             to if to < from => Err("it is before the start".into()),
             to => Ok(to),
         })?;
-        let (workload, find, order) = (self.workload, self.find, self.order);
+        let workload = self.workload;
+        let find = self.find;
+        let order = self.order;
         let states = parse("state", self.state, str::parse)?;
-        Ok((Window { from, to }, Choice { workload, find, order, states }))
+        Ok((Window::new(from, to), page::Query { workload, find, order, states }))
     }
 }
 
@@ -112,7 +116,7 @@ impl Parameters {
 async fn in_turn<T: Send + 'static>(
     daemon: Arc<Daemon>,
     work: impl FnOnce(&Daemon, Instant) -> anyhow::Result<T> + Send + 'static,
-) -> Result<T, Refusal> {
+) -> Result<T, ErrorResponse> {
     let mut measured = TURN.lock().await;
     let began = Instant::now();
     if measured.is_none_or(|last| last.elapsed() >= FRESH) {
@@ -126,45 +130,22 @@ async fn in_turn<T: Send + 'static>(
     done.await.map_err(failure)?.map_err(failure)
 }
 
-fn gather(daemon: &Daemon, window: Window, choice: &Choice) -> Evidence {
-    let workload = choice.workload.as_deref();
-    let history = daemon.history();
-    let (excerpt, timeline) = (history.excerpt(window, workload), history.timeline(workload));
-    let pressure = daemon.pressure().timeline();
-    let mut bars = (if timeline.is_empty() { &pressure } else { &timeline })
-        .iter()
-        .filter(|bar| window.overlaps(bar.start, bar.end));
-    let first = bars.next();
-    let stretch =
-        first.zip(bars.next_back().or(first)).map(|(first, last)| (first.start, last.end));
-    // Events are from the same whole periods as the figures.
-    let whole = stretch.map_or(window, |(from, end)| Window { from, to: window.to.map(|_| end) });
-    let events = daemon.slow_events().pick(MAX_EVENTS, |event| {
-        whole.overlaps(event.start, event.end) && choice.wants(&event.workload)
-    });
-    Evidence { stretch, excerpt, timeline, pressure, events }
-}
-
 async fn answer(
     State(daemon): State<Arc<Daemon>>,
     Query(asked): Query<Parameters>,
-) -> Result<Response, Refusal> {
-    let (window, choice) = asked.read()?;
+) -> Result<Response, ErrorResponse> {
+    let (window, query) = asked.read()?;
     in_turn(daemon, move |daemon, began| {
-        let (host, offcpu) = (&daemon.config.host, &daemon.config.collectors.offcpu);
-        let evidence = gather(daemon, window, &choice);
-        let page = Page::new(evidence, &choice, &CpuControls::new(host), Clocks::now());
+        let offcpu = &daemon.config.collectors.offcpu;
+        let input = daemon.data.history().page(window, query.workload.as_deref());
+        let page = Page::new(input, &query, clock::both());
         let collectors = daemon.runtime.states().map(|(name, state)| Collector {
             name,
             state: state.as_ref().map_or("starting", |state| state.name()),
             problem: state.and_then(|state| state.problem().cloned()),
         });
-        let node = match daemon.config.kubernetes.node_name.as_str() {
-            "" => host.name().unwrap_or_default(),
-            name => name.into(),
-        };
         let answer = Answer {
-            node,
+            node: daemon.config.node_name().unwrap_or_default(),
             version: env!("CARGO_PKG_VERSION"),
             rest_seconds: (began.elapsed() * REST).clamp(FRESH, LONGEST_REST).as_secs_f64(),
             collectors: collectors.collect(),
@@ -183,17 +164,17 @@ async fn download(
     daemon: Arc<Daemon>,
     asked: Parameters,
     format: Format,
-) -> Result<Response, Refusal> {
-    let (window, Choice { workload, states, .. }) = asked.read()?;
+) -> Result<Response, ErrorResponse> {
+    let (window, page::Query { workload, states, .. }) = asked.read()?;
     let workload =
         workload.ok_or((StatusCode::BAD_REQUEST, "workload: give a workload's name\n".into()))?;
     (daemon.runtime.require_measuring(offcpu::NAME))
         .map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"))?;
     let body = in_turn(daemon, move |daemon, _| {
-        let excerpt = daemon.history().excerpt(window, Some(&workload));
-        let controls = &CpuControls::new(&daemon.config.host);
-        View { format, states: states.as_ref(), controls, cgroup: None }
-            .show(&excerpt.narrow(&workload))
+        let is_wanted = |name: &Identity| **name == *workload;
+        let mut period = daemon.data.history().sum(window, is_wanted);
+        period.retain(is_wanted);
+        Ok(render(&period, format, states.as_ref())?)
     });
     let headers = [
         (header::CONTENT_TYPE, format.content_type()),

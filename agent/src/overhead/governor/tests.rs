@@ -1,4 +1,4 @@
-use Effort::{Full, Lean, Paused};
+use Detail::{Full, Lean, Paused};
 
 use super::*;
 
@@ -22,32 +22,34 @@ struct Node {
 }
 
 /// The thinning of `offcpu`, and the effort of `syscalls`.
-type Orders = (u8, Effort);
+type Orders = (u8, Detail);
 
 impl Node {
     fn new() -> Self {
-        let seats =
-            vec![Seat::new(Worth::Essential, false, 10), Seat::new(Worth::Optional, true, 0)];
-        Self { governor: Governor::new(BUDGET, seats), spent: Vec::new() }
+        let allowances = vec![
+            Allowance::new(Priority::Essential, false, 10),
+            Allowance::new(Priority::Optional, true, 0),
+        ];
+        Self { governor: Governor::new(BUDGET, allowances), spent: Vec::new() }
     }
 
     fn orders(&self) -> Orders {
-        let seats = &self.governor.seats;
-        assert_eq!(seats[OFFCPU].effort, Full);
-        (seats[OFFCPU].events.step, seats[SYSCALLS].effort)
+        let allowances = &self.governor.allowances;
+        assert_eq!(allowances[OFFCPU].detail, Full);
+        (allowances[OFFCPU].events.step, allowances[SYSCALLS].detail)
     }
 
     /// Returns each change, and its interval.
     fn bear(&mut self, load: Load, intervals: usize) -> Vec<(usize, Orders)> {
         let mut changes = Vec::new();
         for interval in 1..=intervals {
-            let before @ (step, effort) = self.orders();
+            let before @ (step, detail) = self.orders();
             // A fifth of a switch's cost stays until the hook is detached.
             let [stride, duty] = [step.min(5), step.saturating_sub(5)].map(|n| f64::from(1 << n));
             let switches = BUDGET * load.switches * (0.2 + 0.8 / stride) / duty;
-            let symbols =
-                BUDGET * load.symbols / f64::from(1 << self.governor.seats[OFFCPU].stacks.step);
-            let calls = BUDGET * load.calls * [1.0, 0.6, 0.0][effort as usize];
+            let symbols = BUDGET * load.symbols
+                / f64::from(1 << self.governor.allowances[OFFCPU].stacks.step);
+            let calls = BUDGET * load.calls * [1.0, 0.6, 0.0][detail as usize];
             let parts = vec![
                 Part {
                     is_measuring: true,
@@ -55,7 +57,7 @@ impl Node {
                     symbols,
                     all: switches + symbols + BUDGET * load.requests,
                 },
-                Part { is_measuring: effort != Paused, kernel: calls, symbols: 0.0, all: calls },
+                Part { is_measuring: detail != Paused, kernel: calls, symbols: 0.0, all: calls },
             ];
             let total = parts.iter().map(|part| part.all).sum::<f64>();
             self.spent.push(total / BUDGET);
@@ -82,10 +84,10 @@ fn any_storm_of_switches_is_soon_within_the_budget_and_all_detail_is_soon_back()
         let mut node = Node::new();
         node.bear(Load { switches, ..QUIET }, 15);
         node.bear(Load { switches, ..QUIET }, 1000);
-        let (step, effort) = node.orders();
+        let (step, detail) = node.orders();
         let spent = node.mean_of_last(1000);
         assert!(
-            (0.4..1.0).contains(&spent) && effort == Full,
+            (0.4..1.0).contains(&spent) && detail == Full,
             "{switches}: {spent} at step {step}"
         );
         node.bear(QUIET, 30);
@@ -98,7 +100,7 @@ fn a_storm_of_calls_costs_only_their_collector_whose_trials_get_rarer() {
     let mut node = Node::new();
     let changes = node.bear(Load { calls: 20.0, ..QUIET }, 1000);
     assert!(changes.iter().all(|(_, (step, _))| *step == 0));
-    let trials = changes.iter().skip(1).filter(|(_, (_, effort))| *effort == Lean);
+    let trials = changes.iter().skip(1).filter(|(_, (_, detail))| *detail == Lean);
     let trials: Vec<_> = trials.map(|(interval, _)| *interval).collect();
     let gaps: Vec<_> = trials.windows(2).map(|pair| pair[1] - pair[0] - 1).collect();
     assert_eq!(gaps, [30, 60, 120, 240, 240, 240]);
@@ -138,5 +140,5 @@ fn dear_symbols_cost_stacks_and_no_switches() {
     assert_eq!(node.changes(Load { symbols: 10.0, ..QUIET }, 500), []);
     assert!(node.mean_of_last(490) < 1.0);
     node.bear(QUIET, 10);
-    assert_eq!(node.governor.seats[OFFCPU].stacks.step, 0);
+    assert_eq!(node.governor.allowances[OFFCPU].stacks.step, 0);
 }

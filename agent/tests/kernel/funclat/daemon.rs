@@ -54,8 +54,9 @@ struct Run {
 fn run(setting: &str, mechanism: &'static str) -> Result<Run> {
     let (tree, receiver) = (Tree::new()?, Receiver::start(HTTP, Mood::Accept)?);
     let workload = |name| Workload::asleep(&tree.child(name)?, 1);
-    let (mut sleeper, mut reader, mut other) =
-        (workload("sleeper")?, workload("reader")?, workload("other")?);
+    let mut sleeper = workload("sleeper")?;
+    let mut reader = workload("reader")?;
+    let mut other = workload("other")?;
     let agent = Stallscope::daemon(&tree)
         .set("collectors.offcpu.enabled", "false")
         .set("collectors.funclat.functions", FUNCTIONS)

@@ -3,13 +3,15 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use stallscope_collectors::{Host, Services, workload::Scope};
+use stallscope_collectors::platform::workload::Scope;
+use stallscope_collectors::platform::{Host, Services};
 
 use super::{daemon, rows, sample_of, text};
 use crate::harness::{Test, case};
 use crate::support::agent::Stallscope;
+use crate::support::branchy;
 use crate::support::cgroup::Tree;
-use crate::support::{branchy, workload::Workload};
+use crate::support::workload::Workload;
 
 pub fn tests() -> Vec<Test> {
     let lacks_it = depth().is_err();

@@ -85,7 +85,9 @@ fn descriptors(folder: &str) -> Result<()> {
     let (reader, _writer) = pipe()?;
     let servers = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("[::1]:0")?];
     let [v4, v6] = servers.each_ref().map(|server| TcpStream::connect(server.local_addr()?));
-    let (v4, v6, unix) = (v4?, v6?, UnixListener::bind(format!("{folder}/socket"))?);
+    let v4 = v4?;
+    let v6 = v6?;
+    let unix = UnixListener::bind(format!("{folder}/socket"))?;
     UnixStream::connect(format!("{folder}/socket"))?;
     let deep = format!("{folder}{}", "/d".repeat(40));
     fs::create_dir_all(&deep)?;

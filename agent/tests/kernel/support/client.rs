@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::clock::PATIENCE;
+use super::clock::TIMEOUT;
 
 pub struct Response {
     pub status: u16,
@@ -47,7 +47,7 @@ pub fn request(
 
 pub fn exchange(address: SocketAddr, request: &[u8]) -> Result<Response> {
     let mut stream = TcpStream::connect(address)?;
-    stream.set_read_timeout(Some(Duration::from_secs_f64(PATIENCE)))?;
+    stream.set_read_timeout(Some(Duration::from_secs_f64(TIMEOUT)))?;
     converse(&mut stream, request)
 }
 

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 
 /// How long anything may take before it counts as hung, in seconds.
-pub const PATIENCE: f64 = 30.0;
+pub const TIMEOUT: f64 = 30.0;
 
 /// An instant or a length of time, in seconds.
 #[derive(Clone, Copy, Debug)]
@@ -102,12 +102,12 @@ pub fn sleep_past(instant: Bounds, seconds: f64) {
 
 /// Polls until `probe` gives a value.
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    wait_at_most(PATIENCE, what, probe)
+    wait_at_most(TIMEOUT, what, probe)
 }
 
 /// Waits for BPF programs to load, which is the slowest thing in a guest on a busy host.
 pub fn wait_for_start(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-    wait_at_most(3.0 * PATIENCE, what, || Ok(holds()?.then_some(())))
+    wait_at_most(3.0 * TIMEOUT, what, || Ok(holds()?.then_some(())))
 }
 
 fn wait_at_most<T>(

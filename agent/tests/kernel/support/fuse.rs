@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use tempfile::TempDir;
 
-use super::clock::{PATIENCE, sleep};
+use super::clock::{TIMEOUT, sleep};
 
 /// The first is a copy of the tests' executable, and the others hold zeros.
 pub const FILES: [&str; 4] = ["program", "a", "b", "c"];
@@ -78,7 +78,7 @@ impl Fuse {
         let path = PathBuf::from(self.path());
         thread::spawn(move || {
             // The limit frees a test that is waiting for an agent caught in the hang.
-            let _ = released.recv_timeout(Duration::from_secs_f64(5.0 * PATIENCE));
+            let _ = released.recv_timeout(Duration::from_secs_f64(5.0 * TIMEOUT));
             abort(&path);
         });
         Hang { _release }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::Pid;
 
 use super::cgroup::Cgroup;
-use super::clock::{Bounds, PATIENCE, now, timed, wait_until};
+use super::clock::{Bounds, TIMEOUT, now, timed, wait_until};
 use super::process::Process;
 use super::sys::{self, Confinement};
 use super::{machine, puppet};
@@ -42,7 +42,7 @@ impl Workload {
     /// The same, from a copy of the tests' executable.
     pub fn start_from(executable: &Path) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(Duration::from_secs_f64(PATIENCE)))?;
+        ours.set_read_timeout(Some(Duration::from_secs_f64(TIMEOUT)))?;
         let theirs = OwnedFd::from(theirs);
         let process = Process::spawn(
             Command::new(executable)

@@ -9,13 +9,16 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use perf_event_open_sys::bindings::*;
 
 use super::{Stream, profile};
-use crate::{branches::Entry, lbr::record::Record};
+use crate::{lbr::record::Record, platform::branches::Entry};
 
 pub fn check(input: &[u8]) -> bool {
     let mut file = File::from(memfd_create(c"perf.data", MFdFlags::MFD_CLOEXEC).unwrap());
     file.write_all(input).and_then(|()| file.rewind()).unwrap();
     let Ok(mut stream) = Stream::open(&file) else { return false };
-    let (mut samples, mut entries, mut taken, mut names_files) = (0, 0, 0, false);
+    let mut samples = 0;
+    let mut entries = 0;
+    let mut taken = 0;
+    let mut names_files = false;
     let outcome = stream.read(|record| {
         match record {
             Record::Sample(sample) => {

@@ -5,15 +5,17 @@ use std::{
 };
 
 use rustc_hash::FxHashMap;
+use stallscope_model::{Place, Site};
 
 use crate::{
     lbr::{
         record::{Mapping, Record},
-        tally::Spot,
+        tally::CodeOffset,
     },
-    model::{Place, Site},
-    symbols::{is_kernel_address, sites_in_file},
-    workload::to_text,
+    platform::{
+        symbols::{is_kernel_address, sites_in_file},
+        workload::to_text,
+    },
 };
 
 const MAX_MAPPINGS: usize = 200_000;
@@ -25,13 +27,13 @@ const UNMAPPED: u32 = u32::MAX;
 struct Range {
     start: u64,
     end: u64,
-    first: Spot,
+    first: CodeOffset,
 }
 
 impl Range {
-    fn spot(self, address: u64) -> Option<Spot> {
+    fn spot(self, address: u64) -> Option<CodeOffset> {
         let offset = self.first.offset.wrapping_add(address.wrapping_sub(self.start));
-        (self.start..self.end).contains(&address).then_some(Spot { offset, ..self.first })
+        (self.start..self.end).contains(&address).then_some(CodeOffset { offset, ..self.first })
     }
 }
 
@@ -115,8 +117,8 @@ impl Images {
         // In place of an offset, the kernel's own mapping has the address of a symbol.
         let offset = if is_kernel { 0 } else { mapping.offset };
         let first = match self.number(mapping) {
-            Some(image) => Spot { image, offset },
-            None => Spot { image: UNMAPPED, offset: start },
+            Some(image) => CodeOffset { image, offset },
+            None => CodeOffset { image: UNMAPPED, offset: start },
         };
         let range = Range { start, end: start.saturating_add(mapping.length), first };
         // Where the kernel's addresses were hidden from perf, its mapping starts at 0.
@@ -141,7 +143,8 @@ impl Images {
             return None;
         }
         self.path_bytes += mapping.path.len() + size_of::<Image>();
-        let (path, number) = (Rc::from(mapping.path), self.images.len() as u32);
+        let path = Rc::from(mapping.path);
+        let number = self.images.len() as u32;
         self.numbers.insert(Rc::clone(&path), number);
         let build_id = mapping.build_id.map(Vec::from);
         self.images.push(Image { path, is_kernel: mapping.is_kernel, build_id });
@@ -154,8 +157,9 @@ impl Images {
         }
     }
 
-    pub fn locator(&self, pid: u32) -> impl FnMut(u64) -> Spot {
-        let (own, mut last) = (self.processes.get(&pid), None);
+    pub fn locator(&self, pid: u32) -> impl FnMut(u64) -> CodeOffset {
+        let own = self.processes.get(&pid);
+        let mut last = None;
         // Most branches stay in the mapping of the one before.
         move |address| {
             last.and_then(|range: Range| range.spot(address)).unwrap_or_else(|| {
@@ -163,7 +167,7 @@ impl Images {
                     .and_then(|own| own.space.find(address))
                     .or_else(|| self.kernel.find(address));
                 let spot = last.and_then(|range| range.spot(address));
-                spot.unwrap_or(Spot { image: UNMAPPED, offset: address })
+                spot.unwrap_or(CodeOffset { image: UNMAPPED, offset: address })
             })
         }
     }
@@ -221,6 +225,6 @@ mod tests {
                 images.follow(&Record::Exit { pid });
             }
         }
-        assert_eq!(images.locator(1)(20), Spot { image: 0, offset: 4 });
+        assert_eq!(images.locator(1)(20), CodeOffset { image: 0, offset: 4 });
     }
 }

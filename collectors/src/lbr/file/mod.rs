@@ -8,10 +8,12 @@ mod stream;
 
 use std::{fs::File, io};
 
+use stallscope_model::BranchProfile;
+
 pub use self::stream::{Notes, samples};
 use self::{images::Images, stream::Stream};
 use super::{record::Record, tally::Tally};
-use crate::{Problem, model::BranchProfile};
+use crate::platform::Problem;
 
 /// More than any report shows.
 const NAMED_EDGES: usize = 10_000;
@@ -38,7 +40,8 @@ impl Error {
 
 /// The file's heaviest branches, named as far as its binaries are on this machine.
 pub fn profile(file: &File) -> Result<(BranchProfile, Notes), Error> {
-    let (mut tally, mut images) = (Tally::default(), Images::default());
+    let mut tally = Tally::default();
+    let mut images = Images::default();
     let mut stream = Stream::open(file)?;
     stream.read(|record| {
         match record {

@@ -72,8 +72,10 @@ impl<'a> Stream<'a> {
 
     /// Samples without a branch stack are left out.
     pub fn read(&mut self, mut each: impl FnMut(Record) -> io::Result<()>) -> Result<(), Error> {
-        let (mut order, mut buffer) = (Order::default(), vec![0; 1 << 16]);
-        let (mut latest, mut settled) = (0, 0);
+        let mut order = Order::default();
+        let mut buffer = vec![0; 1 << 16];
+        let mut latest = 0;
+        let mut settled = 0;
         while let Some(Header { kind, size, .. }) = self.next(&mut buffer)? {
             let record = &buffer[..size];
             let mut fields = Fields(&record[HEADER_BYTES..]);

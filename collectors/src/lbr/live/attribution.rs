@@ -1,16 +1,20 @@
 //! Finds a sample's workload, and whether that is in scope.
 
-use std::{fs, sync::Arc};
+use std::sync::Arc;
 
+use procfs::ProcessCGroups;
 use rustc_hash::FxHashMap;
 use stallscope_ebpf::cgroups::CgroupId;
+use stallscope_model::Identity;
 
 use super::{Lost, targets::is_perf_on_v2};
 use crate::{
-    Host, Problem, Services, State,
-    capability::{CgroupMode, Namespace},
     lbr::Sample,
-    workload::{Cgroups, Scope, Workload, to_text},
+    platform::{
+        Host, Problem, Services, State,
+        capability::{CgroupMode, Namespace},
+        workload::{Cgroups, Scope, Workload},
+    },
 };
 
 pub enum Attribution {
@@ -42,7 +46,7 @@ impl Attribution {
             scope => Self::Cgroups(Box::new(ByCgroup {
                 cgroups: services.cgroups()?,
                 scope: scope.clone(),
-                unnamed: Workload::new(Workload::OVERFLOW, None, None),
+                unnamed: Workload::new(Identity::OVERFLOW, None, None),
                 reads_ids: is_perf_on_v2(&services.host),
                 has_v1: services.capabilities.environment.cgroups != Some(CgroupMode::V2),
                 in_namespace: Namespace::Cgroup.own(&services.host).is_some(),
@@ -69,7 +73,7 @@ impl Attribution {
                     .scope
                     .contains_cgroup(&workload.path)
                     .then_some(workload)
-                    .filter(|workload| workload.mentioned().is_some()),
+                    .filter(|workload| workload.name_unless_hidden().is_some()),
                 None if matches!(by.scope, Scope::Node) => Some(Arc::clone(&by.unnamed)),
                 None => {
                     lost.unattributed += 1;
@@ -88,7 +92,7 @@ impl Attribution {
         }
     }
 
-    pub fn shortfall(&self) -> Option<Problem> {
+    pub fn limitation(&self) -> Option<Problem> {
         matches!(self, Self::Cgroups(by) if by.has_v1 && by.in_namespace).then(|| {
             Problem::new(
                 "in a cgroup namespace on a host with v1 cgroups, some samples get no workload",
@@ -114,9 +118,9 @@ impl ByCgroup {
     /// Unlike most of a process's entries, this one takes no lock that the process can hold.
     fn ask_procfs(&mut self, tid: u32) -> Option<Arc<Workload>> {
         // Our own procfs, which numbers threads as samples do.
-        let file = Host::default().procfs.join(format!("{tid}/cgroup"));
-        let text = to_text(&fs::read(file).ok().filter(|_| !self.in_namespace)?);
-        let (is_v1, path) = workload_path(&text);
+        let memberships =
+            Host::default().parse(format!("{tid}/cgroup")).filter(|_| !self.in_namespace)?;
+        let (is_v1, path) = workload_path(&memberships);
         let find = || match path {
             "/" => self.cgroups.get(CgroupId::ROOT),
             _ => {
@@ -128,26 +132,28 @@ impl ByCgroup {
     }
 }
 
-/// From the text of `/proc/PID/cgroup`: whether the workload is a v1 cgroup, and its path.
-fn workload_path(memberships: &str) -> (bool, &str) {
-    let under = |controller| {
-        memberships.lines().find_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            (controllers.split(',').any(|name| name == controller) && path != "/").then_some(path)
-        })
-    };
-    under("").map_or_else(|| (true, under("cpu").unwrap_or("/")), |path| (false, path))
+/// Whether a thread's workload is a v1 cgroup, and its path.
+fn workload_path(memberships: &ProcessCGroups) -> (bool, &str) {
+    let mut below_root = memberships.0.iter().filter(|cgroup| cgroup.pathname != "/");
+    if let Some(v2) = below_root.clone().find(|cgroup| cgroup.controllers.is_empty()) {
+        return (false, &v2.pathname);
+    }
+    let cpu = below_root.find(|cgroup| cgroup.controllers.iter().any(|name| name == "cpu"));
+    (true, cpu.map_or("/", |cgroup| &cgroup.pathname))
 }
 
 #[cfg(test)]
 mod tests {
+    use procfs::FromRead;
+
     use super::*;
 
     #[test]
     fn a_thread_in_the_v2_root_belongs_to_its_cgroup_under_the_cpu_controller() {
         let v1 = "3:cpuset:/set\n2:cpu,cpuacct:/a:b\n1:name=systemd:/unit\n";
-        assert_eq!(workload_path(&format!("{v1}0::/\n")), (true, "/a:b"));
-        assert_eq!(workload_path(&format!("{v1}0::/c\n")), (false, "/c"));
-        assert_eq!(workload_path("0::/\n").1, "/");
+        let parse = |text: &str| ProcessCGroups::from_read(text.as_bytes()).unwrap();
+        assert_eq!(workload_path(&parse(&format!("{v1}0::/\n"))), (true, "/a:b"));
+        assert_eq!(workload_path(&parse(&format!("{v1}0::/c\n"))), (false, "/c"));
+        assert_eq!(workload_path(&parse("0::/\n")).1, "/");
     }
 }

@@ -11,12 +11,15 @@ use perf_event_open_sys::bindings::*;
 
 use super::targets::{self, Target};
 use crate::{
-    Host, Problem, Services, State,
-    branches::{Attributes, PerCpu, dummy, listed_cpus, refusal, sampling},
-    capability::{Capabilities, Pmu},
     lbr::{Config, Event, record::Layout},
-    perf::{self, Ring, Whom},
-    workload::Scope,
+    platform::{
+        Host, Problem, Services, State,
+        branches::{Attributes, PerCpu, dummy, listed_cpus, refusal, sampling},
+        capability::{Capabilities, Pmu},
+        perf,
+        perf::{EventTarget, Ring},
+        workload::Scope,
+    },
 };
 
 /// The ring belongs to an event of its own, which outlasts any cgroup or thread that is sampled.
@@ -29,7 +32,7 @@ struct Cpu {
 
 impl AsRef<File> for Cpu {
     fn as_ref(&self) -> &File {
-        &self.ring.owner
+        &self.ring.event_fd
     }
 }
 
@@ -58,16 +61,16 @@ impl Cpu {
     fn open(&self, target: &Target) -> io::Result<File> {
         let mut event = self.event;
         match target {
-            Target::Everyone => perf::open(event, Whom::Everyone, self.number),
+            Target::Everyone => perf::open(event, EventTarget::Everyone, self.number),
             Target::Cgroup { folder, .. } => {
-                perf::open(event, Whom::Cgroup(&File::open(folder)?), self.number)
+                perf::open(event, EventTarget::Cgroup(&File::open(folder)?), self.number)
             }
             Target::Thread(tid) | Target::ChildrenOf(tid) => {
                 let waits_for_exec = matches!(target, Target::ChildrenOf(_)).into();
                 event.set_inherit(1);
                 event.set_disabled(waits_for_exec);
                 event.set_enable_on_exec(waits_for_exec);
-                perf::open(event, Whom::Thread(*tid), self.number)
+                perf::open(event, EventTarget::Thread(*tid), self.number)
             }
         }
     }
@@ -119,9 +122,9 @@ impl Events {
     }
 
     fn fill(&mut self, explain: impl Fn(&io::Error) -> State) -> Result<(), State> {
-        let (list, owner) = match self.follows_threads() {
-            true => ("present", Whom::Thread(std::process::id())),
-            false => ("online", Whom::Everyone),
+        let (list, event_fd) = match self.follows_threads() {
+            true => ("present", EventTarget::Thread(std::process::id())),
+            false => ("online", EventTarget::Everyone),
         };
         let cpus = listed_cpus(&self.host, list).map_err(|error| explain(&error))?;
         let pmus = LazyCell::new(|| Pmu::all(&self.host));
@@ -140,7 +143,7 @@ impl Events {
             let mut holder = dummy();
             holder.set_watermark(1);
             holder.wakeup_watermark = bytes as u32 / 2;
-            let ring = Ring::map(perf::open(holder, owner, number)?, bytes);
+            let ring = Ring::map(perf::open(holder, event_fd, number)?, bytes);
             let ring = ring.map_err(|error| unmapped = Some(error)).ok();
             Ok(ring.map(|ring| Cpu { number, ring, event, opened: Vec::new() }))
         });
@@ -160,7 +163,7 @@ impl Events {
     }
 
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.cpus.iter().map(|cpu| cpu.ring.owner.as_fd()).collect()
+        self.cpus.iter().map(|cpu| cpu.ring.event_fd.as_fd()).collect()
     }
 }
 

@@ -9,18 +9,19 @@ use std::{convert::Infallible, os::fd::BorrowedFd, sync::Arc, time::Duration};
 
 use nix::poll::{PollFd, PollFlags, poll};
 use rustc_hash::FxHashMap;
+use stallscope_model::{BranchProfile, Counts, Moment};
 
 use self::{attribution::Attribution, events::Events, processes::Processes};
 use super::{
     Config, Event, Sample,
     order::Order,
     record::{Header, Layout, Record},
-    tally::{Spot, Tally},
+    tally::{CodeOffset, Tally},
 };
-use crate::{
+use crate::platform::{
     Problem, Services, State,
     capability::{BranchHardware, Needs},
-    model::{BranchProfile, Counts, Moment},
+    clock,
     symbols::{Symbols, is_kernel_address},
     workload::{Cgroups, Scope, Workload},
 };
@@ -103,8 +104,8 @@ pub struct Sampler {
     processes: Processes,
     pub(super) symbols: Arc<Symbols>,
     tally: Tally,
-    /// The tally's owners, and their numbers by address.
-    owners: Vec<Arc<Workload>>,
+    /// The tally's workloads, and their numbers by address.
+    workloads: Vec<Arc<Workload>>,
     numbers: FxHashMap<usize, u32>,
     gained: Gained,
     refreshed: Moment,
@@ -126,11 +127,11 @@ impl Sampler {
             processes: Processes::default(),
             symbols,
             tally: Tally::default(),
-            owners: Vec::new(),
+            workloads: Vec::new(),
             numbers: FxHashMap::default(),
             gained: Gained::default(),
-            refreshed: Moment::now(),
-            named: Moment::now(),
+            refreshed: clock::now(),
+            named: clock::now(),
         })
     }
 
@@ -149,7 +150,7 @@ impl Sampler {
 
     /// Empties the rings, and shows each sample that is in scope to `each`.
     pub fn read(&mut self, mut each: impl FnMut(&Sample)) {
-        let now = Moment::now();
+        let now = clock::now();
         self.bytes.clear();
         if now.since(self.refreshed) >= REFRESH_EVERY {
             self.refreshed = now;
@@ -187,17 +188,17 @@ impl Sampler {
             Some(Record::Exec { pid } | Record::Fork { pid, .. }) => self.processes.replace(pid),
             Some(Record::Sample(sample)) => {
                 let Some(workload) = self.attribution.in_scope(&sample, lost) else { return };
-                let owner =
+                let workload_index =
                     *self.numbers.entry(Arc::as_ptr(&workload) as usize).or_insert_with(|| {
-                        self.owners.push(workload);
-                        self.owners.len() as u32 - 1
+                        self.workloads.push(workload);
+                        self.workloads.len() as u32 - 1
                     });
                 let mut image = None;
-                self.tally.add(owner, &sample, |offset| match is_kernel_address(offset) {
-                    true => Spot { image: Processes::KERNEL, offset },
+                self.tally.add(workload_index, &sample, |offset| match is_kernel_address(offset) {
+                    true => CodeOffset { image: Processes::KERNEL, offset },
                     false => {
                         let image = *image.get_or_insert_with(|| self.processes.image(sample.pid));
-                        Spot { image, offset }
+                        CodeOffset { image, offset }
                     }
                 });
                 each(&sample);
@@ -208,18 +209,19 @@ impl Sampler {
 
     /// Asks for the names of the heaviest edges, and starts a new tally.
     fn name(&mut self) {
-        self.named = Moment::now();
-        let (tally, owners) = (std::mem::take(&mut self.tally), std::mem::take(&mut self.owners));
+        self.named = clock::now();
+        let tally = std::mem::take(&mut self.tally);
+        let workloads = std::mem::take(&mut self.workloads);
         self.numbers.clear();
-        let workload = |owner: u32| &owners[owner as usize];
-        for (&owner, &counts) in &tally.totals {
-            let workload = Arc::clone(workload(owner));
+        let workload = |workload_index: u32| &workloads[workload_index as usize];
+        for (&workload_index, &counts) in &tally.totals {
+            let workload = Arc::clone(workload(workload_index));
             let sum = self.gained.workloads.entry(Arc::as_ptr(&workload) as usize);
             sum.or_insert((workload, Counts::default())).1 += counts;
         }
         self.gained.profile.merge(&tally.into_profile(
             NAMED_AT_ONCE,
-            |owner| Some(workload(owner).identity()),
+            |workload_index| Some(workload(workload_index).identity()),
             |image, addresses| self.symbols.places(self.processes.process(image), addresses),
         ));
         self.processes.end_round();
@@ -231,9 +233,9 @@ impl Sampler {
         std::mem::take(&mut self.gained)
     }
 
-    pub fn shortfall(&self) -> Option<Problem> {
+    pub fn limitation(&self) -> Option<Problem> {
         let parts =
-            [self.events.problem.clone(), self.attribution.shortfall(), self.symbols.shortfall()];
+            [self.events.problem.clone(), self.attribution.limitation(), self.symbols.limitation()];
         parts.into_iter().flatten().reduce(Problem::and)
     }
 }

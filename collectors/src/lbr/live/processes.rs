@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::symbols::Process;
+use crate::platform::symbols::Process;
 
 /// Past this many, those that had no sample in the last round are forgotten.
-const REMEMBERED: usize = 4096;
+const MAX_PROCESSES: usize = 4096;
 
 struct Known {
     image: u32,
@@ -51,7 +51,8 @@ impl Processes {
     pub fn take_noteworthy(&mut self) -> impl Iterator<Item = Process> {
         self.in_reading.drain(..).filter_map(|pid| {
             let known = self.known.get_mut(&pid).filter(|known| known.is_in_reading)?;
-            (known.is_in_reading, known.readings) = (false, known.readings.wrapping_add(1));
+            known.is_in_reading = false;
+            known.readings = known.readings.wrapping_add(1);
             let process = Process { pid, start: Process::ANY_START, execs: known.image };
             known.readings.is_power_of_two().then_some(process)
         })
@@ -59,7 +60,7 @@ impl Processes {
 
     /// The images so far have been named.
     pub fn end_round(&mut self) {
-        if self.known.len() > REMEMBERED {
+        if self.known.len() > MAX_PROCESSES {
             self.known.retain(|_, known| self.pids.contains_key(&known.image));
         }
         self.pids.clear();

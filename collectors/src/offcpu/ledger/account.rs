@@ -6,17 +6,17 @@ use bytemuck::Zeroable;
 use rustc_hash::FxHashMap;
 use stallscope_ebpf::{
     account::{BUCKETS, WAITS_PER_REPORT},
-    offcpu::{Interval, Owner, Report},
+    offcpu::{Interval, Report, WorkloadId},
     state::{Class, ThreadState},
 };
 
 use super::{
     FORGET_AFTER, Tally, Times,
-    habits::Habits,
     times::{
         BLOCKED, RUNNING, RUNQUEUE, finished_long, fit, gains, held_up, open_part, plus, share_of,
         state_of, sum, times_at,
     },
+    wait_mix::WaitMix,
 };
 
 /// The scheduler's counters can be read a little ahead of the clock. More than this is an error.
@@ -24,7 +24,7 @@ const MAX_CARRIED: u64 = 20_000_000;
 
 pub struct Account {
     pub until: u64,
-    owner: Owner,
+    workload_id: WorkloadId,
     times: Times,
     /// How far `times` is from what the last report said.
     discrepancy: u64,
@@ -32,7 +32,7 @@ pub struct Account {
     ran: u64,
     waited: u64,
     last: Last,
-    habits: Habits,
+    wait_mix: WaitMix,
     finished_queueing: u64,
     buckets: [u16; BUCKETS],
     voluntary: u64,
@@ -102,13 +102,13 @@ impl Account {
         let known = |count| if thread.is_adopted != 0 { count } else { 0 };
         let mut account = Self {
             until: thread.born,
-            owner: thread.owner,
+            workload_id: thread.workload_id,
             times: Times::default(),
             discrepancy: 0,
             ran: known(report.ran),
             waited: known(report.waited),
             last: Last::of(&Report::zeroed()),
-            habits: Habits::default(),
+            wait_mix: WaitMix::default(),
             finished_queueing: 0,
             buckets: [0; BUCKETS],
             voluntary: known(report.voluntary),
@@ -132,7 +132,8 @@ impl Account {
     }
 
     fn seen(&self, report: &Report) -> Seen {
-        let (last, elapsed) = (&self.last, report.time - self.until);
+        let last = &self.last;
+        let elapsed = report.time - self.until;
         let (open, open_long) = open_part(report, elapsed);
         Seen {
             finished: last.gain(&report.thread.totals, &last.totals, elapsed),
@@ -144,41 +145,42 @@ impl Account {
         }
     }
 
-    /// Credits the time since the last report to the owners that the thread has had meanwhile. The
-    /// hook was attached for one part in `duty` of it. `shared` stands in for the thread's own habits.
+    /// Credits the time since the last report to the workloads that the thread has had meanwhile. The
+    /// hook was attached for one part in `duty` of it. `shared` stands in for the thread's own mix of waits.
     pub fn credit(
         &mut self,
         report: &Report,
-        moves: &[(u64, Owner)],
+        moves: &[(u64, WorkloadId)],
         duty: u32,
-        shared: Option<&mut Habits>,
-        tallies: &mut FxHashMap<Owner, Tally>,
+        shared: Option<&mut WaitMix>,
+        tallies: &mut FxHashMap<WorkloadId, Tally>,
     ) {
-        let (mut seen, has_gap) = (self.seen(report), self.has_gap(report));
+        let mut seen = self.seen(report);
+        let has_gap = self.has_gap(report);
         if has_gap {
-            // Then it mostly means that the wait's start wasn't seen, which is no habit.
+            // Then it mostly means that the wait's start wasn't seen, which says nothing of its usual waits.
             seen.finished[ThreadState::Other as usize] = 0;
         }
         let duty = if has_gap { duty } else { 1 };
-        let mut own = std::mem::take(&mut self.habits);
-        let habits = shared.unwrap_or(&mut own);
-        habits.learn(&seen.finished, &seen.finished_long, seen.elapsed, duty);
+        let mut own = std::mem::take(&mut self.wait_mix);
+        let wait_mix = shared.unwrap_or(&mut own);
+        wait_mix.learn(&seen.finished, &seen.finished_long, seen.elapsed, duty);
 
         let discrepancy = self.discrepancy;
-        let estimate = has_gap.then(|| self.estimate(report, &seen, habits, duty > 1));
+        let estimate = has_gap.then(|| self.estimate(report, &seen, wait_mix, duty > 1));
         let pieces = self.advance(report, moves, estimate);
         let whole = pieces.iter().fold(Times::default(), |sum, (_, times)| plus(&sum, times));
         let finished_long = if duty > 1 {
-            habits.long_part(&gains(&whole, &seen.open))
+            wait_mix.long_part(&gains(&whole, &seen.open))
         } else {
             seen.finished_long
         };
         let long = plus(&finished_long, &seen.open_long);
         let held = held_up(&whole, &long, seen.blocks);
-        self.habits = own;
+        self.wait_mix = own;
 
-        for (index, (owner, times)) in pieces.iter().enumerate() {
-            let tally = tallies.entry(*owner).or_default();
+        for (index, (workload_id, times)) in pieces.iter().enumerate() {
+            let tally = tallies.entry(*workload_id).or_default();
             tally.times = plus(&tally.times, times);
             let part = |of: &Times, state: usize| {
                 share_of(of[state].min(whole[state]), times[state], whole[state])
@@ -201,15 +203,15 @@ impl Account {
         }
     }
 
-    /// Moves on to the report, and gives each owner's time: by the `estimate`, or else by the report's totals.
+    /// Moves on to the report, and gives each workload's time: by the `estimate`, or else by the report's totals.
     fn advance(
         &mut self,
         report: &Report,
-        moves: &[(u64, Owner)],
+        moves: &[(u64, WorkloadId)],
         estimate: Option<Times>,
-    ) -> Vec<(Owner, Times)> {
+    ) -> Vec<(WorkloadId, Times)> {
         let pieces =
-            moves.iter().copied().chain([(report.time, report.owner)]).map(|(time, next)| {
+            moves.iter().copied().chain([(report.time, report.workload_id)]).map(|(time, next)| {
                 let length = time.saturating_sub(self.until);
                 // An open interval can turn out otherwise than a sweep saw it. Exported time is never
                 // taken back: the state that got too much gains nothing until the others have caught up.
@@ -219,7 +221,7 @@ impl Account {
                 );
                 self.times = plus(&self.times, &times);
                 self.until += length;
-                (std::mem::replace(&mut self.owner, next), times)
+                (std::mem::replace(&mut self.workload_id, next), times)
             });
         let pieces = pieces.collect();
         let observed = times_at(report, report.time);
@@ -240,7 +242,7 @@ impl Account {
         &mut self,
         report: &Report,
         seen: &Seen,
-        habits: &Habits,
+        wait_mix: &WaitMix,
         was_detached: bool,
     ) -> Times {
         let running = report.ran.saturating_sub(self.ran).min(seen.elapsed);
@@ -267,7 +269,7 @@ impl Account {
                     |state| if states.contains(&state) { seen.open[state] } else { 0 },
                 );
             let open = fit(open, sum(&open).min(total));
-            plus(&open, &habits.divide(total - sum(&open), &seen.finished, states, otherwise))
+            plus(&open, &wait_mix.divide(total - sum(&open), &seen.finished, states, otherwise))
         };
         let was_blocked = self.last.state as usize >= BLOCKED;
         let is_blocked = state_of(report) as usize >= BLOCKED;

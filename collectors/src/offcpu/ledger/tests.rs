@@ -5,32 +5,34 @@ use stallscope_ebpf::offcpu::Interval;
 use super::*;
 use ThreadState::{Io, Memory, Other, Poll, Running, Runqueue, Socket};
 
-const A: Owner = Owner(10);
-const B: Owner = Owner(11);
-const C: Owner = Owner(12);
+const A: WorkloadId = WorkloadId(10);
+const B: WorkloadId = WorkloadId(11);
+const C: WorkloadId = WorkloadId(12);
 const MILLISECOND: u64 = 1_000_000;
 const RUNNING: usize = ThreadState::Running as usize;
 const SLEEP: usize = ThreadState::Sleep as usize;
 
 /// A thread of A that was born at 100, ran until 130, and has slept since.
-fn sleeper(time: u64, owner: Owner) -> Report {
+fn sleeper(time: u64, workload_id: WorkloadId) -> Report {
     let mut report = Report {
         tag: tag::ALIVE,
         state: SLEEP as u16,
         tid: 2,
         pid: 1,
         time,
-        owner,
+        workload_id,
         ..Report::zeroed()
     };
     report.open.own = time - 130;
-    (report.thread.born, report.thread.since, report.thread.owner) = (100, 130, A);
+    report.thread.born = 100;
+    report.thread.since = 130;
+    report.thread.workload_id = A;
     report.thread.totals[RUNNING] = 30;
     report
 }
 
-fn process_move(time: u64, owner: Owner) -> Move {
-    Move { tag: tag::MOVE, whole_process: 1, tid: 1, pid: 1, time, owner }
+fn process_move(time: u64, workload_id: WorkloadId) -> Move {
+    Move { tag: tag::MOVE, whole_process: 1, tid: 1, pid: 1, time, workload_id }
 }
 
 #[test]
@@ -40,8 +42,12 @@ fn a_sleep_is_divided_among_the_cgroups_that_it_was_moved_through() {
     ledger.note(&process_move(450, C));
     ledger.enter(&sleeper(1000, C), true);
     let tallies = ledger.close(990);
-    let gained = |owner| {
-        (tallies[&owner].times[RUNNING], tallies[&owner].times[SLEEP], tallies[&owner].threads)
+    let gained = |workload_id| {
+        (
+            tallies[&workload_id].times[RUNNING],
+            tallies[&workload_id].times[SLEEP],
+            tallies[&workload_id].threads,
+        )
     };
     assert_eq!([gained(A), gained(B), gained(C)], [(30, 70, 0), (0, 250, 0), (0, 550, 1)]);
 }
@@ -114,8 +120,8 @@ fn a_failed_sweep_loses_no_time_and_counts_no_thread_twice() {
 /// In milliseconds: a thread's first second, of which the hook saw these totals.
 fn first_second(seen: &[(ThreadState, u64)], change: impl FnOnce(&mut Report)) -> Tally {
     let mut report =
-        Report { tag: tag::ALIVE, time: 1000 * MILLISECOND, owner: A, ..Report::zeroed() };
-    (report.thread.since, report.thread.owner) = (report.time, A);
+        Report { tag: tag::ALIVE, time: 1000 * MILLISECOND, workload_id: A, ..Report::zeroed() };
+    (report.thread.since, report.thread.workload_id) = (report.time, A);
     seen.iter()
         .for_each(|&(state, time)| report.thread.totals[state as usize] = time * MILLISECOND);
     change(&mut report);
@@ -164,7 +170,9 @@ fn after_an_unseen_end(
     ledger.close(0);
     report.time += 15_000 * MILLISECOND;
     report.thread.since = report.time;
-    (report.open.own, report.has_false_delay, report.is_behind) = (0, 0, 1);
+    report.open.own = 0;
+    report.has_false_delay = 0;
+    report.is_behind = 1;
     change(&mut report);
     ledger.enter(&report, true);
     milliseconds(&ledger.close(0)[&A].times)
@@ -254,10 +262,10 @@ proptest! {
     ) {
         let mut ledger = Ledger::default();
         let (mut time, mut credited) = (130, 0);
-        for (step, totals, [own, throttled, queued], state, owner, [ran, waited], gaps) in steps {
-            ledger.note(&process_move(time + step / 2, Owner(owner)));
+        for (step, totals, [own, throttled, queued], state, workload_id, [ran, waited], gaps) in steps {
+            ledger.note(&process_move(time + step / 2, WorkloadId(workload_id)));
             time += step;
-            let mut report = Report { state, ran, waited, open: Interval { own, throttled, queued }, ..sleeper(time, Owner(owner)) };
+            let mut report = Report { state, ran, waited, open: Interval { own, throttled, queued }, ..sleeper(time, WorkloadId(workload_id)) };
             report.thread.totals = totals;
             report.thread.gaps = gaps;
             ledger.enter(&report, true);

@@ -7,11 +7,11 @@ pub(super) mod signature;
 
 use stallscope_ebpf::syscalls::nature::{EXEC, FORK, IDLE, NO_RESULT};
 
-pub(super) use self::calls::{dialect, signature, signatures};
+pub(super) use self::calls::{abi_sizes, signature, signatures};
 pub use self::selection::Selection;
 use self::signature::class;
-pub(super) use crate::abi::errno;
-pub use crate::abi::{Abi, errno_label, errno_name, name};
+pub(super) use crate::platform::abi::errno;
+pub use crate::platform::abi::{Abi, errno_label, errno_name, name};
 
 /// The call's bits of [`stallscope_ebpf::syscalls::nature`], other than `SELECTED`.
 pub fn nature(name: &str) -> u8 {

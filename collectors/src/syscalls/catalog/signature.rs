@@ -34,7 +34,7 @@ pub struct Parameter {
 
 /// The sizes in bytes that one call of one ABI uses.
 #[derive(Clone, Copy)]
-pub struct Dialect {
+pub struct AbiSizes {
     pub abi: Abi,
     /// A pointer or a `long`.
     pub word: usize,
@@ -119,7 +119,7 @@ pub enum Kind {
     /// An output that is written only if a signal cuts a sleep short.
     Remaining(Value),
     /// A struct of BTF's that has grown over time, so the caller states its size.
-    Versioned(&'static str, Stated),
+    Versioned(&'static str, SizeLocation),
     /// As [`Self::Versioned`], for an output that begins with its size.
     VersionedOut(&'static str),
 
@@ -177,7 +177,7 @@ pub enum Flow {
 
 /// Where a struct's size stands.
 #[derive(Clone, Copy)]
-pub enum Stated {
+pub enum SizeLocation {
     NextArgument,
     AtOffset(u16),
 }
@@ -189,7 +189,7 @@ pub enum Value {
     Word,
     /// 64 bits in every ABI.
     Wide,
-    Owner,
+    UserId,
     Timespec,
     /// With 64-bit seconds in every ABI.
     Timespec64,

@@ -54,11 +54,11 @@ impl Printer<'_> {
     fn target(&mut self, piece: Piece) -> Option<()> {
         let mut is_deleted = piece.has(Item::DELETED);
         if piece.has(Item::SOCKET) {
-            let (socket, path) = crate::bpf::parse(piece.bytes)?;
+            let (socket, path) = crate::platform::bpf::parse(piece.bytes)?;
             self.out.put("<");
             self.endpoints(&socket, path, piece.has(Item::CUT));
         } else if piece.has(Item::UNLINKED) {
-            let (file, name) = crate::bpf::parse(piece.bytes)?;
+            let (file, name) = crate::platform::bpf::parse(piece.bytes)?;
             self.out.put("<");
             is_deleted = self.unlinked(file, items::until_zero(name), piece.has(Item::CUT));
         } else {

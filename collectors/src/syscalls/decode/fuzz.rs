@@ -7,9 +7,8 @@ use stallscope_ebpf::syscalls::{CALLS, Item, Plan};
 
 use super::{Argument, Call, Capture, Decoded, Decoder, Form, plan};
 use crate::{
-    bpf::parse,
-    capability::btf::Btf,
-    syscalls::catalog::{self, Abi},
+    platform::{bpf::parse, capability::btf::Btf},
+    syscalls::{catalog, catalog::Abi},
 };
 
 const EVERYTHING: Capture = Capture { buffer_bytes: 32, command_lines: true };

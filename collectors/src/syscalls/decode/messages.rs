@@ -4,31 +4,14 @@ use stallscope_ebpf::syscalls::{Item, Plan};
 
 use super::{
     items::{signed, unsigned},
+    layout::{SOL_SOCKET, header},
     plan::Place,
     printer::Printer,
-    sockets::SOL_SOCKET,
 };
 use crate::syscalls::catalog::{
     names::{CONTROL, LEVEL, MESSAGE},
     signature::Flow,
 };
-
-/// The members of `msghdr`, each of which takes a word.
-pub mod header {
-    pub const NAME: usize = 0;
-    pub const NAME_LENGTH: usize = 1;
-    pub const IOVECS: usize = 2;
-    pub const IOVEC_COUNT: usize = 3;
-    pub const CONTROL: usize = 4;
-    pub const CONTROL_LENGTH: usize = 5;
-    pub const FLAGS: usize = 6;
-    /// Only in `mmsghdr`.
-    pub const LENGTH: usize = 7;
-
-    pub fn words(is_batch: bool) -> usize {
-        LENGTH + usize::from(is_batch)
-    }
-}
 
 const SCM_RIGHTS: u64 = 1;
 const SCM_CREDENTIALS: u64 = 2;
@@ -39,7 +22,7 @@ impl Printer<'_> {
             self.out.put("[]");
             return None;
         }
-        let word = self.dialect.word;
+        let word = self.abi_sizes.word;
         let iovecs = self.copied(flow, step, address, 2 * word)?.bytes.chunks_exact(2 * word);
         let is_cut = (iovecs.len() as u64) < count;
         let has_data = self.is_planned(Plan::LIST);
@@ -47,7 +30,8 @@ impl Printer<'_> {
         let mut left = if flow == Flow::FromKernel { self.success()? } else { u64::MAX };
         let start = self.out.put("[").len();
         for iovec in iovecs.take(count as usize) {
-            let (base, length) = (unsigned(iovec, 0, word), unsigned(iovec, word, word));
+            let base = unsigned(iovec, 0, word);
+            let length = unsigned(iovec, word, word);
             let used = length.min(left);
             left -= used;
             self.out.separate(start, ", ").put("{iov_base=");
@@ -76,14 +60,15 @@ impl Printer<'_> {
 
     pub fn message(&mut self, flow: Flow, step: usize, address: u64) -> Option<()> {
         let bytes =
-            self.copied(flow, step, address, header::words(false) * self.dialect.word)?.bytes;
+            self.copied(flow, step, address, header::words(false) * self.abi_sizes.word)?.bytes;
         self.header(flow, step, bytes);
         Some(())
     }
 
     /// Shows the first message of a batch.
     pub fn messages(&mut self, flow: Flow, place: Place) -> Option<()> {
-        let (step, word) = (place.copy, self.dialect.word);
+        let step = place.copy;
+        let word = self.abi_sizes.word;
         let count = match (flow, self.success()) {
             (Flow::FromKernel, Some(received)) => received,
             _ => self.low(place.register + 1),
@@ -107,7 +92,7 @@ impl Printer<'_> {
 
     /// The steps after the header's own are its name, its iovecs and its control data.
     fn header(&mut self, flow: Flow, step: usize, bytes: &[u8]) {
-        let word = self.dialect.word;
+        let word = self.abi_sizes.word;
         let member = |index| unsigned(bytes, index * word, word);
         let name_length = |bytes| unsigned(bytes, header::NAME_LENGTH * word, 4);
         let length = name_length(bytes);
@@ -134,12 +119,13 @@ impl Printer<'_> {
     }
 
     fn control(&mut self, mut bytes: &[u8], is_cut: bool) {
-        let word = self.dialect.word;
+        let word = self.abi_sizes.word;
         let head = word + 8;
         let start = self.out.put("[").len();
         while bytes.len() >= head {
             let length = unsigned(bytes, 0, word);
-            let (level, kind) = (unsigned(bytes, word, 4), unsigned(bytes, word + 4, 4));
+            let level = unsigned(bytes, word, 4);
+            let kind = unsigned(bytes, word + 4, 4);
             self.out.separate(start, ", ").put("{cmsg_len=").unsigned(length).put(", cmsg_level=");
             self.named(&LEVEL, level).put(", cmsg_type=");
             if level == SOL_SOCKET {

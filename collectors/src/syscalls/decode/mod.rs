@@ -5,6 +5,8 @@ mod descriptors;
 pub(crate) mod fuzz;
 mod items;
 mod kernel;
+mod kernel_types;
+mod layout;
 mod messages;
 mod plan;
 mod polling;
@@ -19,9 +21,9 @@ use std::{ops::Range, sync::OnceLock};
 
 use stallscope_ebpf::syscalls::{CALLS, Plan};
 
-use self::{kernel::KernelTypes, plan::Row, printer::Printer, text::Text};
+use self::{kernel_types::KernelTypes, plan::Row, printer::Printer, text::Text};
 use super::catalog::Abi;
-use crate::capability::btf::Btf;
+use crate::platform::capability::btf::Btf;
 
 /// What may leave the kernel besides names, numbers and addresses. The default is nothing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -78,7 +80,8 @@ impl Decoder {
         for slot in &row.arguments {
             let start = printer.out.len();
             if let Some(form) = printer.argument(slot) {
-                let (text, flaw) = (start..printer.out.len(), printer.out.flaw.take());
+                let text = start..printer.out.len();
+                let flaw = printer.out.flaw.take();
                 arguments.push(Span { name: slot.name, text, form, flaw });
             }
         }

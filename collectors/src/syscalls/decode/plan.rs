@@ -5,10 +5,10 @@ use stallscope_ebpf::syscalls::{
     when::{ENTRY, FAILURE, SUCCESS},
 };
 
-use super::{Capture, kernel::KernelTypes, messages::header, polling, sockets, values};
+use super::{Capture, kernel_types::KernelTypes, layout, layout::header};
 use crate::syscalls::catalog::{
     self, Abi,
-    signature::{Dialect, Flow, Kind, Parameter, Stated, Value},
+    signature::{AbiSizes, Flow, Kind, Parameter, SizeLocation, Value},
 };
 
 /// The most that is copied of each word of a command line.
@@ -19,7 +19,7 @@ const SHORT_BYTES: usize = 256;
 /// One call of one ABI, ready to print.
 pub struct Row {
     pub name: Option<&'static str>,
-    pub dialect: Dialect,
+    pub abi_sizes: AbiSizes,
     pub arguments: Vec<Slot>,
     pub result: Slot,
     pub has_result: bool,
@@ -54,13 +54,13 @@ const RAW: [Parameter; 6] = {
 pub fn lay_out(abi: Abi, number: i32, capture: Capture, types: &KernelTypes) -> (Row, Plan) {
     let name = catalog::name(abi, number);
     let signature = name.and_then(|name| catalog::signature(abi, name));
-    let dialect = catalog::dialect(abi, name.unwrap_or_default());
+    let abi_sizes = catalog::abi_sizes(abi, name.unwrap_or_default());
     let next = Place { register: 0, copy: Plan::COPIES.start, descriptor: Plan::DESCRIPTORS.start };
     let mut planner = Planner {
         plan: Plan::default(),
         next,
         condition: Step::default(),
-        dialect,
+        abi_sizes,
         capture,
         types,
     };
@@ -72,7 +72,7 @@ pub fn lay_out(abi: Abi, number: i32, capture: Capture, types: &KernelTypes) -> 
     let used = planner.plan.steps.iter().enumerate().filter(|(_, step)| step.when != 0);
     let planned = used.map(|(index, _)| 1 << index).sum();
     let has_result = name.is_none_or(|name| catalog::nature(name) & nature::NO_RESULT == 0);
-    (Row { name, dialect, arguments, result, has_result, planned }, planner.plan)
+    (Row { name, abi_sizes, arguments, result, has_result, planned }, planner.plan)
 }
 
 const RESULT: Operand = Operand { source: Operand::RESULT, width: 0, offset: 0 };
@@ -88,7 +88,8 @@ fn behind(register: usize, offset: usize, width: usize) -> Operand {
 }
 
 fn array(when: u8, pointer: Operand, count: Operand, unit: usize, limit: usize) -> Step {
-    let (unit, limit) = (unit as u16, limit.min(ITEM_BYTES) as u16);
+    let unit = unit as u16;
+    let limit = limit.min(ITEM_BYTES) as u16;
     Step { when, pointer, count, unit, limit, ..Step::default() }
 }
 
@@ -106,7 +107,7 @@ struct Planner<'a> {
     next: Place,
     /// Its commands go to the steps that are being added, if it has any.
     condition: Step,
-    dialect: Dialect,
+    abi_sizes: AbiSizes,
     capture: Capture,
     types: &'a KernelTypes,
 }
@@ -114,12 +115,12 @@ struct Planner<'a> {
 impl Planner<'_> {
     fn parameter(&mut self, parameter: &Parameter) -> Slot {
         let is_split = match parameter.kind {
-            Kind::Offset | Kind::WideNamed(_) => self.dialect.abi.is_compat(),
+            Kind::Offset | Kind::WideNamed(_) => self.abi_sizes.abi.is_compat(),
             _ => false,
         };
         if let Some(register) = parameter.register {
             self.next.register = register.into();
-        } else if is_split && self.dialect.abi == Abi::Arm {
+        } else if is_split && self.abi_sizes.abi == Abi::Arm {
             self.next.register = self.next.register.next_multiple_of(2);
         }
         let slot = self.slot(parameter.name, parameter.kind);
@@ -172,14 +173,16 @@ impl Planner<'_> {
     }
 
     fn value(&mut self, when: u8, value: Value) {
-        let bytes = values::size(value, self.dialect, self.types);
+        let bytes = layout::size(value, self.abi_sizes, self.types);
         self.copy(fixed(when, argument(self.next.register), bytes));
     }
 
     /// The printer finds an argument's steps by their order here.
     fn add(&mut self, kind: Kind) {
-        let (at, word) = (self.next.register, self.dialect.word);
-        let (own, next) = (argument(at), argument(at + 1));
+        let at = self.next.register;
+        let word = self.abi_sizes.word;
+        let own = argument(at);
+        let next = argument(at + 1);
         let data = usize::from(self.capture.buffer_bytes);
         let descriptor = |when, pointer| fixed(when, pointer, ITEM_BYTES);
         match kind {
@@ -211,38 +214,38 @@ impl Planner<'_> {
             Kind::Remaining(value) => self.value(FAILURE, value),
             Kind::Versioned(name, stated) => {
                 let size = match stated {
-                    Stated::NextArgument => next,
-                    Stated::AtOffset(offset) => behind(at, offset.into(), 4),
+                    SizeLocation::NextArgument => next,
+                    SizeLocation::AtOffset(offset) => behind(at, offset.into(), 4),
                 };
-                self.copy(array(ENTRY, own, size, 1, self.types.size(self.dialect.abi, name)));
+                self.copy(array(ENTRY, own, size, 1, self.types.size(self.abi_sizes.abi, name)));
             }
             Kind::VersionedOut(name) => {
-                let limit = self.types.size(self.dialect.abi, name);
+                let limit = self.types.size(self.abi_sizes.abi, name);
                 self.copy(array(SUCCESS, own, behind(at, 0, 4), 1, limit));
             }
 
-            Kind::Address => self.copy(array(ENTRY, own, next, 1, sockets::ADDRESS_BYTES)),
+            Kind::Address => self.copy(array(ENTRY, own, next, 1, layout::ADDRESS_BYTES)),
             Kind::AddressOut => {
-                self.copy(array(SUCCESS, own, behind(at + 1, 0, 4), 1, sockets::ADDRESS_BYTES));
+                self.copy(array(SUCCESS, own, behind(at + 1, 0, 4), 1, layout::ADDRESS_BYTES));
             }
             Kind::Length => self.value(ENTRY | SUCCESS, Value::Integer),
             // Some options are keys, so only an `int` and `SOL_SOCKET`'s structs aren't data.
             Kind::Setting => {
                 self.copy(only(at + 1, 1 << 4, fixed(ENTRY, own, 4)));
-                self.copy(only(at - 2, 1 << sockets::SOL_SOCKET, array(ENTRY, own, next, 1, 16)));
+                self.copy(only(at - 2, 1 << layout::SOL_SOCKET, array(ENTRY, own, next, 1, 16)));
                 self.copy(array(ENTRY, own, next, 1, data));
             }
             Kind::SettingOut => {
                 let written = |limit| array(SUCCESS, own, behind(at + 1, 0, 4), 1, limit);
-                self.copy(only(at - 1, !(1 << sockets::TCP_FASTOPEN_KEY), written(4)));
-                self.copy(only(at - 2, 1 << sockets::SOL_SOCKET, written(16)));
+                self.copy(only(at - 1, !(1 << layout::TCP_FASTOPEN_KEY), written(4)));
+                self.copy(only(at - 2, 1 << layout::SOL_SOCKET, written(16)));
                 self.copy(written(data));
             }
             Kind::Message(flow) => self.message(flow, false),
             Kind::Messages(flow) => self.message(flow, true),
 
             Kind::Polls => {
-                self.copy(array(ENTRY | SUCCESS, own, next, 8, polling::POLLS * 8));
+                self.copy(array(ENTRY | SUCCESS, own, next, 8, layout::POLLS * 8));
                 for index in 0..Plan::DESCRIPTORS.len() {
                     let step = descriptor(ENTRY, behind(at, index * 8, 4));
                     self.descriptor(only(at + 1, u64::MAX << (index + 1), step));
@@ -250,14 +253,14 @@ impl Planner<'_> {
             }
             // A step can't count bits, so it takes a byte for each.
             Kind::FdSet(_) => {
-                self.copy(array(ENTRY | SUCCESS, own, argument(0), 1, polling::SET_BYTES));
+                self.copy(array(ENTRY | SUCCESS, own, argument(0), 1, layout::SET_BYTES));
             }
             Kind::MaskAndSize => {
                 self.copy(fixed(ENTRY, own, 2 * word));
                 self.copy(fixed(ENTRY, behind(at, 0, word), 8));
             }
             Kind::Events => {
-                let unit = values::size(Value::EpollEvent, self.dialect, self.types);
+                let unit = layout::size(Value::EpollEvent, self.abi_sizes, self.types);
                 self.copy(array(SUCCESS, own, RESULT, unit, unit * LIST_ITEMS));
             }
             Kind::Cpus => self.copy(array(ENTRY, own, argument(at - 1), 1, SHORT_BYTES)),
@@ -267,7 +270,8 @@ impl Planner<'_> {
     }
 
     fn iovecs(&mut self, when: u8, pointer: Operand, count: Operand, has_data: bool) {
-        let (word, data) = (self.dialect.word, self.capture.buffer_bytes.into());
+        let word = self.abi_sizes.word;
+        let data = self.capture.buffer_bytes.into();
         self.copy(array(when, pointer, count, 2 * word, 2 * word * LIST_ITEMS));
         if has_data && data != 0 {
             self.set(Plan::LIST, Step { is_iovecs: 1, ..array(when, pointer, count, word, data) });
@@ -276,14 +280,16 @@ impl Planner<'_> {
 
     /// Of a batch, only the first message is copied.
     fn message(&mut self, flow: Flow, is_batch: bool) {
-        let (at, word) = (self.next.register, self.dialect.word);
+        let at = self.next.register;
+        let word = self.abi_sizes.word;
         let member = |index, width| behind(at, index * word, width);
         let is_sent = flow == Flow::ToKernel;
         let when = if is_sent { ENTRY } else { SUCCESS };
         let header_when = if is_sent && !is_batch { ENTRY } else { ENTRY | SUCCESS };
         self.copy(fixed(header_when, argument(at), header::words(is_batch) * word));
-        let (name, length) = (member(header::NAME, word), member(header::NAME_LENGTH, 4));
-        self.copy(array(when, name, length, 1, sockets::ADDRESS_BYTES));
+        let name = member(header::NAME, word);
+        let length = member(header::NAME_LENGTH, 4);
+        self.copy(array(when, name, length, 1, layout::ADDRESS_BYTES));
         // A batch's result counts messages, so it can't bound the data received.
         let has_data = is_sent || !is_batch;
         self.iovecs(
@@ -292,8 +298,8 @@ impl Planner<'_> {
             member(header::IOVEC_COUNT, word),
             has_data,
         );
-        let (control, length) =
-            (member(header::CONTROL, word), member(header::CONTROL_LENGTH, word));
+        let control = member(header::CONTROL, word);
+        let length = member(header::CONTROL_LENGTH, word);
         // Any data can be sent this way.
         let limit = if self.capture.buffer_bytes == 0 { 0 } else { SHORT_BYTES };
         self.copy(array(when, control, length, 1, limit));

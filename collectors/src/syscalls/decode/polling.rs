@@ -1,23 +1,18 @@
 //! What `poll`, `select` and `epoll` wait for, and what they found. Also CPU masks, which are
 //! sets like `select`'s.
 
-use stallscope_ebpf::syscalls::{Item, LIST_ITEMS, Plan};
+use stallscope_ebpf::syscalls::{Item, Plan};
 
 use super::{
     items::{signed, unsigned},
+    layout,
     plan::Place,
     printer::Printer,
-    values,
 };
 use crate::syscalls::catalog::{
     names::POLL_EVENTS,
     signature::{Flow, Kind, Value},
 };
-
-/// The most `pollfd`s that are copied.
-pub const POLLS: usize = LIST_ITEMS;
-/// The size of the C library's `fd_set`.
-pub const SET_BYTES: usize = 128;
 
 /// The bits that are set, of the first `count`.
 fn members(set: &[u8], count: u64) -> impl Iterator<Item = u64> {
@@ -30,7 +25,8 @@ fn members(set: &[u8], count: u64) -> impl Iterator<Item = u64> {
 
 impl Printer<'_> {
     pub fn polls(&mut self, place: Place) -> Option<()> {
-        let (address, count) = (self.register(place.register), self.low(place.register + 1));
+        let address = self.register(place.register);
+        let count = self.low(place.register + 1);
         if count == 0 && address != 0 {
             self.out.put("[]");
             return None;
@@ -82,7 +78,7 @@ impl Printer<'_> {
     }
 
     pub fn mask_and_size(&mut self, step: usize, address: u64) -> Option<()> {
-        let word = self.dialect.word;
+        let word = self.abi_sizes.word;
         let pair = self.input(step, address, 2 * word)?.bytes;
         self.out.put("{sigmask=");
         self.value_in(Value::SigSet, step + 1, unsigned(pair, 0, word));
@@ -95,7 +91,7 @@ impl Printer<'_> {
             self.out.put("[]");
             return None;
         }
-        let size = values::size(Value::EpollEvent, self.dialect, self.types);
+        let size = layout::size(Value::EpollEvent, self.abi_sizes, self.types);
         let events = self.output(step, address, size)?.bytes.chunks_exact(size);
         let is_cut = Some(events.len() as u64) < self.success();
         let start = self.out.put("[").len();

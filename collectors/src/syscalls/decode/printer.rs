@@ -1,19 +1,21 @@
 //! Prints one call: chooses how each argument and the result are shown, and fetches their copies.
 
-use stallscope_ebpf::syscalls::{Item, Plan};
+use stallscope_ebpf::{
+    syscalls::{Item, Plan, is_restart},
+    tally,
+};
 
 use super::{
-    Call, Form,
-    items::{self, Items, Piece},
-    kernel::KernelTypes,
+    Call, Form, items,
+    items::{Items, Piece},
+    kernel_types::KernelTypes,
     plan::{Place, Row, Slot},
     text::Text,
 };
 use crate::syscalls::catalog::{
     errno,
-    signature::{Dialect, Flow, Kind},
+    signature::{AbiSizes, Flow, Kind},
 };
-use stallscope_ebpf::{syscalls::is_restart, tally};
 
 const EINTR: u32 = 4;
 const ERESTART_RESTARTBLOCK: u32 = 516;
@@ -21,7 +23,7 @@ const ERESTART_RESTARTBLOCK: u32 = 516;
 pub struct Printer<'a> {
     pub out: &'a mut Text,
     pub row: &'a Row,
-    pub dialect: Dialect,
+    pub abi_sizes: AbiSizes,
     pub items: Items<'a>,
     pub types: &'a KernelTypes,
     arguments: &'a [u64; 6],
@@ -30,8 +32,17 @@ pub struct Printer<'a> {
 
 impl<'a> Printer<'a> {
     pub fn new(out: &'a mut Text, row: &'a Row, call: &'a Call, types: &'a KernelTypes) -> Self {
-        let (items, result) = (Items::index(call.items), call.result.filter(|_| row.has_result));
-        Self { out, row, dialect: row.dialect, items, types, arguments: &call.arguments, result }
+        let items = Items::index(call.items);
+        let result = call.result.filter(|_| row.has_result);
+        Self {
+            out,
+            row,
+            abi_sizes: row.abi_sizes,
+            items,
+            types,
+            arguments: &call.arguments,
+            result,
+        }
     }
 
     pub fn errno(&self) -> Option<u32> {
@@ -51,7 +62,7 @@ impl<'a> Printer<'a> {
     }
 
     fn word(&self, value: u64) -> u64 {
-        if self.dialect.word == 4 { value & 0xffff_ffff } else { value }
+        if self.abi_sizes.word == 4 { value & 0xffff_ffff } else { value }
     }
 
     /// An argument that the kernel takes as 32 bits, whatever the rest of its register holds.
@@ -239,7 +250,7 @@ impl<'a> Printer<'a> {
     /// A number from as many registers as it takes.
     fn widened(&self, kind: Kind, at: usize) -> u64 {
         match kind {
-            Kind::Offset | Kind::Position | Kind::WideNamed(_) if self.dialect.word == 4 => {
+            Kind::Offset | Kind::Position | Kind::WideNamed(_) if self.abi_sizes.word == 4 => {
                 self.register(at) | self.register(at + 1) << 32
             }
             Kind::Halves => self.register(at) << 32 | self.register(at + 1),
@@ -265,7 +276,8 @@ impl<'a> Printer<'a> {
     }
 
     fn filled(&mut self, kind: Kind, place: Place) -> Option<()> {
-        let (address, room) = (self.register(place.register), self.register(place.register + 1));
+        let address = self.register(place.register);
+        let room = self.register(place.register + 1);
         let result = self.success().unwrap_or(0);
         if room == 0 && result != 0 {
             // The caller asked only for the length.

@@ -12,14 +12,14 @@ impl Printer<'_> {
         match kind {
             Kind::Int => self.out.signed(extend(value, 32)),
             Kind::Uint => self.out.unsigned(low),
-            Kind::Long => self.out.signed(extend(value, self.dialect.word * 8)),
+            Kind::Long => self.out.signed(extend(value, self.abi_sizes.word * 8)),
             Kind::Size => self.out.unsigned(value),
             Kind::Offset | Kind::Position | Kind::Halves => self.out.signed(value as i64),
             Kind::Bits => self.out.hex(low),
             Kind::Pointer => self.out.pointer(value),
             Kind::Pages => self.out.hex(low << 12),
             Kind::Id => {
-                let none = u64::MAX >> (64 - self.dialect.id * 8);
+                let none = u64::MAX >> (64 - self.abi_sizes.id * 8);
                 self.out.signed(if value & none == none { -1 } else { (value & none) as i64 })
             }
             Kind::Mode => self.out.octal(value & 0xffff),
@@ -30,7 +30,8 @@ impl Printer<'_> {
                 self.out.octal(value & 0o777)
             }
             Kind::Device => {
-                let (major, minor) = (low >> 8 & 0xfff, low & 0xff | low >> 12 & 0xf_ff00);
+                let major = low >> 8 & 0xfff;
+                let minor = low & 0xff | low >> 12 & 0xf_ff00;
                 self.out.put("makedev(").hex(major).put(", ").hex(minor).put(")")
             }
             Kind::Limit if value == u64::MAX => self.out.put("RLIM64_INFINITY"),
@@ -68,12 +69,13 @@ impl Printer<'_> {
     }
 
     fn value_of(&self, name: &Name) -> u64 {
-        name.values[usize::from(self.dialect.abi.is_arm())]
+        name.values[usize::from(self.abi_sizes.abi.is_arm())]
     }
 
     /// Bits with no name follow in hex.
     pub fn named(&mut self, names: &Names, value: u64) -> &mut Text {
-        let (start, mut rest) = (self.out.len(), value);
+        let start = self.out.len();
+        let mut rest = value;
         if let Some(choice) = self.choice(names, value) {
             self.out.put(choice);
             rest &= !names.mask;

@@ -47,7 +47,7 @@ impl Printer<'_> {
     }
 
     pub fn signal_action(&mut self, bytes: &[u8]) {
-        let word = self.dialect.word;
+        let word = self.abi_sizes.word;
         let [handler, flags, restorer] = [0, 1, 2].map(|index| unsigned(bytes, index * word, word));
         self.out.put("{sa_handler=");
         self.named(&HANDLER, handler).put(", sa_mask=");
@@ -61,14 +61,15 @@ impl Printer<'_> {
     }
 
     pub fn signal_stack(&mut self, bytes: &[u8]) {
-        let word = self.dialect.word;
+        let word = self.abi_sizes.word;
         self.out.put("{ss_sp=").pointer(unsigned(bytes, 0, word)).put(", ss_flags=");
         self.named(&SIGNAL_STACK, unsigned(bytes, word, 4));
         self.out.put(", ss_size=").unsigned(unsigned(bytes, 2 * word, word)).put("}");
     }
 
     pub fn signal_info(&mut self, bytes: &[u8]) {
-        let (number, code) = (unsigned(bytes, 0, 4), unsigned(bytes, 8, 4));
+        let number = unsigned(bytes, 0, 4);
+        let code = unsigned(bytes, 8, 4);
         if number == 0 {
             self.out.put("{}");
             return;
@@ -80,7 +81,7 @@ impl Printer<'_> {
             Some(event) => self.out.put(event),
             None => self.named(&SENDER, code),
         };
-        let details = 12_usize.next_multiple_of(self.dialect.word);
+        let details = 12_usize.next_multiple_of(self.abi_sizes.word);
         if child_event.is_some() || PROCESS_SENDERS.contains(&extend(code, 32)) {
             self.out.put(", si_pid=").signed(signed(bytes, details, 4));
             self.out.put(", si_uid=").unsigned(unsigned(bytes, details + 4, 4));
@@ -98,7 +99,8 @@ impl Printer<'_> {
     }
 
     pub fn wait_status(&mut self, status: u64) {
-        let (low, high) = (status & 0xff, status >> 8 & 0xff);
+        let low = status & 0xff;
+        let high = status >> 8 & 0xff;
         match low {
             0 => self.out.put("[{WIFEXITED(s) && WEXITSTATUS(s) == ").unsigned(high),
             0xff => self.out.put("[{WIFCONTINUED(s)"),

@@ -4,6 +4,7 @@ use std::net::Ipv6Addr;
 
 use super::{
     items::{Piece, signed, unsigned, until_zero},
+    layout::SOL_SOCKET,
     plan::Place,
     printer::Printer,
     text::Text,
@@ -13,21 +14,16 @@ use crate::syscalls::catalog::{
     signature::{Flow, Value},
 };
 
-/// The size of `sockaddr_storage`.
-pub const ADDRESS_BYTES: usize = 128;
-
 pub const AF_UNIX: u16 = 1;
 pub const AF_INET: u16 = 2;
 pub const AF_INET6: u16 = 10;
 pub const AF_NETLINK: u16 = 16;
 pub const AF_PACKET: u16 = 17;
 
-pub const SOL_SOCKET: u64 = 1;
 const SO_LINGER: u64 = 13;
 const SO_PEERCRED: u64 = 17;
 const SO_RCVTIMEO: u64 = 20;
 const SO_SNDTIMEO: u64 = 21;
-pub const TCP_FASTOPEN_KEY: u64 = 33;
 
 fn big_endian(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |value, &byte| value << 8 | u64::from(byte))
@@ -122,8 +118,10 @@ impl Printer<'_> {
     /// Its steps are an `int`, a struct of `SOL_SOCKET`'s, and data.
     pub fn setting(&mut self, flow: Flow, place: Place, length: u64) -> Option<()> {
         let Place { register: at, copy: step, .. } = place;
-        let (level, name, address) = (self.low(at - 2), self.low(at - 1), self.register(at));
-        let is_timeval = length == 2 * self.dialect.word as u64;
+        let level = self.low(at - 2);
+        let name = self.low(at - 1);
+        let address = self.register(at);
+        let is_timeval = length == 2 * self.abi_sizes.word as u64;
         let mut structure = || Some(self.copied(flow, step + 1, address, length as usize)?.bytes);
         match (level, name, length) {
             (SOL_SOCKET, SO_LINGER, 8) => {

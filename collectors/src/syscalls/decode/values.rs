@@ -2,78 +2,20 @@
 
 use super::{
     items::{signed, unsigned},
-    kernel::KernelTypes,
+    layout::{epoll_data, lock_start, size, stat_members},
     printer::Printer,
 };
 use crate::syscalls::catalog::{
-    Abi,
     names::{EPOLL_EVENTS, LOCK_TYPE, STATX, STATX_ATTRIBUTES, WHENCE},
-    signature::{Dialect, Kind, Value},
+    signature::{AbiSizes, Kind, Value},
 };
 
 const UTIME_NOW: u64 = (1 << 30) - 1;
 const UTIME_OMIT: u64 = (1 << 30) - 2;
 
-/// A member's offset and width.
-type Member = (usize, usize);
-
-/// `st_mode`, `st_rdev` and `st_size`, which is the last of them.
-fn stat_members(value: Value, abi: Abi) -> [Member; 3] {
-    match (abi, value) {
-        (Abi::X86_64, _) => [(24, 4), (40, 8), (48, 8)],
-        (Abi::Arm64, _) | (Abi::Arm, Value::Stat64) => [(16, 4), (32, 8), (48, 8)],
-        (Abi::X86, Value::Stat64) => [(16, 4), (32, 8), (44, 8)],
-        (Abi::X86 | Abi::Arm, _) => [(8, 2), (16, 4), (20, 4)],
-    }
-}
-
-/// `l_start`, after which come `l_len` and `l_pid`.
-fn lock_start(value: Value, abi: Abi) -> Member {
-    match (abi, value) {
-        (Abi::X86 | Abi::Arm, Value::Flock) => (4, 4),
-        (Abi::X86, _) => (4, 8),
-        _ => (8, 8),
-    }
-}
-
-/// x86 packs `epoll_event`.
-fn epoll_data(abi: Abi) -> usize {
-    if abi.is_arm() { 8 } else { 4 }
-}
-
-/// The bytes up to the last member that is printed. 0 for a struct that BTF doesn't describe.
-pub fn size(value: Value, dialect: Dialect, types: &KernelTypes) -> usize {
-    let Dialect { abi, word, time, id } = dialect;
-    match value {
-        Value::Integer | Value::WaitStatus => 4,
-        Value::Word => word,
-        Value::Wide | Value::SigSet => 8,
-        Value::Owner => id,
-        Value::Timespec => 2 * time,
-        Value::Timespec64 => 16,
-        Value::Timeval => 2 * word,
-        Value::Itimerspec | Value::Timespecs => 4 * time,
-        Value::Itimerval | Value::Timevals => 4 * word,
-        Value::Stat | Value::Stat64 => {
-            let [.., (offset, width)] = stat_members(value, abi);
-            offset + width
-        }
-        Value::Statx => 48,
-        Value::Flock | Value::Flock64 => {
-            let (offset, width) = lock_start(value, abi);
-            offset + 2 * width + 4
-        }
-        Value::EpollEvent => epoll_data(abi) + 8,
-        Value::SigAction => 3 * word + 8,
-        Value::SigInfo => 28,
-        Value::SigStack => 3 * word,
-        Value::Kernel(name) => types.size(abi, name),
-    }
-}
-
 impl Printer<'_> {
     pub fn value_in(&mut self, value: Value, step: usize, address: u64) -> Option<()> {
-        let piece = self.input(step, address, size(value, self.dialect, self.types))?;
+        let piece = self.input(step, address, size(value, self.abi_sizes, self.types))?;
         self.value(value, piece.bytes);
         Some(())
     }
@@ -86,7 +28,7 @@ impl Printer<'_> {
         address: u64,
     ) -> Option<()> {
         let piece =
-            self.output_if(is_written, step, address, size(value, self.dialect, self.types))?;
+            self.output_if(is_written, step, address, size(value, self.abi_sizes, self.types))?;
         match value {
             Value::Flock | Value::Flock64 => self.lock(value, piece.bytes, true),
             _ => self.value(value, piece.bytes),
@@ -96,7 +38,8 @@ impl Printer<'_> {
 
     pub fn value_in_out(&mut self, value: Value, step: usize, address: u64) -> Option<()> {
         self.value_in(value, step, address)?;
-        let (before, after) = (self.items.at_entry(step)?, self.items.at_exit(step)?);
+        let before = self.items.at_entry(step)?;
+        let after = self.items.at_exit(step)?;
         if before.bytes != after.bytes {
             self.out.put(" => ");
             self.value(value, after.bytes);
@@ -105,12 +48,12 @@ impl Printer<'_> {
     }
 
     pub fn value(&mut self, value: Value, bytes: &[u8]) {
-        let Dialect { abi, word, time, id } = self.dialect;
+        let AbiSizes { abi, word, time, id } = self.abi_sizes;
         match value {
             Value::Integer => self.boxed(Kind::Int, unsigned(bytes, 0, 4)),
             Value::Word => self.boxed(Kind::Long, unsigned(bytes, 0, word)),
             Value::Wide => self.boxed(Kind::Offset, unsigned(bytes, 0, 8)),
-            Value::Owner => self.boxed(Kind::Id, unsigned(bytes, 0, id)),
+            Value::UserId => self.boxed(Kind::Id, unsigned(bytes, 0, id)),
             Value::Timespec => self.time(bytes, 0, time, ", tv_nsec="),
             Value::Timespec64 => self.time(bytes, 0, 8, ", tv_nsec="),
             Value::Timeval => self.time(bytes, 0, word, ", tv_usec="),
@@ -144,7 +87,7 @@ impl Printer<'_> {
     /// The fraction is a `long` even where it has 64 bits of room.
     fn time(&mut self, bytes: &[u8], at: usize, half: usize, label: &str) {
         self.out.put("{tv_sec=").signed(signed(bytes, at, half));
-        self.out.put(label).signed(signed(bytes, at + half, self.dialect.word)).put("}");
+        self.out.put(label).signed(signed(bytes, at + half, self.abi_sizes.word)).put("}");
     }
 
     fn timer(&mut self, bytes: &[u8], half: usize, label: &str) {
@@ -156,7 +99,7 @@ impl Printer<'_> {
     }
 
     fn file_times(&mut self, value: Value, bytes: &[u8]) {
-        let Dialect { word, time, .. } = self.dialect;
+        let AbiSizes { word, time, .. } = self.abi_sizes;
         for (index, opening) in ["[", ", "].into_iter().enumerate() {
             self.out.put(opening);
             match (value, unsigned(bytes, (2 * index + 1) * time, word)) {
@@ -170,7 +113,7 @@ impl Printer<'_> {
     }
 
     fn stat(&mut self, value: Value, bytes: &[u8]) {
-        let [mode, device, size] = stat_members(value, self.dialect.abi)
+        let [mode, device, size] = stat_members(value, self.abi_sizes.abi)
             .map(|(offset, width)| unsigned(bytes, offset, width));
         self.out.put("{st_mode=");
         self.scalar(Kind::FileMode, mode);
@@ -201,7 +144,7 @@ impl Printer<'_> {
     }
 
     fn lock(&mut self, value: Value, bytes: &[u8], has_holder: bool) {
-        let (at, width) = lock_start(value, self.dialect.abi);
+        let (at, width) = lock_start(value, self.abi_sizes.abi);
         self.out.put("{l_type=");
         self.named(&LOCK_TYPE, unsigned(bytes, 0, 2)).put(", l_whence=");
         self.named(&WHENCE, unsigned(bytes, 2, 2));

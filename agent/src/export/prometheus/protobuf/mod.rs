@@ -5,13 +5,11 @@ pub(super) mod wire;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use prost::{EncodeError, Message};
-use stallscope_collectors::model::{Exemplar, Histogram, Kind, Value};
+use stallscope_collectors::platform::metric::{Kind, Value};
+use stallscope_model::{Clocks, Exemplar, Histogram};
 
 use super::{classic_buckets, exemplar_labels, foremost, unit};
-use crate::{
-    clocks::Clocks,
-    export::{Family, Series},
-};
+use crate::metrics::{Family, Series};
 
 pub fn write(
     body: &mut Vec<u8>,
@@ -66,7 +64,8 @@ fn histogram(ours: &Histogram, has_buckets: bool) -> wire::Histogram {
         exemplars: exemplars.into_iter().map(exemplar).collect(),
         ..Default::default()
     };
-    let (mut next_index, mut last_count) = (0, 0);
+    let mut next_index = 0;
+    let mut last_count = 0;
     for (bucket, count) in ours.buckets().filter(|&(_, count)| count > 0) {
         if bucket == 0 {
             native.zero_count = count;
@@ -78,7 +77,8 @@ fn histogram(ours: &Histogram, has_buckets: bool) -> wire::Histogram {
             _ => native.spans.push(wire::Span { offset: index - next_index, length: 1 }),
         }
         native.deltas.push(count.wrapping_sub(last_count).cast_signed());
-        (next_index, last_count) = (index + 1, count);
+        next_index = index + 1;
+        last_count = count;
     }
     native
 }

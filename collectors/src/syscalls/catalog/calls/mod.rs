@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Abi,
-    signature::{Dialect, Signature},
+    signature::{AbiSizes, Signature},
 };
 
 /// What every table is written with.
@@ -23,7 +23,7 @@ mod terms {
     pub(super) use crate::syscalls::catalog::{
         names::*,
         signature::{
-            Flow::*, Kind, Kind::*, Parameter, Signature, Stated::*, Switch, Value::*, calls,
+            Flow::*, Kind, Kind::*, Parameter, Signature, SizeLocation::*, Switch, Value::*, calls,
             class, switch,
         },
     };
@@ -66,12 +66,12 @@ pub fn signature(abi: Abi, name: &str) -> Option<&'static Signature> {
     own.iter().find(|call| call.name == name).or_else(|| common(name))
 }
 
-pub fn dialect(abi: Abi, name: &str) -> Dialect {
+pub fn abi_sizes(abi: Abi, name: &str) -> AbiSizes {
     if !abi.is_compat() {
-        return Dialect { abi, word: 8, time: 8, id: 4 };
+        return AbiSizes { abi, word: 8, time: 8, id: 4 };
     }
     let time = if compat::with_narrow_times(name).is_some() { 8 } else { 4 };
-    Dialect { abi, word: 4, time, id: if compat::NARROW_IDS.contains(&name) { 2 } else { 4 } }
+    AbiSizes { abi, word: 4, time, id: if compat::NARROW_IDS.contains(&name) { 2 } else { 4 } }
 }
 
 #[cfg(test)]

@@ -80,8 +80,8 @@ pub const CALLS: &[Signature] = calls! {
     setregid [] (rgid: Id, egid: Id);
     setresuid [] (ruid: Id, euid: Id, suid: Id);
     setresgid [] (rgid: Id, egid: Id, sgid: Id);
-    getresuid [] (ruid: Out(Owner), euid: Out(Owner), suid: Out(Owner));
-    getresgid [] (rgid: Out(Owner), egid: Out(Owner), sgid: Out(Owner));
+    getresuid [] (ruid: Out(UserId), euid: Out(UserId), suid: Out(UserId));
+    getresgid [] (rgid: Out(UserId), egid: Out(UserId), sgid: Out(UserId));
     getgroups [] (size: Int, list: Pointer);
     setgroups [] (size: Int, list: Pointer);
     capget [] (hdrp: In(Kernel("__user_cap_header_struct")), datap: Pointer);

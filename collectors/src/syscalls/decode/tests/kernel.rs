@@ -1,11 +1,13 @@
 //! Structs and enums that print from BTF.
 
 use super::*;
-use crate::capability::btf::builder::Builder;
+use crate::platform::capability::btf::builder::Builder;
 
 pub fn btf() -> Btf {
     let mut btf = Builder::new();
-    let (long, int, char) = (btf.integer("u64", 8), btf.integer("u32", 4), btf.integer("char", 1));
+    let long = btf.integer("u64", 8);
+    let int = btf.integer("u32", 4);
+    let char = btf.integer("char", 1);
     let (text, loads) = (btf.array(char, 8), btf.array(int, 2));
     btf.structure("rlimit64", &[("rlim_cur", long, 0, 0), ("rlim_max", long, 64, 0)]);
     btf.structure("new_utsname", &[("sysname", text, 0, 0)]);

@@ -19,7 +19,9 @@ fn unlinked(inode: u64, magic: u64, name: &str) -> Vec<u8> {
 #[rustfmt::skip]
 fn files() {
     let p = &mut process();
-    let (empty, passwd, odd) = (p.put(""), p.put("/etc/passwd"), p.put("x<\n>\"\\é"));
+    let empty = p.put("");
+    let passwd = p.put("/etc/passwd");
+    let odd = p.put("x<\n>\"\\é");
     p.open(12, 0, "x<\n>\"\\é\0tmp\0");
     p.open(13, 0, "");
     p.check(&[AT_FDCWD, odd, 0o102, 0o600], 12, r#"openat(AT_FDCWD, "x<\n>\"\\\303\251", O_RDWR|O_CREAT, 0600) = 12</tmp/x\74\n\76\"\\\303\251>"#);

@@ -1,0 +1,195 @@
+//! The running agent: its collectors, and all that it keeps of what they write.
+
+use std::{
+    io,
+    sync::{Arc, Mutex, Weak},
+    thread,
+    time::Duration,
+};
+
+use stallscope_collectors::platform::{
+    Batch, Event, OpenCall, State, clock, lock, workload::Scope,
+};
+use stallscope_model::{Exemplar, Period};
+use tracing::{error, info, warn};
+
+use crate::{
+    config::Config,
+    history::History,
+    kubernetes,
+    metrics::{Snapshot, own},
+    overhead::Overhead,
+    runtime::{Runtime, Sink},
+    store::Store,
+    traces::{Correlator, MAX_HELD, Trace},
+};
+
+/// All that the agent keeps of what collectors write.
+pub struct Data {
+    store: Mutex<Store>,
+    history: Mutex<History>,
+    /// The periods that requests are waiting to see filled.
+    listeners: Mutex<Vec<Weak<Mutex<Period>>>>,
+    correlator: Mutex<Correlator>,
+    /// The traces that the exporter has yet to take. `None` if there is none.
+    traces: Option<Mutex<Vec<Trace>>>,
+    min_age: Duration,
+}
+
+impl Data {
+    pub fn new(config: &Config, scope: Scope, wants_traces: bool) -> Self {
+        Self {
+            store: Mutex::new(Store::new(config.metrics.clone(), scope)),
+            history: Mutex::new(History::new(config.metrics.max_workloads as usize)),
+            listeners: Mutex::default(),
+            correlator: Mutex::default(),
+            traces: wants_traces.then(Mutex::default),
+            min_age: config.metrics.min_age,
+        }
+    }
+
+    /// Hands the traces that are complete to the history and the exporter; with `all`, the rest too.
+    fn correlate(&self, events: Vec<Event>, all: bool) {
+        let clocks = clock::both();
+        // Held throughout, so that the exporter's last call finds no trace on its way.
+        let mut correlator = lock(&self.correlator);
+        let mut lost = correlator.add(events);
+        let traces = correlator.take(clocks, all);
+        if !traces.is_empty() {
+            lock(&self.history)
+                .add_events(traces.iter().filter_map(Trace::summary).collect(), clocks.monotonic);
+        }
+        if let Some(mut waiting) = self.traces.as_ref().map(lock) {
+            let room = MAX_HELD.saturating_sub(waiting.len());
+            lost += traces.iter().skip(room).map(|trace| trace.spans.len()).sum::<usize>();
+            waiting.extend(traces.into_iter().take(room));
+        }
+        drop(correlator);
+        if lost > 0 {
+            lock(&self.store).dropped("traces", "queue_full", lost as u64);
+        }
+    }
+
+    /// A copy, since a collector that waited for the lock would hold up scrapes.
+    pub fn history(&self) -> History {
+        lock(&self.history).clone()
+    }
+
+    /// Adds every series to the agent's own.
+    pub fn export(&self, own: Snapshot) -> Snapshot {
+        lock(&self.store).export(own)
+    }
+}
+
+impl Sink for Data {
+    fn write(&self, collector: &'static str, batch: Batch) {
+        if let Some(increment) = batch.increment(self.min_age, clock::both()) {
+            lock(&self.history).add(&increment);
+            lock(&self.listeners).retain(|period| {
+                period.upgrade().map(|period| lock(&period).add_increment(&increment)).is_some()
+            });
+        }
+        lock(&self.store).write(collector, batch);
+    }
+
+    fn events(&self, events: Vec<Event>) {
+        self.correlate(events, false);
+    }
+
+    fn open_calls(&self, collector: &'static str, calls: Vec<OpenCall>) {
+        lock(&self.correlator).expect(collector, calls);
+    }
+
+    fn note(&self, collector: &'static str, state: &State) {
+        lock(&self.store).set_visible(collector, state.is_measuring());
+        let name = state.name();
+        match (state, state.problem()) {
+            (State::Failed(problem), _) => {
+                error!(collector, remedy = problem.remedy, "collector is {name}: {}", problem.cause)
+            }
+            (_, Some(problem)) => {
+                warn!(collector, remedy = problem.remedy, "collector is {name}: {}", problem.cause)
+            }
+            (_, None) => info!(collector, "collector is {name}"),
+        }
+    }
+}
+
+pub struct Daemon {
+    pub config: Config,
+    pub scope: Scope,
+    pub runtime: Runtime,
+    pub overhead: Overhead,
+    pub data: Arc<Data>,
+}
+
+impl Daemon {
+    pub fn start(config: Config, scope: Scope, wants_traces: bool) -> io::Result<Self> {
+        let data = Arc::new(Data::new(&config, scope.clone(), wants_traces));
+        let mut services = kubernetes::services(&config, scope.clone())?;
+        services.wants_events = wants_traces || config.http.debug_listen.0.is_some();
+        let mut collectors = config.collectors.clone();
+        if !wants_traces {
+            collectors.omit_span_details();
+        }
+        let runtime = Runtime::start(collectors.all(), services, data.clone())?;
+        Ok(Self { overhead: Overhead::new(config.overhead.clone()), config, scope, runtime, data })
+    }
+
+    /// Every series, freshly measured.
+    pub async fn snapshot(&self) -> Snapshot {
+        self.runtime.refresh().await;
+        let mut own =
+            own::snapshot(self.runtime.states(), self.runtime.services.directory.is_api_up());
+        self.overhead.report(&self.runtime, &mut own);
+        self.data.export(own)
+    }
+
+    /// The traces that are complete; with `all`, as at exit, the rest too.
+    pub fn take_traces(&self, all: bool) -> Vec<Trace> {
+        self.data.correlate(Vec::new(), all);
+        self.data
+            .traces
+            .as_ref()
+            .map(|traces| std::mem::take(&mut *lock(traces)))
+            .unwrap_or_default()
+    }
+
+    /// A backend has this trace, so histograms may point to it.
+    pub fn acknowledge(&self, trace: &Trace) {
+        let mut store = lock(&self.data.store);
+        for span in &trace.spans {
+            let seconds = span.event.end.since(span.event.start).as_secs_f64();
+            for (metric, labels) in &span.event.counted_in {
+                let exemplar =
+                    Exemplar { seconds, time: span.end, trace_id: trace.id, span_id: span.id };
+                store.add_exemplar(metric, &span.event.thread.workload, labels.clone(), exemplar);
+            }
+        }
+    }
+
+    /// Counts what an exporter lost.
+    pub fn dropped(&self, component: &'static str, reason: &'static str, count: u64) {
+        lock(&self.data.store).dropped(component, reason, count);
+    }
+
+    /// The next `length` of time.
+    pub async fn record(&self, length: Duration) -> Period {
+        self.runtime.refresh().await;
+        let period = Arc::default();
+        lock(&self.data.listeners).push(Arc::downgrade(&period));
+        tokio::time::sleep(length).await;
+        self.runtime.refresh().await;
+        std::mem::take(&mut *lock(&period))
+    }
+
+    /// Keeps the budget, and restarts collectors. They inherit the privileges of the calling thread.
+    pub fn supervise(self: &Arc<Self>) -> io::Result<()> {
+        let daemon = Arc::clone(self);
+        let thread = thread::Builder::new().name("supervisor".into());
+        thread.spawn(move || daemon.overhead.supervise(&daemon.runtime)).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests;

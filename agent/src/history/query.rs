@@ -1,0 +1,107 @@
+//! Any stretch of the history, and its outline, at a cost that allows asking again and again.
+
+use stallscope_analysis::render::page;
+use stallscope_model::{ByState, Identity, Moment, OpenWait, Period, SlowEvent, Span};
+
+use super::History;
+
+/// What is asked about. Every period that reaches into it counts whole.
+#[derive(Clone, Copy, Debug)]
+pub struct Window(Span);
+
+impl Window {
+    /// Without `to`, up to the present.
+    pub fn new(from: Moment, to: Option<Moment>) -> Self {
+        Self(Span { start: from, end: to.unwrap_or(Moment::MAX) })
+    }
+
+    pub fn since(from: Moment) -> Self {
+        Self::new(from, None)
+    }
+
+    fn overlaps(self, span: Option<Span>) -> bool {
+        span.is_some_and(|span| self.0.overlaps(span))
+    }
+}
+
+impl History {
+    /// Every period, oldest first. Those that are finished lack their workloads and stacks.
+    fn outlines(&self) -> impl DoubleEndedIterator<Item = &Period> {
+        self.finished.iter().map(|packed| &packed.rest).chain([&*self.growing])
+    }
+
+    /// The sum of the periods in a window, with the stacks of the workloads that are `wanted`. Its
+    /// stuck threads are as last seen, which can be after its end.
+    pub fn sum(&self, window: Window, wanted: impl Fn(&Identity) -> bool) -> Period {
+        let is_in = |period: &Period| window.overlaps(period.coverage.threads.span.or(period.span));
+        let finished = self.finished.iter().filter(|packed| is_in(&packed.rest));
+        let growing = is_in(&self.growing).then(|| Period::clone(&self.growing));
+        let mut sum = Period::default();
+        for mut period in finished.map(|packed| packed.unpack(&wanted)).chain(growing) {
+            period.mark_as_interval();
+            sum.add_with_stacks_of(&period, &wanted);
+        }
+        let Some(end) = sum.end() else { return sum };
+        // Only the newest period has the open waits, and a freed thread is in the one in which it ended.
+        let was_stuck = |wait: &&OpenWait| wait.is_stuck() && wait.start() < end;
+        let is_later =
+            |period: &&Period| !is_in(period) && period.span.is_some_and(|span| span.end > end);
+        for later in self.outlines().filter(is_later) {
+            sum.open_waits.extend(later.open_waits.iter().filter(was_stuck).cloned());
+            sum.add_freed(later.freed.iter().filter(was_stuck).cloned());
+        }
+        sum
+    }
+
+    /// The same for the branches alone.
+    pub fn branches(&self, window: Window) -> Period {
+        let mut sum = Period::default();
+        self.outlines()
+            .filter(|period| window.overlaps(period.coverage.branches.span))
+            .for_each(|period| sum.add(period));
+        sum
+    }
+
+    /// Each period's time by state: of one workload, or of all together.
+    pub(super) fn timeline(&self, workload: Option<&str>) -> Vec<(Span, ByState)> {
+        let bar = |period: &Period, packed: &mut dyn Iterator<Item = (&Identity, ByState)>| {
+            let is_wanted = |name: &str| workload.is_none_or(|only| only == name);
+            let mut sum = ByState::default();
+            packed.filter(|(name, _)| is_wanted(name)).for_each(|(_, seconds)| sum += &seconds);
+            let unpacked = period.workloads.iter().filter(|(name, _)| is_wanted(name));
+            unpacked.for_each(|(_, usage)| sum += &usage.seconds);
+            Some((period.coverage.threads.span?, sum))
+        };
+        let finished = self.finished.iter().map(|packed| bar(&packed.rest, &mut packed.times()));
+        finished.chain([bar(&self.growing, &mut std::iter::empty())]).flatten().collect()
+    }
+
+    /// What the page shows of a window. It has every workload's figures, but only this one's stacks.
+    pub fn page(&self, window: Window, workload: Option<&str>) -> page::Input {
+        let timeline = self.timeline(workload);
+        let pressure: Vec<_> = self
+            .outlines()
+            .filter_map(|period| Some((period.coverage.pressure.span?, period.pressure)))
+            .collect();
+        let bars = if timeline.is_empty() { &pressure } else { &timeline };
+        let spans = bars.iter().map(|&(span, _)| Some(span)).filter(|&span| window.overlaps(span));
+        let stretch = spans.fold(None, Span::union);
+        // Events are from the same whole periods as the figures.
+        let whole = stretch
+            .map_or(window.0, |span| Span { start: span.start, end: span.end.max(window.0.end) });
+        let is_in = |event: &&SlowEvent| whole.overlaps(event.span);
+        page::Input {
+            stretch,
+            period: self.sum(window, |name| workload == Some(name)),
+            last_measured: self.outlines().rev().find_map(Period::end).unwrap_or_default(),
+            events: self
+                .outlines()
+                .flat_map(|period| &period.events)
+                .filter(is_in)
+                .cloned()
+                .collect(),
+            timeline,
+            pressure,
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Conclusions, as pure functions of what was measured, and the formats that show them.
+
+mod finding;
+pub mod ranking;
+pub mod render;
+mod report;
+mod rules;
+mod stall;
+pub mod text;
+mod weights;
+
+/// A share, which is 0 of nothing.
+fn ratio(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}

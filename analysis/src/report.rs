@@ -1,0 +1,325 @@
+//! What `explain` found. Its JSON is this, serialised.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rustc_hash::FxHashMap;
+use serde::{Serialize, Serializer};
+use stallscope_model::{
+    Blame, Class, CulpritKind, Frames, Identity, Interval, Moment, Mount, OpenWait, Period, Thread,
+    ThreadState, Usage, Waits,
+};
+
+use crate::{
+    ranking::Ranked,
+    ratio, stall,
+    weights::{Contest, QuotaUse},
+};
+
+const MAX_STACKS: usize = 10;
+const MAX_STUCK: usize = 100;
+
+#[derive(Serialize)]
+pub struct Report {
+    /// The time that was measured, and the gaps in between.
+    pub duration_seconds: f64,
+    pub unmeasured_seconds: f64,
+    /// Of the node's context switches. It is under 1 where the agent thinned them to keep its budget.
+    pub sampled_share: f64,
+    /// Records that the collector lost.
+    pub dropped: u64,
+    #[serde(flatten)]
+    pub node: NodeLoad,
+    /// The most stalled first.
+    pub workloads: Vec<WorkloadReport>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct NodeLoad {
+    /// The share of the node's CPU time that wasn't idle. `None` if there is under a second of it.
+    pub busy_share: Option<f64>,
+    /// Shares of the time in which the node's CPUs weren't idle. `None` if they nearly always were.
+    pub steal_share: Option<f64>,
+    pub interrupt_share: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub struct WorkloadReport {
+    /// `NAMESPACE/POD/CONTAINER`, a cgroup's path, or the process or command that was asked about.
+    pub name: Identity,
+    pub cgroup: Option<String>,
+    /// Those that it has in metrics, but for `cgroup`.
+    #[serde(flatten)]
+    pub labels: BTreeMap<&'static str, Arc<str>>,
+    /// The most that were seen at once.
+    pub threads: u32,
+    #[serde(rename = "seconds", serialize_with = "by_state")]
+    pub usage: Usage,
+    /// The part of the stalled time that did harm.
+    pub held_up_seconds: BTreeMap<&'static str, f64>,
+    pub cpus_used: f64,
+    /// Stalled over active time.
+    pub stall_ratio: f64,
+    /// Whether its stalls are worth a look.
+    pub stalled: bool,
+    /// Its worst stretch, if only a part of the time was stalled enough.
+    pub incident: Option<IncidentReport>,
+    /// The state that held it up longest, if it is `stalled`.
+    pub cause: Option<ThreadState>,
+    /// The most to blame first. JSON has those of waits for a CPU.
+    #[serde(serialize_with = "of_runqueue")]
+    pub culprits: Vec<Share>,
+    /// Only if it was throttled.
+    pub quota: Option<QuotaUse>,
+    pub stuck_threads: usize,
+    /// The oldest of them, and then those that were stuck earlier.
+    pub stuck: Vec<Stuck>,
+    /// Those of stalls first, then the longest.
+    pub stacks: Vec<StackReport>,
+    /// Empty until [`crate::finding::add_findings`].
+    pub finding: String,
+}
+
+#[derive(Serialize)]
+pub struct IncidentReport {
+    pub ended_seconds_ago: f64,
+    pub duration_seconds: f64,
+    pub stall_ratio: f64,
+}
+
+#[derive(Serialize)]
+pub struct Share {
+    #[serde(skip)]
+    pub blame: Blame,
+    kind: CulpritKind,
+    name: Option<Identity>,
+    seconds: f64,
+    /// Of the victim's time in that state.
+    pub share: f64,
+    /// Of the part of that which did harm.
+    pub held_up_share: f64,
+    pub cpus_used: Option<f64>,
+    pub weights: Option<Contest>,
+}
+
+#[derive(Serialize)]
+pub struct Stuck {
+    pub name: String,
+    pub tid: u32,
+    pub pid: u32,
+    pub state: ThreadState,
+    pub age_seconds: f64,
+    pub ongoing: bool,
+    /// The stall began before measuring did.
+    pub at_least: bool,
+    pub mount: Option<Mount>,
+    #[serde(flatten)]
+    pub stack: Functions,
+}
+
+#[derive(Serialize)]
+pub struct StackReport {
+    pub state: ThreadState,
+    pub seconds: f64,
+    #[serde(flatten)]
+    pub stack: Functions,
+    pub woken_by: Vec<WakerShare>,
+}
+
+/// Each innermost first.
+#[derive(Default, PartialEq, Serialize)]
+pub struct Functions {
+    pub kernel_stack: Vec<Arc<str>>,
+    pub user_stack: Vec<Arc<str>>,
+    pub incomplete: bool,
+}
+
+#[derive(Serialize)]
+pub struct WakerShare {
+    #[serde(flatten)]
+    pub waker: Thread,
+    /// Of the stack's time.
+    pub share: f64,
+}
+
+fn by_state<S: Serializer>(usage: &Usage, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(ThreadState::ALL.map(ThreadState::name).into_iter().zip(usage.seconds.0))
+}
+
+fn of_runqueue<S: Serializer>(culprits: &[Share], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer
+        .collect_seq(culprits.iter().filter(|share| share.blame.state == ThreadState::Runqueue))
+}
+
+impl NodeLoad {
+    fn of(period: &Period) -> Self {
+        let cpu = period.cpu;
+        let all = cpu.busy + cpu.idle;
+        // The kernel counts these in ticks, of which an idle node has too few.
+        let share_of_busy = |seconds| (cpu.busy >= 1.0).then(|| seconds / cpu.busy);
+        Self {
+            busy_share: (all >= 1.0).then(|| cpu.busy / all),
+            steal_share: share_of_busy(cpu.steal),
+            interrupt_share: share_of_busy(cpu.interrupts),
+        }
+    }
+}
+
+impl Report {
+    /// The figures of these `workloads`, in their order. An incident's age is counted up to `now`.
+    pub fn new(period: &Period, workloads: &[Ranked], profile: &[Waits], now: Moment) -> Self {
+        let mut stacks = FxHashMap::<&Identity, Vec<_>>::default();
+        for waits in profile {
+            stacks.entry(&waits.workload).or_default().push(waits);
+        }
+        let report = |workload: &Ranked| {
+            WorkloadReport::new(
+                workload,
+                period,
+                stacks.remove(workload.name).unwrap_or_default(),
+                now,
+            )
+        };
+        Self {
+            duration_seconds: period.length().as_secs_f64(),
+            unmeasured_seconds: period.coverage.threads.gaps().as_secs_f64(),
+            sampled_share: period.sampled_share(),
+            dropped: period.dropped,
+            node: NodeLoad::of(period),
+            workloads: workloads.iter().map(report).collect(),
+        }
+    }
+}
+
+impl WorkloadReport {
+    fn new(workload: &Ranked, period: &Period, mut stacks: Vec<&Waits>, now: Moment) -> Self {
+        let &Ranked { name, usage, stalled, cause, incident, .. } = workload;
+        let duration = period.length().as_secs_f64();
+        let mut stuck = workload.stuck.clone();
+        stuck.sort_by_key(|wait| std::cmp::Reverse(wait.age));
+        let stuck = stuck.into_iter().take(MAX_STUCK).map(|wait| Stuck::new(wait, true));
+        let freed = period.freed.iter().filter(|wait| wait.thread.workload == *name);
+        // A stall's stack outranks a bigger pool's, unless it is a trifle.
+        let is_cause = |waits: &Waits| {
+            let time = waits.seconds.min(usage.held_up[waits.state]);
+            stalled && waits.state.class() == Class::Stalled && time >= usage.held_up.total() / 20.0
+        };
+        stacks.sort_by_key(|waits| !is_cause(waits));
+        let causes = stall::causes(&usage.seconds, &usage.held_up);
+        let mut culprits: Vec<_> =
+            usage.blame.iter().map(|blame| Share::new(blame, workload, period)).collect();
+        culprits.sort_by(|a, b| {
+            b.held_up_share.total_cmp(&a.held_up_share).then(b.seconds.total_cmp(&a.seconds))
+        });
+        let was_throttled = usage.seconds[ThreadState::Throttled] > 0.0;
+        Self {
+            name: name.clone(),
+            cgroup: period.controls.cgroup_of(name).map(str::to_owned),
+            labels: name.labels().iter().filter(|(label, _)| *label != "cgroup").cloned().collect(),
+            threads: usage.threads,
+            usage: usage.clone(),
+            held_up_seconds: causes.into_iter().map(|(state, time)| (state.name(), time)).collect(),
+            cpus_used: ratio(usage.seconds.in_class(Class::Working), duration),
+            stall_ratio: stall::stall_ratio(&usage.seconds),
+            stalled,
+            incident: incident.map(|incident| IncidentReport::new(incident, now)),
+            cause,
+            culprits,
+            quota: QuotaUse::of(name, usage, duration, &period.controls).filter(|_| was_throttled),
+            stuck_threads: workload.stuck.len(),
+            stuck: stuck.chain(freed.map(|wait| Stuck::new(wait, false))).collect(),
+            stacks: stacks.into_iter().take(MAX_STACKS).map(StackReport::from).collect(),
+            finding: String::new(),
+        }
+    }
+
+    /// The most to blame first.
+    pub fn culprits_in(&self, state: ThreadState) -> impl Iterator<Item = &Share> {
+        self.culprits.iter().filter(move |share| share.blame.state == state)
+    }
+}
+
+impl Share {
+    fn new(blame: &Blame, victim: &Ranked, period: &Period) -> Self {
+        let Blame { state, culprit, .. } = blame;
+        let neighbour = culprit.neighbour().filter(|_| victim.stalled);
+        Self {
+            blame: blame.clone(),
+            kind: culprit.kind(),
+            name: culprit.workload().cloned(),
+            seconds: blame.seconds,
+            share: ratio(blame.seconds, victim.usage.seconds[*state]),
+            held_up_share: ratio(blame.held_up, victim.usage.held_up[*state]),
+            cpus_used: culprit.workload().and_then(|name| cpus_used(period, name)),
+            weights: neighbour
+                .and_then(|name| Contest::between(victim.name, name, &period.controls)),
+        }
+    }
+}
+
+/// How many CPUs a workload used on average, whether or not it is in scope.
+fn cpus_used(period: &Period, workload: &Identity) -> Option<f64> {
+    let in_scope =
+        period.workloads.get(workload).map(|usage| usage.seconds.in_class(Class::Working));
+    let seconds = in_scope.or(period.neighbours.get(workload).copied())?;
+    Some(ratio(seconds, period.length().as_secs_f64()))
+}
+
+impl From<&Frames> for Functions {
+    fn from(stack: &Frames) -> Self {
+        let part = |is_kernel| {
+            stack
+                .frames
+                .iter()
+                .filter(|frame| frame.is_kernel == is_kernel)
+                .map(|frame| Arc::clone(&frame.function))
+                .collect()
+        };
+        Self { kernel_stack: part(true), user_stack: part(false), incomplete: stack.is_incomplete }
+    }
+}
+
+impl From<&Waits> for StackReport {
+    fn from(waits: &Waits) -> Self {
+        let share = |(waker, seconds): &(Thread, f64)| WakerShare {
+            waker: waker.clone(),
+            share: ratio(*seconds, waits.seconds),
+        };
+        Self {
+            state: waits.state,
+            seconds: waits.seconds,
+            stack: waits.frames().into(),
+            woken_by: waits.wakers.iter().map(share).collect(),
+        }
+    }
+}
+
+impl IncidentReport {
+    fn new(incident: &Interval, now: Moment) -> Self {
+        Self {
+            ended_seconds_ago: now.since(incident.span.end).as_secs_f64(),
+            duration_seconds: incident.span.length().as_secs_f64(),
+            stall_ratio: stall::stall_ratio(&incident.seconds),
+        }
+    }
+}
+
+impl Stuck {
+    fn new(stuck: &OpenWait, ongoing: bool) -> Self {
+        Self {
+            name: stuck.thread.name.clone(),
+            tid: stuck.thread.tid,
+            pid: stuck.thread.pid,
+            state: stuck.state,
+            age_seconds: stuck.age.as_secs_f64(),
+            ongoing,
+            at_least: stuck.predates_agent,
+            mount: stuck.mount().cloned(),
+            stack: stuck
+                .stack
+                .as_ref()
+                .and_then(|stack| stack.frames())
+                .map(Functions::from)
+                .unwrap_or_default(),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Figures and names, as people read them.
+
+use std::borrow::Cow;
+
+use stallscope_model::{Blame, Culprit};
+
+/// Escapes whatever could move the cursor or reorder a line. Workloads choose their own names.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    text.chars()
+        .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() })
+        .collect::<String>()
+        .into()
+}
+
+pub fn seconds(seconds: f64) -> String {
+    match seconds {
+        0.0 => "-".into(),
+        ..0.000_999_5 => format!("{:.0} µs", seconds * 1e6),
+        ..0.9995 => format!("{:.0} ms", seconds * 1e3),
+        ..99.95 => format!("{seconds:.1} s"),
+        _ => format!("{seconds:.0} s"),
+    }
+}
+
+pub fn percent(share: f64) -> String {
+    if share > 0.0 && share < 0.005 { "<1%".into() } else { format!("{:.0}%", share * 100.0) }
+}
+
+/// Such as "1 thread" or "2 threads".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Completes "it waited behind ...".
+pub fn culprit(blame: &Blame) -> String {
+    let name = match &blame.culprit {
+        Culprit::Itself(_) => "its own threads",
+        Culprit::Workload(name) => name,
+        Culprit::Kernel => "kernel threads",
+        Culprit::Idle => "a CPU waking from idle",
+        Culprit::Other => "others",
+    };
+    match &blame.resource {
+        Some(resource) => format!("{name} on {resource}"),
+        None => name.into(),
+    }
+}
+
+/// Breaks a paragraph into indented lines that fit a usual terminal.
+pub fn wrap(indent: usize, paragraph: &str) -> String {
+    let mut lines: Vec<String> = Vec::new();
+    for word in printable(paragraph).split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + word.chars().count() < 100 => {
+                *line += &format!(" {word}")
+            }
+            _ => lines.push(format!("{:indent$}{word}", "")),
+        }
+    }
+    lines.join("\n") + "\n"
+}
+
+/// Lines up cells. `alignment` has `l` or `r` for each column.
+pub fn table(indent: usize, alignment: &str, rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| printable(cell).chars().count())
+            .max()
+    };
+    let columns: Vec<_> = alignment
+        .chars()
+        .enumerate()
+        .map(|(column, side)| (side, width(column).unwrap_or(0)))
+        .collect();
+    let line = |row: &Vec<String>| {
+        let cells =
+            row.iter().map(|cell| printable(cell)).zip(&columns).map(|(cell, &(side, width))| {
+                // `format!` panics at a width past 65,535.
+                let padding = " ".repeat(width - cell.chars().count());
+                if side == 'r' { padding + &cell } else { cell.into_owned() + &padding }
+            });
+        format!("{:indent$}{}", "", cells.collect::<Vec<_>>().join("  ")).trim_end().to_owned()
+            + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_steer_the_terminal() {
+        let rows = [vec!["a\x1b[2J\u{202e}".into(), "1".into()], vec!["é".into(), "22".into()]];
+        assert_eq!(table(1, "lr", &rows), " a\\u{1b}[2J\\u{202e}   1\n é                   22\n");
+    }
+
+    #[test]
+    fn times_round_into_the_next_unit() {
+        assert_eq!(
+            [0.000_012, 0.000_999_9, 0.9999, 250.4].map(seconds),
+            ["12 µs", "1 ms", "1.0 s", "250 s"]
+        );
+    }
+}

@@ -1,0 +1,148 @@
+//! The agent's caches, each of a bounded size.
+
+use std::{
+    collections::HashSet,
+    mem,
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+
+use rustc_hash::FxHashMap;
+use stallscope_model::{Frame, Mount, Stack};
+
+const GENERATION_BYTES: usize = 3 << 19;
+const ENTRY_BYTES: usize = 144;
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+const INTERNED_BYTES: usize = 1 << 20;
+const MOUNT_LIFETIME: Duration = Duration::from_secs(10);
+const MOUNTS: usize = 1024;
+
+/// Stacks by hash, in two generations: what isn't used while the young one fills is forgotten.
+#[derive(Default)]
+pub struct Stacks {
+    young: FxHashMap<u64, Entry>,
+    old: FxHashMap<u64, Entry>,
+    young_bytes: usize,
+}
+
+struct Entry {
+    stack: Arc<Stack>,
+    bytes: usize,
+    expires: Option<Instant>,
+}
+
+impl Entry {
+    fn is_good(&self) -> bool {
+        self.expires.is_none_or(|expires| Instant::now() < expires)
+    }
+}
+
+impl Stacks {
+    /// The stack, and whether it is new.
+    pub fn entry(&mut self, key: u64, depth: usize) -> (Arc<Stack>, bool) {
+        if let Some(entry) = self.young.get(&key).filter(|entry| entry.is_good()) {
+            return (Arc::clone(&entry.stack), false);
+        }
+        let known = self.old.remove(&key).filter(Entry::is_good);
+        let is_new = known.is_none();
+        let entry = known.unwrap_or_else(|| Entry {
+            stack: Arc::default(),
+            bytes: ENTRY_BYTES + depth * size_of::<Frame>(),
+            expires: None,
+        });
+        if self.young_bytes + entry.bytes > GENERATION_BYTES {
+            self.old = mem::take(&mut self.young);
+            self.young_bytes = 0;
+        }
+        self.young_bytes += entry.bytes;
+        let stack = Arc::clone(&entry.stack);
+        self.young.insert(key, entry);
+        (stack, is_new)
+    }
+
+    /// Charges a stack for the names that it brought in. A provisional one is soon asked again.
+    pub fn finish(&mut self, key: u64, name_bytes: usize, is_provisional: bool) {
+        self.young_bytes += name_bytes;
+        if let Some(entry) = self.young.get_mut(&key).or_else(|| self.old.get_mut(&key)) {
+            entry.bytes += name_bytes;
+            entry.expires = is_provisional.then(|| Instant::now() + RETRY_AFTER);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Interner {
+    names: HashSet<Arc<str>>,
+    bytes: usize,
+}
+
+impl Interner {
+    /// The shared copy, and how many bytes were allocated for it.
+    pub fn intern(&mut self, name: &str) -> (Arc<str>, usize) {
+        let cost = |name: &str| name.len() + 48;
+        if let Some(known) = self.names.get(name) {
+            return (Arc::clone(known), 0);
+        }
+        if self.bytes > INTERNED_BYTES {
+            self.names.retain(|name| Arc::strong_count(name) > 1);
+            self.bytes = self.names.iter().map(|name| cost(name)).sum();
+            if self.bytes > INTERNED_BYTES / 4 * 3 {
+                *self = Self::default();
+            }
+        }
+        let shared = Arc::<str>::from(name);
+        self.names.insert(Arc::clone(&shared));
+        self.bytes += cost(name);
+        (shared, cost(name))
+    }
+}
+
+type MountSlot = Arc<OnceLock<Mount>>;
+
+#[derive(Default)]
+pub struct Mounts(FxHashMap<(u32, u32), (Instant, MountSlot)>);
+
+impl Mounts {
+    /// The slot, and whether it is new.
+    pub fn entry(&mut self, pid: u32, device: u32) -> (MountSlot, bool) {
+        if let Some((asked, slot)) = self.0.get(&(pid, device))
+            && asked.elapsed() < MOUNT_LIFETIME
+        {
+            return (Arc::clone(slot), false);
+        }
+        if self.0.len() >= MOUNTS {
+            self.0.clear();
+        }
+        let slot = MountSlot::default();
+        self.0.insert((pid, device), (Instant::now(), Arc::clone(&slot)));
+        (slot, true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stack_in_use_outlives_a_flood_of_others() {
+        let mut stacks = Stacks::default();
+        let (busy, idle) = (stacks.entry(0, 30).0, stacks.entry(1, 30).0);
+        for key in 2..50_000 {
+            stacks.entry(key, 30);
+            assert!(Arc::ptr_eq(&stacks.entry(0, 30).0, &busy));
+        }
+        assert_eq!(Arc::strong_count(&idle), 1);
+        assert!(stacks.young.len() + stacks.old.len() < 5000);
+    }
+
+    #[test]
+    fn names_are_shared_and_bounded() {
+        let mut interner = Interner::default();
+        let kept = interner.intern("main").0;
+        for number in 0..100_000 {
+            interner.intern(&format!("{number:0100}"));
+        }
+        assert!(Arc::ptr_eq(&interner.intern("main").0, &kept));
+        assert!(interner.names.len() < 10_000);
+    }
+}

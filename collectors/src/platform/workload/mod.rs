@@ -1,0 +1,39 @@
+//! Workload identity: a container, a systemd unit or another cgroup.
+
+mod cgroups;
+mod cpu;
+mod directory;
+mod files;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+mod layout;
+mod life;
+mod mounts;
+mod namespaces;
+mod naming;
+mod pid_namespace;
+mod resolver;
+mod scope;
+mod scope_map;
+mod tree;
+
+pub use cpu::CpuControls;
+pub use directory::{Container, Directory, Listing, Source};
+pub use layout::pod_uid_of;
+pub use life::{LiveCulprit, LiveThread, Workload, name_culprit, name_thread};
+pub use mounts::Mounts;
+pub use namespaces::Namespaces;
+pub use naming::{Naming, Visibility};
+pub use pid_namespace::hidden_threads;
+pub use scope::Scope;
+pub(crate) use {cgroups::Cgroups, resolver::Resolver, scope_map::ScopeMap};
+
+/// Text for bytes that a workload chose.
+pub(crate) fn to_text(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
+    }
+    text
+}

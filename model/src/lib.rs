@@ -1,0 +1,33 @@
+//! What stallscope measures, as plain values. Nothing here asks a kernel, a clock or a file system.
+
+mod blame;
+mod branch;
+mod controls;
+mod histogram;
+mod identity;
+mod late;
+mod period;
+mod pod;
+pub mod recording;
+mod selector;
+mod stack;
+mod stacks;
+mod state;
+mod thread;
+mod time;
+mod usage;
+
+pub use blame::{Blame, Culprit, CulpritKind};
+pub use branch::{BranchProfile, BranchWorkload, Counts, Edge, Place, Site, keep_heaviest};
+pub use controls::{Controls, Quota, WeightFile};
+pub use histogram::{Exemplar, Histogram};
+pub use identity::{Identity, Labels, Level};
+pub use period::{Coverages, Increment, NodeCpu, Period};
+pub use pod::{Pod, PodName};
+pub use selector::{CgroupPath, Selector};
+pub use stack::{Frame, Frames, Stack};
+pub use stacks::{Stacks, Waits};
+pub use state::{ByState, Class, ThreadState};
+pub use thread::{Mount, OpenWait, Sample, SlowEvent, Thread, keep_fairly};
+pub use time::{Clocks, Coverage, Moment, Span};
+pub use usage::{Interval, Usage};

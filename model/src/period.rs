@@ -1,0 +1,289 @@
+//! Everything that was measured in one stretch of time.
+
+use std::{
+    cmp::Reverse,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    BranchProfile, ByState, Class, Clocks, Controls, Coverage, Identity, Interval, Moment,
+    OpenWait, Sample, Selector, SlowEvent, Span, Stacks, Usage, Waits,
+};
+
+const MAX_CULPRITS: usize = 8;
+const MAX_FREED: usize = 16;
+/// What a period can grow to by increments, before it is shrunk.
+const MAX_GROWING_STACKS: usize = 50_000;
+const MAX_GROWING_WORKLOADS: usize = 20_000;
+
+/// Periods add up: the sum of two neighbours is the period that spans both. A field that is added
+/// here needs `#[serde(default)]`, or older recordings won't open.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Period {
+    /// Of all that is in it. `None` while it is empty.
+    pub span: Option<Span>,
+    pub coverage: Coverages,
+    /// As of its end, to give its moments a time of day.
+    pub clocks: Option<Clocks>,
+    /// The measured time, weighted by the share of switches that thinning passed over.
+    pub unsampled: Duration,
+    /// Records that were lost, so that figures may be too low.
+    pub dropped: u64,
+    pub workloads: FxHashMap<Identity, Usage>,
+    /// The running time of workloads outside the scope.
+    pub neighbours: FxHashMap<Identity, f64>,
+    pub stacks: Stacks,
+    /// As of its end.
+    pub open_waits: Vec<OpenWait>,
+    /// Threads that were stuck in it and are free again, as last seen; the longest only.
+    pub freed: Vec<OpenWait>,
+    pub cpu: NodeCpu,
+    pub controls: Controls,
+    /// The seconds in which at least one of the node's threads was in each state.
+    pub pressure: ByState,
+    /// A recording leaves out these two, which `explain` doesn't show.
+    #[serde(skip)]
+    pub branches: BranchProfile,
+    #[serde(skip)]
+    pub events: Vec<SlowEvent>,
+}
+
+/// Each kind of figure is measured on its own, and can have gaps of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Coverages {
+    pub threads: Coverage,
+    pub pressure: Coverage,
+    #[serde(skip)]
+    pub branches: Coverage,
+}
+
+impl Coverages {
+    pub fn all(self) -> [Coverage; 3] {
+        [self.threads, self.pressure, self.branches]
+    }
+}
+
+/// Seconds of the node's CPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeCpu {
+    /// All but idle time. The next two are parts of it.
+    pub busy: f64,
+    pub steal: f64,
+    pub interrupts: f64,
+    pub idle: f64,
+}
+
+/// What one collector has measured since its last report.
+#[derive(Clone, Debug, Default)]
+pub struct Increment {
+    /// It has no stacks.
+    pub period: Period,
+    /// A wait's stack is known only when it ends, so these can reach back into earlier periods.
+    pub samples: Vec<Sample>,
+}
+
+impl Period {
+    /// The stacks that [`shrink`](Self::shrink) keeps in a history.
+    pub const KEPT_STACKS: usize = 1000;
+
+    /// The time in which threads were measured.
+    pub fn length(&self) -> Duration {
+        self.coverage.threads.measured
+    }
+
+    /// When threads were last measured.
+    pub fn end(&self) -> Option<Moment> {
+        Some(self.coverage.threads.span?.end)
+    }
+
+    pub fn wall_time(&self, moment: Moment) -> Option<SystemTime> {
+        Some(self.clocks?.wall_time(moment))
+    }
+
+    /// The share of the node's switches that were looked at, on average.
+    pub fn sampled_share(&self) -> f64 {
+        if self.unsampled.is_zero() {
+            1.0
+        } else {
+            (1.0 - self.unsampled.div_duration_f64(self.length())).max(0.0)
+        }
+    }
+
+    /// A workload's figures. The latest identity of a name stands, since it says where a restarted
+    /// container is now.
+    pub fn usage(&mut self, name: &Identity) -> &mut Usage {
+        let is_outdated = |old: &Identity| old.cgroup() != name.cgroup() || old.pod() != name.pod();
+        let known = self.workloads.get_key_value(name);
+        let usage =
+            known.is_some_and(|(old, _)| is_outdated(old)).then(|| self.workloads.remove(name));
+        self.workloads.entry(name.clone()).or_insert_with(|| usage.flatten().unwrap_or_default())
+    }
+
+    pub fn add(&mut self, later: &Self) {
+        self.add_with_stacks_of(later, |_| true);
+    }
+
+    /// Like [`add`](Self::add), with the stacks of some workloads only.
+    pub fn add_with_stacks_of(&mut self, later: &Self, wanted: impl Fn(&Identity) -> bool) {
+        self.span = Span::union(self.span, later.span);
+        self.coverage.threads.add(later.coverage.threads);
+        self.coverage.pressure.add(later.coverage.pressure);
+        self.coverage.branches.add(later.coverage.branches);
+        self.clocks = later.clocks.or(self.clocks);
+        self.unsampled += later.unsampled;
+        self.dropped += later.dropped;
+        for (name, usage) in &later.workloads {
+            self.usage(name).add(usage);
+        }
+        for (name, seconds) in &later.neighbours {
+            *self.neighbours.entry(name.clone()).or_default() += seconds;
+        }
+        for waits in later.stacks.iter().filter(|waits| wanted(&waits.workload)) {
+            self.stacks.add(waits);
+        }
+        self.add_open_waits(later);
+        self.cpu.busy += later.cpu.busy;
+        self.cpu.steal += later.cpu.steal;
+        self.cpu.interrupts += later.cpu.interrupts;
+        self.cpu.idle += later.cpu.idle;
+        self.controls.add(&later.controls);
+        self.pressure += &later.pressure;
+        self.branches.merge(&later.branches);
+        self.events.extend(later.events.iter().cloned());
+    }
+
+    fn add_open_waits(&mut self, later: &Self) {
+        // A period in which nobody looked at threads ends no wait.
+        if later.coverage.threads.span.is_some() || !later.open_waits.is_empty() {
+            let earlier = std::mem::replace(&mut self.open_waits, later.open_waits.clone());
+            self.freed.extend(earlier.into_iter().filter(OpenWait::is_stuck));
+        }
+        if !self.freed.is_empty() {
+            let mut starts = FxHashMap::<u32, Moment>::default();
+            for wait in later.open_waits.iter().chain(&later.freed) {
+                let start = starts.entry(wait.thread.tid).or_insert(wait.start());
+                *start = wait.start().min(*start);
+            }
+            // A later sighting of the same wait replaces an earlier one.
+            self.freed.retain(|wait| {
+                starts.get(&wait.thread.tid).is_none_or(|&start| start >= wait.seen)
+            });
+        }
+        self.add_freed(later.freed.iter().cloned());
+    }
+
+    pub fn add_freed(&mut self, waits: impl Iterator<Item = OpenWait>) {
+        self.freed.extend(waits);
+        self.freed.sort_by_key(|wait| (Reverse(wait.age), wait.seen, wait.thread.tid));
+        self.freed.truncate(MAX_FREED);
+        self.freed.shrink_to_fit();
+    }
+
+    /// Adds an increment, and stays within bounds however many come.
+    pub fn add_increment(&mut self, increment: &Increment) {
+        self.add(&increment.period);
+        // A wait can end just after the figures of its increment do.
+        self.add_samples(&increment.samples, Moment::MAX);
+        if self.workloads.len() + self.neighbours.len() > MAX_GROWING_WORKLOADS
+            || self.stacks.iter().len() > MAX_GROWING_STACKS
+        {
+            self.shrink(MAX_GROWING_WORKLOADS / 10, Self::KEPT_STACKS);
+        }
+    }
+
+    /// Adds the part of each sample that lies between this period's start and `end`.
+    pub fn add_samples(&mut self, samples: &[Sample], end: Moment) {
+        let Some(Span { start, .. }) = self.coverage.threads.span else { return };
+        for sample in samples {
+            let inside = sample.span.end.min(end).since(sample.span.start.max(start));
+            if inside.is_zero() {
+                continue;
+            }
+            let seconds = sample.seconds * inside.div_duration_f64(sample.span.length());
+            self.stacks.add(&Waits {
+                workload: sample.workload.clone(),
+                state: sample.state,
+                stack: Some(Arc::clone(&sample.stack)),
+                seconds,
+                wakers: sample.waker.iter().map(|thread| (thread.clone(), seconds)).collect(),
+            });
+        }
+    }
+
+    /// Has this period show among the worst intervals of the sums that it goes into.
+    pub fn mark_as_interval(&mut self) {
+        let Some(span) = self.coverage.threads.span else { return };
+        for usage in self.workloads.values_mut() {
+            if usage.worst_intervals.is_empty() && usage.held_up.total() > 0.0 {
+                usage.worst_intervals =
+                    vec![Interval { span, seconds: usage.seconds, held_up: usage.held_up }];
+            }
+        }
+    }
+
+    /// Folds all but the most active workloads, and the smaller culprits and stacks, into remainders.
+    pub fn shrink(&mut self, max_workloads: usize, max_stacks: usize) {
+        let overflow = Identity::overflow();
+        let mut ranked: Vec<_> = std::mem::take(&mut self.workloads).into_iter().collect();
+        ranked.sort_by(|a, b| b.1.seconds.active().total_cmp(&a.1.seconds.active()));
+        for (rank, (name, usage)) in ranked.iter().enumerate() {
+            self.usage(if rank < max_workloads { name } else { &overflow }).add(usage);
+        }
+        self.workloads.values_mut().for_each(|usage| usage.keep_culprits(MAX_CULPRITS));
+        self.forget_bystanders();
+        self.stacks.shrink(max_stacks, |name| {
+            if self.workloads.contains_key(name) { name.clone() } else { overflow.clone() }
+        });
+    }
+
+    /// Drops what is known of workloads that have no figures, and are no culprits either.
+    pub(crate) fn forget_bystanders(&mut self) {
+        let blame = self.workloads.values().flat_map(|usage| &usage.blame);
+        let culprits = blame.filter_map(|blame| blame.culprit.workload());
+        let names: FxHashSet<_> = culprits.clone().collect();
+        self.neighbours.retain(|name, _| names.contains(name));
+        self.neighbours.shrink_to_fit();
+        self.controls.retain(self.workloads.keys().chain(culprits).filter_map(Identity::cgroup));
+    }
+
+    /// Narrows the scope. Those left out can still be culprits.
+    pub fn retain(&mut self, keep: impl Fn(&Identity) -> bool) {
+        for (name, usage) in self.workloads.extract_if(|name, _| !keep(name)) {
+            self.neighbours.insert(name, usage.seconds.in_class(Class::Working));
+        }
+        self.stacks.retain(|waits| keep(&waits.workload));
+        self.open_waits.retain(|wait| keep(&wait.thread.workload));
+        self.freed.retain(|wait| keep(&wait.thread.workload));
+        self.branches.retain(&keep);
+        self.events.retain(|event| keep(&event.thread.workload));
+    }
+
+    /// Narrows the scope to what a user asked about.
+    pub fn select(&mut self, selector: &Selector) {
+        let controls = self.controls.clone();
+        self.retain(|name| controls.is_selected(name, selector));
+    }
+
+    /// Every stack by name, including the parts of unfinished waits that lie inside this period.
+    pub fn profile(&self) -> Vec<Waits> {
+        let mut stacks = self.stacks.clone();
+        for wait in self.open_waits.iter().filter(|wait| wait.stack.is_some()) {
+            let after_end = wait.seen.since(self.end().unwrap_or(wait.seen));
+            stacks.add(&Waits {
+                workload: wait.thread.workload.clone(),
+                state: wait.state,
+                stack: wait.stack.clone(),
+                seconds: wait.age.saturating_sub(after_end).min(self.length()).as_secs_f64(),
+                wakers: Vec::new(),
+            });
+        }
+        stacks.by_name()
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

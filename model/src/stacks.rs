@@ -1,0 +1,121 @@
+//! Off-CPU time by workload, state and stack.
+
+use std::sync::{Arc, LazyLock};
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{Class, Frame, Frames, Identity, Stack, Thread, ThreadState};
+
+const MAX_WAKERS: usize = 4;
+
+/// The waits that have one stack.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Waits {
+    pub workload: Identity,
+    pub state: ThreadState,
+    /// `None` stands for all the stacks that were too small to keep.
+    pub stack: Option<Arc<Stack>>,
+    pub seconds: f64,
+    /// The threads that ended the most of this time, and how much; the first the most.
+    pub wakers: Vec<(Thread, f64)>,
+}
+
+fn placeholder(name: &str) -> Frames {
+    Frames { frames: vec![Frame { function: name.into(), is_kernel: false }], is_incomplete: false }
+}
+
+impl Waits {
+    pub fn frames(&self) -> &Frames {
+        static FOLDED: LazyLock<Frames> = LazyLock::new(|| placeholder("[other stacks]"));
+        static UNNAMED: LazyLock<Frames> = LazyLock::new(|| placeholder("[not yet symbolised]"));
+        match &self.stack {
+            Some(stack) => stack.frames().unwrap_or(&UNNAMED),
+            None => &FOLDED,
+        }
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.seconds += other.seconds;
+        for (waker, seconds) in other.wakers.iter().take(MAX_WAKERS) {
+            match self.wakers.iter_mut().find(|(known, _)| known == waker) {
+                Some((_, total)) => *total += seconds,
+                None => self.wakers.push((waker.clone(), *seconds)),
+            }
+        }
+        self.wakers.sort_by(|a, b| b.1.total_cmp(&a.1));
+        self.wakers.truncate(MAX_WAKERS);
+    }
+
+    /// By time alone, big idle pools would push out every stall.
+    fn importance(&self) -> f64 {
+        match (&self.stack, self.state.class()) {
+            (None, _) => 0.0,
+            (_, Class::Idle) => self.seconds * 1e-6,
+            (_, Class::Waiting) => self.seconds * 1e-3,
+            _ => self.seconds,
+        }
+    }
+}
+
+/// Stacks are told apart by their addresses, since their names may be yet to come. They keep their
+/// order, so that a recording is shown alike wherever it is read.
+#[derive(Clone, Debug, Default)]
+pub struct Stacks(IndexMap<(Identity, ThreadState, usize), Waits, FxBuildHasher>);
+
+impl Stacks {
+    pub fn add(&mut self, waits: &Waits) {
+        let address = waits.stack.as_ref().map_or(0, |stack| Arc::as_ptr(stack) as usize);
+        let entry = self.0.entry((waits.workload.clone(), waits.state, address));
+        entry.and_modify(|sum| sum.add(waits)).or_insert_with(|| waits.clone());
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Waits> {
+        self.0.values()
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&Waits) -> bool) {
+        self.0.retain(|_, waits| keep(waits));
+        self.0.shrink_to_fit();
+    }
+
+    /// Keeps the `most` that matter most, and the time of the rest. Workloads get the names that `rename` gives.
+    pub(crate) fn shrink(&mut self, most: usize, rename: impl Fn(&Identity) -> Identity) {
+        let mut all: Vec<Waits> = std::mem::take(&mut self.0).into_values().collect();
+        all.sort_by(|a, b| b.importance().total_cmp(&a.importance()));
+        for (rank, waits) in all.into_iter().enumerate() {
+            self.add(&Waits {
+                workload: rename(&waits.workload),
+                stack: waits.stack.filter(|_| rank < most),
+                ..waits
+            });
+        }
+    }
+
+    /// With equal names merged, and the longest first.
+    pub fn by_name(&self) -> Vec<Waits> {
+        let mut merged = IndexMap::<_, Waits, FxBuildHasher>::default();
+        for waits in self.iter() {
+            let entry = merged.entry((&waits.workload, waits.state, waits.frames()));
+            entry.and_modify(|sum| sum.add(waits)).or_insert_with(|| waits.clone());
+        }
+        let mut all: Vec<Waits> = merged.into_values().collect();
+        all.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        all
+    }
+}
+
+impl Serialize for Stacks {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.by_name().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Stacks {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut stacks = Self::default();
+        Vec::deserialize(deserializer)?.into_iter().for_each(|waits| stacks.add(&waits));
+        Ok(stacks)
+    }
+}
