@@ -1,11 +1,13 @@
 //! Conclusions, as pure functions of what was measured, and the formats that show them.
 
+pub mod diagnosis;
+pub mod episodes;
 mod finding;
 pub mod ranking;
 pub mod render;
 mod report;
-mod rules;
 mod stall;
+pub mod target;
 pub mod text;
 mod weights;
 

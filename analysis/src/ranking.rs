@@ -68,7 +68,7 @@ pub fn rank(period: &Period, order: Order) -> Vec<Ranked<'_>> {
     }
     let judge =
         |(name, usage)| Ranked::new(name, usage, stuck.remove(name).unwrap_or_default(), period);
-    let mut workloads: Vec<_> = period.workloads.iter().map(judge).collect();
+    let mut workloads: Vec<_> = period.listed().map(judge).collect();
     sort(&mut workloads, order);
     workloads
 }

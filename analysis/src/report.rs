@@ -10,6 +10,7 @@ use stallscope_model::{
 };
 
 use crate::{
+    diagnosis::Diagnosis,
     ranking::Ranked,
     ratio, stall,
     weights::{Contest, QuotaUse},
@@ -77,6 +78,8 @@ pub struct WorkloadReport {
     pub stacks: Vec<StackReport>,
     /// Empty until [`crate::finding::add_findings`].
     pub finding: String,
+    /// The best first.
+    pub diagnoses: Vec<Diagnosis>,
 }
 
 #[derive(Serialize)]
@@ -120,6 +123,8 @@ pub struct Stuck {
 pub struct StackReport {
     pub state: ThreadState,
     pub seconds: f64,
+    /// Always: short waits are sampled.
+    estimated: bool,
     #[serde(flatten)]
     pub stack: Functions,
     pub woken_by: Vec<WakerShare>,
@@ -229,7 +234,12 @@ impl WorkloadReport {
             stuck: stuck.chain(freed.map(|wait| Stuck::new(wait, false))).collect(),
             stacks: stacks.into_iter().take(MAX_STACKS).map(StackReport::from).collect(),
             finding: String::new(),
+            diagnoses: Vec::new(),
         }
+    }
+
+    pub fn leading(&self) -> Option<&Diagnosis> {
+        self.diagnoses.first().filter(|first| !first.is_hint())
     }
 
     /// The most to blame first.
@@ -249,19 +259,11 @@ impl Share {
             seconds: blame.seconds,
             share: ratio(blame.seconds, victim.usage.seconds[*state]),
             held_up_share: ratio(blame.held_up, victim.usage.held_up[*state]),
-            cpus_used: culprit.workload().and_then(|name| cpus_used(period, name)),
+            cpus_used: culprit.workload().and_then(|name| period.cpus_used(name)),
             weights: neighbour
                 .and_then(|name| Contest::between(victim.name, name, &period.controls)),
         }
     }
-}
-
-/// How many CPUs a workload used on average, whether or not it is in scope.
-fn cpus_used(period: &Period, workload: &Identity) -> Option<f64> {
-    let in_scope =
-        period.workloads.get(workload).map(|usage| usage.seconds.in_class(Class::Working));
-    let seconds = in_scope.or(period.neighbours.get(workload).copied())?;
-    Some(ratio(seconds, period.length().as_secs_f64()))
 }
 
 impl From<&Frames> for Functions {
@@ -287,6 +289,7 @@ impl From<&Waits> for StackReport {
         Self {
             state: waits.state,
             seconds: waits.seconds,
+            estimated: true,
             stack: waits.frames().into(),
             woken_by: waits.wakers.iter().map(share).collect(),
         }

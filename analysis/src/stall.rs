@@ -12,7 +12,15 @@ use crate::ratio;
 const HELD_UP_FLOOR: f64 = 0.02;
 const HELD_UP_SHARE: f64 = 0.1;
 /// An interval that has only just begun is held to the floor of one this long.
-const MIN_INTERVAL: Duration = Duration::from_secs(14);
+pub const MIN_INTERVAL: Duration = Duration::from_secs(14);
+/// With this share of its CPU time taken, a node has no room for a workload to move to.
+pub const SATURATED: f64 = 0.9;
+/// A neighbour with less of a workload's waiting hardly shares its CPUs.
+pub const SHARES_CPUS: f64 = 0.05;
+/// A workload that uses fewer CPUs isn't taken for a hog on circumstance alone.
+pub const HOG_CPUS: f64 = 0.5;
+/// Whoever has a CPU when the hypervisor takes it gets the blame, however little it does.
+pub const MUCH_STEAL: f64 = 0.25;
 
 /// Stalled over active time.
 pub fn stall_ratio(seconds: &ByState) -> f64 {

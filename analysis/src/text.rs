@@ -1,8 +1,11 @@
 //! Figures and names, as people read them.
 
-use std::borrow::Cow;
+use std::{
+    borrow::Cow,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
-use stallscope_model::{Blame, Culprit};
+use stallscope_model::{Blame, Culprit, Identity, Level};
 
 /// Escapes whatever could move the cursor or reorder a line. Workloads choose their own names.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -53,12 +56,41 @@ pub fn culprit(blame: &Blame) -> String {
     }
 }
 
+/// What to call a cgroup that holds a workload. `None` if it is the workload's own.
+pub fn place<'a>(cgroup: &'a str, workload: &Identity) -> Option<&'a str> {
+    let is_pod = workload.at(Level::Pod).cgroup() == Some(cgroup);
+    (workload.cgroup() != Some(cgroup)).then_some(if is_pod { "its pod" } else { cgroup })
+}
+
+/// Such as "a", "a and b", or "a, b, c and 9 more".
+pub fn list(names: &[impl AsRef<str>], most: usize) -> String {
+    let mut names: Vec<_> = names.iter().map(|name| name.as_ref().to_owned()).collect();
+    if names.len() > most + 1 {
+        let more = names.drain(most..).len();
+        names.push(format!("{more} more"));
+    }
+    match names.split_last() {
+        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => names.concat(),
+    }
+}
+
+/// In RFC 3339, which has no later year than 9999.
+pub fn timestamp(time: SystemTime) -> Option<String> {
+    let is_printable = time.duration_since(UNIX_EPOCH).ok()?.as_secs() < 253_402_300_800;
+    is_printable.then(|| humantime::format_rfc3339_seconds(time).to_string())
+}
+
 /// Breaks a paragraph into indented lines that fit a usual terminal.
 pub fn wrap(indent: usize, paragraph: &str) -> String {
+    wrap_at(100, indent, paragraph)
+}
+
+pub fn wrap_at(width: usize, indent: usize, paragraph: &str) -> String {
     let mut lines: Vec<String> = Vec::new();
     for word in printable(paragraph).split(' ') {
         match lines.last_mut() {
-            Some(line) if line.chars().count() + word.chars().count() < 100 => {
+            Some(line) if line.chars().count() + word.chars().count() < width => {
                 *line += &format!(" {word}")
             }
             _ => lines.push(format!("{:indent$}{word}", "")),

@@ -43,7 +43,7 @@ impl Contest {
     pub fn between(victim: &Identity, culprit: &Identity, controls: &Controls) -> Option<Self> {
         let was_read = |cgroup: &&str| controls.weights.contains_key(*cgroup);
         let victim = controls.cgroup_of(victim).filter(was_read)?;
-        let culprit = culprit.cgroup().filter(was_read)?;
+        let culprit = controls.cgroup_of(culprit).filter(was_read)?;
         let weight = |path, other| {
             let cgroup = branch(path, other)?;
             Some(Weight { weight: (*controls.weights.get(cgroup)?)?, cgroup: cgroup.into() })

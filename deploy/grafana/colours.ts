@@ -2,7 +2,7 @@
 
 import { readFileSync } from "node:fs";
 
-const PALETTE = "agent/src/views/palette.rs";
+const PALETTE = "analysis/src/render/palette.rs";
 
 export type Colours = Record<string, string>;
 

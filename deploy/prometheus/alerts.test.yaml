@@ -169,3 +169,58 @@ tests:
               summary: The agent keeps losing data.
               description: The otlp component on n1 loses 2 records a second, for the reason queue_full.
               runbook: docs/alerts.md#stallscopedatalost
+
+  - name: an incident pages once, with its verdict, and a brief diagnosis doesn't
+    interval: 1m
+    input_series:
+      - { series: 'stallscope_thread_seconds_total{instance="n1", namespace="shop", pod="api-1", container="app", class="stalled", state="runqueue"}', values: 0+60x30 }
+      - { series: 'stallscope_held_up_seconds_total{instance="n1", namespace="shop", pod="api-1", container="app", state="runqueue"}', values: 0+60x30 }
+      - { series: 'stallscope_runqueue_blame_seconds_total{instance="n1", namespace="shop", pod="api-1", container="app", culprit_kind="pod", culprit="batch"}', values: 0+60x30 }
+      - { series: 'stallscope_oldest_stall_seconds{instance="n1", namespace="shop", pod="api-1", container="app", state="runqueue"}', values: 0+60x30 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", namespace="shop", pod="api-1", container="app", kind="cpu_neighbour", culprit_namespace="jobs", culprit="batch"}', values: 0+60x30 }
+      - { series: 'stallscope_thread_seconds_total{instance="n1", cgroup="/db", class="stalled", state="throttled"}', values: 0+60x30 }
+      - { series: 'stallscope_held_up_seconds_total{instance="n1", cgroup="/db", state="throttled"}', values: 0+60x30 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/db", kind="cpu_quota"}', values: 0+60x30 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/xz", kind="cpu_own_threads"}', values: 0+60x30 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/brief", kind="cpu_quota"}', values: 0+60x5 300 stale }
+    alert_rule_test:
+      - { alertname: StallscopeDiagnosis, eval_time: 9m }
+      - { alertname: StallscopeStuckThread, eval_time: 3m }
+      - { alertname: StallscopeStarvedOfCpu, eval_time: 20m }
+      - { alertname: StallscopeThrottled, eval_time: 20m }
+      - alertname: StallscopeDiagnosis
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, namespace: shop, pod: api-1, container: app, kind: cpu_neighbour, culprit_namespace: jobs, culprit: batch }
+            exp_annotations:
+              summary: shop/api-1 (app) is slow because it waits for CPUs that jobs/batch is using.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#cpu_neighbour
+          - exp_labels: { severity: warning, instance: n1, cgroup: /db, kind: cpu_quota }
+            exp_annotations:
+              summary: /db is slow because it is at a CPU limit.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#cpu_quota
+          - exp_labels: { severity: warning, instance: n1, cgroup: /xz, kind: cpu_own_threads }
+            exp_annotations:
+              summary: /xz is slow because it has more busy threads than CPUs.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#cpu_own_threads
+
+  - name: a hung mount pages within two minutes, and its stuck thread doesn't, during it or after
+    interval: 1m
+    input_series:
+      - { series: 'stallscope_oldest_stall_seconds{instance="n1", cgroup="/media", state="io"}', values: 5+60x5 stale }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/media", kind="mount_hung", culprit="/s3fs"}', values: 0+60x5 300 stale }
+    alert_rule_test:
+      - { alertname: StallscopeStuckThread, eval_time: 2m }
+      - { alertname: StallscopeStuckThread, eval_time: 9m }
+      - { alertname: StallscopeDiagnosis, eval_time: 16m }
+      - alertname: StallscopeDiagnosis
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, cgroup: /media, kind: mount_hung, culprit: /s3fs }
+            exp_annotations:
+              summary: /media is slow because it waits for a mount that is hung or frozen, whose FUSE daemon is in /s3fs.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#mount_hung

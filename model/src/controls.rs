@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Identity, Selector};
+use crate::{CgroupPath, Identity, Selector};
 
 /// The file that holds weights, whose scale differs between cgroup v1 and v2.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +34,13 @@ pub struct Quota {
     pub cgroup: String,
 }
 
+/// A workload that is a process or a command, and the cgroup whose settings apply to it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub name: Arc<str>,
+    pub cgroup: Option<Arc<str>>,
+}
+
 /// Of each setting, the last that was read counts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Controls {
@@ -43,28 +50,28 @@ pub struct Controls {
     pub weights: BTreeMap<Arc<str>, Option<u64>>,
     /// By the cgroup of the workload that was throttled.
     pub quotas: BTreeMap<Arc<str>, Quota>,
-    /// Where the one workload is a process or a command, its cgroup.
-    pub process_cgroup: Option<Arc<str>>,
+    #[serde(default)]
+    pub process: Option<Process>,
 }
 
 impl Controls {
-    /// A cgroup's path, then its parent's, and so on. The root is only its own ancestor.
-    pub fn ancestors(cgroup: &str) -> impl Iterator<Item = &str> {
-        std::iter::successors(Some(cgroup), |path| {
-            path.rsplit_once('/').map(|(parent, _)| parent).filter(|parent| !parent.is_empty())
-        })
+    fn as_process(&self, workload: &Identity) -> Option<&Process> {
+        self.process.as_ref().filter(|process| *process.name == **workload)
     }
 
-    /// That of a workload which has figures.
+    pub fn is_process(&self, workload: &Identity) -> bool {
+        self.as_process(workload).is_some()
+    }
+
     pub fn cgroup_of<'a>(&'a self, workload: &'a Identity) -> Option<&'a str> {
-        self.process_cgroup.as_deref().or(workload.cgroup())
+        self.as_process(workload).map_or(workload.cgroup(), |process| process.cgroup.as_deref())
     }
 
     /// A process or a command is selected by the cgroup that it is in.
     pub fn is_selected(&self, workload: &Identity, selector: &Selector) -> bool {
-        match (selector, &self.process_cgroup) {
-            (Selector::Cgroup(top), Some(cgroup)) => top.contains(cgroup),
-            _ => selector.contains(workload),
+        match self.as_process(workload).and_then(|process| process.cgroup.as_deref()) {
+            Some(cgroup) => selector.contains(&cgroup.into()),
+            None => selector.contains(workload),
         }
     }
 
@@ -74,7 +81,7 @@ impl Controls {
         }
         self.weights.extend(later.weights.iter().map(|(path, weight)| (Arc::clone(path), *weight)));
         self.quotas.extend(later.quotas.clone());
-        self.process_cgroup = later.process_cgroup.clone().or(self.process_cgroup.take());
+        self.process = later.process.clone().or(self.process.take());
     }
 
     /// Keeps the settings that bear on these cgroups.
@@ -82,10 +89,10 @@ impl Controls {
         if self.weights.is_empty() && self.quotas.is_empty() {
             return;
         }
-        let process = self.process_cgroup.clone();
+        let process = self.process.as_ref().and_then(|process| process.cgroup.clone());
         let mut wanted: FxHashSet<&str> =
-            cgroups.collect::<FxHashSet<_>>().into_iter().flat_map(Self::ancestors).collect();
-        wanted.extend(process.as_deref().into_iter().flat_map(Self::ancestors));
+            cgroups.collect::<FxHashSet<_>>().into_iter().flat_map(CgroupPath::ancestors).collect();
+        wanted.extend(process.as_deref().into_iter().flat_map(CgroupPath::ancestors));
         self.weights.retain(|path, _| wanted.contains(&**path));
         self.quotas.retain(|path, _| wanted.contains(&**path));
     }

@@ -10,8 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BranchProfile, ByState, Class, Clocks, Controls, Coverage, Identity, Interval, Moment,
-    OpenWait, Sample, Selector, SlowEvent, Span, Stacks, Usage, Waits,
+    BranchProfile, ByState, Clocks, Controls, Coverage, Identity, Interval, Moment, OpenWait,
+    Sample, SlowEvent, Span, Stacks, Usage, Waits,
 };
 
 const MAX_CULPRITS: usize = 8;
@@ -34,6 +34,12 @@ pub struct Period {
     /// Records that were lost, so that figures may be too low.
     pub dropped: u64,
     pub workloads: FxHashMap<Identity, Usage>,
+    /// Those of `workloads` that nobody asked about. They are there so that blame can be followed.
+    #[serde(default)]
+    pub context: FxHashSet<Identity>,
+    /// Only a history knows these, and they don't add up. Each workload's are in the order of time.
+    #[serde(default)]
+    pub episodes: FxHashMap<Identity, Vec<Episode>>,
     /// The running time of workloads outside the scope.
     pub neighbours: FxHashMap<Identity, f64>,
     pub stacks: Stacks,
@@ -50,6 +56,19 @@ pub struct Period {
     pub branches: BranchProfile,
     #[serde(skip)]
     pub events: Vec<SlowEvent>,
+}
+
+/// The part of a period in which one workload was stalled. The average over the whole would hide a
+/// short incident, and how busy its culprit was.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Episode {
+    /// Those of the workload and of its culprits, over that part alone.
+    pub figures: Period,
+    /// It can be before the period's start.
+    pub began: Moment,
+    /// The workload's time before then, while it wasn't stalled. `None` if that wasn't measured, and
+    /// then it may have begun earlier.
+    pub usual: Option<ByState>,
 }
 
 /// Each kind of figure is measured on its own, and can have gaps of its own.
@@ -113,6 +132,16 @@ impl Period {
         }
     }
 
+    /// How many CPUs a workload used on average, whether or not it is in scope.
+    pub fn cpus_used(&self, workload: &Identity) -> Option<f64> {
+        let parts = [
+            self.workloads.get(workload).map(Usage::running),
+            self.neighbours.get(workload).copied(),
+        ];
+        let seconds = parts.into_iter().flatten().reduce(|a, b| a + b)?;
+        Some(if self.length().is_zero() { 0.0 } else { seconds / self.length().as_secs_f64() })
+    }
+
     /// A workload's figures. The latest identity of a name stands, since it says where a restarted
     /// container is now.
     pub fn usage(&mut self, name: &Identity) -> &mut Usage {
@@ -139,6 +168,7 @@ impl Period {
         for (name, usage) in &later.workloads {
             self.usage(name).add(usage);
         }
+        self.context.extend(later.context.iter().cloned());
         for (name, seconds) in &later.neighbours {
             *self.neighbours.entry(name.clone()).or_default() += seconds;
         }
@@ -230,8 +260,15 @@ impl Period {
         let overflow = Identity::overflow();
         let mut ranked: Vec<_> = std::mem::take(&mut self.workloads).into_iter().collect();
         ranked.sort_by(|a, b| b.1.seconds.active().total_cmp(&a.1.seconds.active()));
+        ranked.sort_by_key(|(name, _)| self.context.contains(name));
         for (rank, (name, usage)) in ranked.iter().enumerate() {
-            self.usage(if rank < max_workloads { name } else { &overflow }).add(usage);
+            if rank < max_workloads {
+                self.usage(name).add(usage);
+            } else if self.context.contains(name) {
+                *self.neighbours.entry(name.clone()).or_default() += usage.running();
+            } else {
+                self.usage(&overflow).add(usage);
+            }
         }
         self.workloads.values_mut().for_each(|usage| usage.keep_culprits(MAX_CULPRITS));
         self.forget_bystanders();
@@ -240,38 +277,12 @@ impl Period {
         });
     }
 
-    /// Drops what is known of workloads that have no figures, and are no culprits either.
-    pub(crate) fn forget_bystanders(&mut self) {
-        let blame = self.workloads.values().flat_map(|usage| &usage.blame);
-        let culprits = blame.filter_map(|blame| blame.culprit.workload());
-        let names: FxHashSet<_> = culprits.clone().collect();
-        self.neighbours.retain(|name, _| names.contains(name));
-        self.neighbours.shrink_to_fit();
-        self.controls.retain(self.workloads.keys().chain(culprits).filter_map(Identity::cgroup));
-    }
-
-    /// Narrows the scope. Those left out can still be culprits.
-    pub fn retain(&mut self, keep: impl Fn(&Identity) -> bool) {
-        for (name, usage) in self.workloads.extract_if(|name, _| !keep(name)) {
-            self.neighbours.insert(name, usage.seconds.in_class(Class::Working));
-        }
-        self.stacks.retain(|waits| keep(&waits.workload));
-        self.open_waits.retain(|wait| keep(&wait.thread.workload));
-        self.freed.retain(|wait| keep(&wait.thread.workload));
-        self.branches.retain(&keep);
-        self.events.retain(|event| keep(&event.thread.workload));
-    }
-
-    /// Narrows the scope to what a user asked about.
-    pub fn select(&mut self, selector: &Selector) {
-        let controls = self.controls.clone();
-        self.retain(|name| controls.is_selected(name, selector));
-    }
-
-    /// Every stack by name, including the parts of unfinished waits that lie inside this period.
+    /// Every stack by name, including the parts of unfinished waits that lie inside this period. Their
+    /// times are estimates, and together never more than their state's exact total.
     pub fn profile(&self) -> Vec<Waits> {
         let mut stacks = self.stacks.clone();
-        for wait in self.open_waits.iter().filter(|wait| wait.stack.is_some()) {
+        let is_listed = |wait: &&OpenWait| !self.context.contains(&wait.thread.workload);
+        for wait in self.open_waits.iter().filter(|wait| wait.stack.is_some()).filter(is_listed) {
             let after_end = wait.seen.since(self.end().unwrap_or(wait.seen));
             stacks.add(&Waits {
                 workload: wait.thread.workload.clone(),
@@ -281,6 +292,7 @@ impl Period {
                 wakers: Vec::new(),
             });
         }
+        stacks.limit(|name, state| Some(self.workloads.get(name)?.seconds[state]));
         stacks.by_name()
     }
 }

@@ -52,10 +52,6 @@ impl Pod {
             job[name.len() + 1..] >= *"26000000"
         })
     }
-
-    pub fn is(&self, name: &PodName) -> bool {
-        self.namespace == name.namespace && self.name == name.name
-    }
 }
 
 fn without_end(
@@ -67,11 +63,17 @@ fn without_end(
     (!start.is_empty() && lengths.contains(&end.len()) && end.chars().all(allows)).then_some(start)
 }
 
-/// `NAMESPACE/NAME`, as users write it.
+/// `NAMESPACE/NAME` or `NAME`, as users write that of a pod or of its owner.
 #[derive(Clone, Debug)]
 pub struct PodName {
-    pub namespace: String,
+    pub namespace: Option<String>,
     pub name: String,
+}
+
+impl PodName {
+    pub fn is(&self, namespace: &str, name: &str) -> bool {
+        self.name == name && self.namespace.as_ref().is_none_or(|own| own == namespace)
+    }
 }
 
 impl FromStr for PodName {
@@ -79,17 +81,21 @@ impl FromStr for PodName {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().split('/').collect::<Vec<_>>()[..] {
+            [name] if !name.is_empty() => Ok(Self { namespace: None, name: name.into() }),
             [namespace, name] if !namespace.is_empty() && !name.is_empty() => {
-                Ok(Self { namespace: namespace.into(), name: name.into() })
+                Ok(Self { namespace: Some(namespace.into()), name: name.into() })
             }
-            _ => Err(format!("{text:?} is not NAMESPACE/NAME, such as default/web-0")),
+            _ => Err(format!("{text:?} is not NAME or NAMESPACE/NAME, such as default/web-0")),
         }
     }
 }
 
 impl fmt::Display for PodName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
+        match &self.namespace {
+            Some(namespace) => write!(f, "{namespace}/{}", self.name),
+            None => f.write_str(&self.name),
+        }
     }
 }
 

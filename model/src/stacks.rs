@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Class, Frame, Frames, Identity, Stack, Thread, ThreadState};
@@ -71,7 +71,7 @@ impl Stacks {
         entry.and_modify(|sum| sum.add(waits)).or_insert_with(|| waits.clone());
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Waits> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Waits> + Clone {
         self.0.values()
     }
 
@@ -91,6 +91,22 @@ impl Stacks {
                 ..waits
             });
         }
+    }
+
+    /// Scales down the stacks of each workload and state that add up to more than its `total`.
+    pub(crate) fn limit(&mut self, total: impl Fn(&Identity, ThreadState) -> Option<f64>) {
+        let mut sums = FxHashMap::<_, f64>::default();
+        for waits in self.iter() {
+            *sums.entry((waits.workload.clone(), waits.state)).or_default() += waits.seconds;
+        }
+        self.0.retain(|(name, state, _), waits| {
+            let sum = sums[&(name.clone(), *state)];
+            if let Some(total) = total(name, *state).filter(|&total| total < sum) {
+                waits.seconds = total * (waits.seconds / sum);
+                waits.wakers.iter_mut().for_each(|(_, seconds)| *seconds *= total / sum);
+            }
+            waits.seconds > 0.0
+        });
     }
 
     /// With equal names merged, and the longest first.

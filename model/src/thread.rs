@@ -37,6 +37,15 @@ pub struct Mount {
     pub source: String,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FoundMount {
+    #[serde(flatten)]
+    pub mount: Mount,
+    /// The cgroup of its FUSE daemon, if that is known. A cgroup namespace hides the path's start.
+    #[serde(default)]
+    pub daemon_cgroup: Option<String>,
+}
+
 /// Time that threads spent off their CPU with one stack.
 #[derive(Clone, Debug)]
 pub struct Sample<W = Identity> {
@@ -63,7 +72,7 @@ pub struct OpenWait<W = Identity> {
     pub stack: Option<Arc<Stack>>,
     /// Filled in the background, if it waits for a file system that can be found.
     #[serde(with = "crate::late::optional")]
-    pub mount: Option<Arc<OnceLock<Mount>>>,
+    pub mount: Option<Arc<OnceLock<FoundMount>>>,
 }
 
 impl<W> OpenWait<W> {
@@ -77,7 +86,18 @@ impl<W> OpenWait<W> {
     }
 
     pub fn mount(&self) -> Option<&Mount> {
-        self.mount.as_ref()?.get()
+        Some(&self.mount.as_ref()?.get()?.mount)
+    }
+
+    /// The one of these workloads that serves the mount that it waits for.
+    pub fn daemon<'a>(&self, known: impl Iterator<Item = &'a Identity>) -> Option<&'a Identity> {
+        let seen = self.mount.as_ref()?.get()?.daemon_cgroup.as_deref()?;
+        let end = seen.trim_start_matches("/..");
+        let mut found = known.filter(|name| match name.cgroup() {
+            Some(cgroup) if end.len() < seen.len() => !end.is_empty() && cgroup.ends_with(end),
+            cgroup => cgroup == Some(seen),
+        });
+        found.next().filter(|_| found.next().is_none())
     }
 }
 

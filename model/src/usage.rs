@@ -16,6 +16,9 @@ pub struct Usage {
     pub held_up: ByState,
     /// The most that were seen at once.
     pub threads: u32,
+    /// How often its threads left a CPU to wait for something else.
+    #[serde(default)]
+    pub sleeps: u64,
     pub blame: Vec<Blame>,
     /// In a sum of periods, those in which it was held up the longest, the worst first. The average
     /// would hide a short incident.
@@ -31,10 +34,15 @@ pub struct Interval {
 }
 
 impl Usage {
+    pub fn running(&self) -> f64 {
+        self.seconds[ThreadState::Running]
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.seconds += &other.seconds;
         self.held_up += &other.held_up;
         self.threads = self.threads.max(other.threads);
+        self.sleeps = self.sleeps.saturating_add(other.sleeps);
         other.blame.iter().for_each(|blame| self.add_blame(blame));
         for interval in &other.worst_intervals {
             // Of equal ones, the later comes first.

@@ -5,7 +5,7 @@ use std::{
     fmt,
     io::{self, ErrorKind},
     os::unix::process::ExitStatusExt,
-    process::ExitCode,
+    process::{ExitCode, Stdio},
 };
 
 use nix::{
@@ -43,9 +43,11 @@ impl std::error::Error for CantRun {}
 pub(super) async fn run_command(
     program: &OsString,
     arguments: &[OsString],
+    diverts_stdout: bool,
     signals: &mut Signals,
 ) -> anyhow::Result<ExitCode> {
-    let child = Command::new(program).args(arguments).spawn();
+    let stdout = if diverts_stdout { io::stderr().into() } else { Stdio::inherit() };
+    let child = Command::new(program).args(arguments).stdout(stdout).spawn();
     let mut child = child.map_err(|error| CantRun { program: program.clone(), error })?;
     loop {
         let id = child.id();

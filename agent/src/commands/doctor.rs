@@ -6,7 +6,7 @@ use clap::{Args, builder::PossibleValuesParser};
 use serde_json::{Map, Value, json};
 use stallscope_analysis::text;
 use stallscope_collectors::{
-    Registry,
+    Registry, offcpu,
     platform::{
         Services, State,
         capability::{Capabilities, Privilege, btf::Type, describe_switch_order},
@@ -22,11 +22,47 @@ struct Verdict {
     state: State,
 }
 
+impl Verdict {
+    fn line(&self) -> String {
+        let state = match &self.state {
+            State::Running => "works".into(),
+            other => other.to_string().replace('\n', "\n  "),
+        };
+        format!(
+            "  {}{}: {state}\n",
+            self.name,
+            if self.is_enabled { "" } else { " (switched off)" }
+        )
+    }
+}
+
+/// Diagnoses need only `offcpu`.
+fn headline(verdicts: &[Verdict]) -> String {
+    let enabled = || verdicts.iter().filter(|verdict| verdict.is_enabled);
+    let limited = enabled().filter(|verdict| verdict.state != State::Running);
+    let limited: Vec<_> =
+        limited.map(|verdict| format!("{} is {}", verdict.name, verdict.state.name())).collect();
+    let main = enabled().find(|verdict| verdict.name == offcpu::NAME);
+    match main.map(|main| main.state.is_measuring()) {
+        Some(false) => {
+            "stallscope will not work here: offcpu, which measures workloads, can't run.".into()
+        }
+        None if !enabled().any(|verdict| verdict.state.is_measuring()) => {
+            "stallscope will not work here: no collector that is switched on can run.".into()
+        }
+        _ if limited.is_empty() => "stallscope will work here.".into(),
+        _ => format!("stallscope will work here, though {}.", text::list(&limited, limited.len())),
+    }
+}
+
 #[derive(Args)]
 pub struct Arguments {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Also show the collectors that are switched off, and all that was found out about the kernel and the host
+    #[arg(short, long, visible_alias = "details")]
+    verbose: bool,
     /// Exit with 1 unless this collector can run; can be repeated
     #[arg(long, value_name = "COLLECTOR", value_parser = PossibleValuesParser::new(Registry::NAMES))]
     require: Vec<String>,
@@ -59,7 +95,17 @@ pub fn run(arguments: &Arguments, config: &Config) -> anyhow::Result<ExitCode> {
     if arguments.json {
         terminal::print_json(&findings)?;
     } else {
-        terminal::print(render(&findings, &verdicts))?;
+        let is_shown = |verdict: &&Verdict| {
+            arguments.verbose
+                || verdict.is_enabled
+                || arguments.require.iter().any(|name| name == verdict.name)
+        };
+        let collectors: String = verdicts.iter().filter(is_shown).map(Verdict::line).collect();
+        let details = match arguments.verbose {
+            true => details(&findings),
+            false => "\n--verbose shows the other collectors, and what was found out about this kernel.\n".into(),
+        };
+        terminal::print(format!("{}\n\nCollectors\n{collectors}{details}", headline(&verdicts)))?;
     }
     let unmet = verdicts.iter().find(|verdict| {
         arguments.require.iter().any(|name| name == verdict.name) && !verdict.state.is_measuring()
@@ -132,7 +178,7 @@ fn show(value: &Value, absent: &str) -> String {
     }
 }
 
-fn render(findings: &Value, verdicts: &[Verdict]) -> String {
+fn details(findings: &Value) -> String {
     let kernel = &findings["kernel"];
     let host = &findings["host"];
     let row = |name: &str, value: String| vec![name.to_owned(), value];
@@ -191,20 +237,6 @@ fn render(findings: &Value, verdicts: &[Verdict]) -> String {
             ],
         ),
     ];
-    // The verdicts come last, where a terminal leaves them in sight.
-    let mut page = String::new();
-    for (title, rows) in sections.iter().filter(|(_, rows): &&(_, Vec<_>)| !rows.is_empty()) {
-        page += &format!("{title}\n{}\n", text::table(2, "llll", rows));
-    }
-    page += "Collectors\n";
-    for Verdict { name, is_enabled, state } in verdicts {
-        let verdict = if *state == State::Running {
-            "works".into()
-        } else {
-            state.to_string().replace('\n', "\n  ")
-        };
-        page +=
-            &format!("  {name}{}: {verdict}\n", if *is_enabled { "" } else { " (switched off)" });
-    }
-    page
+    let sections = sections.iter().rev().filter(|(_, rows): &&(_, Vec<_>)| !rows.is_empty());
+    sections.map(|(title, rows)| format!("\n{title}\n{}", text::table(2, "llll", rows))).collect()
 }

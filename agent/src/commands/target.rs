@@ -11,17 +11,18 @@ use std::{
     time::Duration,
 };
 
-use clap::Args;
+use clap::{Args, builder::NonEmptyStringValueParser};
 use nix::unistd::gettid;
 use procfs::process::{Stat, Status};
+use stallscope_analysis::target::nearest;
 use stallscope_collectors::platform::{Host, Services, duration, workload::Scope};
-use stallscope_model::{CgroupPath, PodName};
+use stallscope_model::{CgroupPath, PodName, Selector};
 use tokio::{
     sync::oneshot,
     time::{sleep, timeout},
 };
 
-use super::{Signals, child::run_command, pod, scope_of};
+use super::{Signals, child::run_command, named, scope_of};
 use crate::{config::Config, kubernetes, terminal, usage_error::UsageError};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
@@ -36,12 +37,35 @@ pub struct Target {
     /// Look at this cgroup and its descendants
     #[arg(long, value_name = "PATH")]
     pub cgroup: Option<CgroupPath>,
-    /// Look at this pod of this node
-    #[arg(long, value_name = "NAMESPACE/NAME")]
+    /// Look at this pod of this node, or at the pods of the owner with this name
+    #[arg(long, value_name = "[NAMESPACE/]NAME")]
     pub pod: Option<PodName>,
+    /// Look at this node's pods of this Deployment, StatefulSet, DaemonSet or job
+    #[arg(long, value_name = "[NAMESPACE/]NAME")]
+    pub owner: Option<PodName>,
+    /// Look at this container: its name, POD/NAME, NAMESPACE/POD/NAME or its id
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub container: Option<String>,
+    /// Look at this systemd unit
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub unit: Option<String>,
     /// Run this command, and look at it and its descendants
     #[arg(last = true)]
     pub command: Vec<OsString>,
+    /// Whether the command's stdout goes to stderr, since ours is for the result.
+    #[arg(skip)]
+    pub diverts_stdout: bool,
+}
+
+impl Target {
+    /// `None` for a process, a command, or no target.
+    pub fn selector(&self) -> Option<Selector> {
+        (self.cgroup.clone().map(Selector::Cgroup))
+            .or(self.pod.clone().map(Selector::Pod))
+            .or(self.owner.clone().map(Selector::Owner))
+            .or(self.container.as_ref().map(|name| Selector::Container(name.trim().into())))
+            .or(self.unit.as_ref().map(|name| Selector::Unit(name.trim().into())))
+    }
 }
 
 /// How long to measure. Without a command, which would end it, the user is told.
@@ -80,7 +104,7 @@ pub(super) async fn watch<T>(
         return Ok((unless_signalled(finish(), &mut signals).await?, ExitCode::SUCCESS));
     };
     let status = {
-        let command = run_command(program, rest, &mut signals);
+        let command = run_command(program, rest, target.diverts_stdout, &mut signals);
         tokio::pin!(command);
         tokio::select! {
             status = &mut command => status,
@@ -163,13 +187,11 @@ async fn end_of(process: Option<u32>, host: &Host) {
 /// What collectors share, with the target as their scope.
 pub async fn services(target: &Target, config: &Config) -> anyhow::Result<Services> {
     let mut services = kubernetes::services(config, scope(target, config)?)?;
-    if let Some(name) = &target.pod {
-        services.scope = pod::scope(name, &services).await?;
+    if let Some(selector) = target.selector().filter(|_| target.cgroup.is_none()) {
+        services.scope = named::scope(&selector, &services).await?;
     }
     // What is left of a cgroup or a pod would pass for the whole.
-    if let Some(problem) =
-        services.hidden_threads().filter(|_| target.cgroup.is_some() || target.pod.is_some())
-    {
+    if let Some(problem) = services.hidden_threads().filter(|_| target.selector().is_some()) {
         return Err(problem.into());
     }
     Ok(services)
@@ -190,9 +212,12 @@ fn scope(arguments: &Target, config: &Config) -> Result<Scope, UsageError> {
     let paths = arguments.cgroup.as_ref().map_or(&config.scope.cgroups[..], std::slice::from_ref);
     match scope_of(paths, &config.host)? {
         (_, missing) if arguments.cgroup.is_some() && !missing.is_empty() => {
+            let known = Services::new(config.host.clone(), Scope::Node).names();
+            let nearest = nearest(&Selector::Cgroup(missing[0].clone()), &known);
             Err(UsageError(format!(
-                "the cgroup {} does not exist\n  Count the path from the cgroup root. /proc/PID/cgroup shows that of a process.",
-                missing[0]
+                "the cgroup {} does not exist\n  {}Count the path from the cgroup root. /proc/PID/cgroup shows that of a process.",
+                missing[0],
+                nearest.map_or(String::new(), |sentence| sentence + " ")
             )))
         }
         (scope, _) => Ok(scope),

@@ -1,5 +1,7 @@
 //! The running agent: its collectors, and all that it keeps of what they write.
 
+mod diagnoses;
+
 use std::{
     io,
     sync::{Arc, Mutex, Weak},
@@ -7,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use stallscope_analysis::diagnosis::Tracker;
 use stallscope_collectors::platform::{
     Batch, Event, OpenCall, State, clock, lock, workload::Scope,
 };
@@ -28,6 +31,7 @@ use crate::{
 pub struct Data {
     store: Mutex<Store>,
     history: Mutex<History>,
+    tracker: Mutex<Tracker>,
     /// The periods that requests are waiting to see filled.
     listeners: Mutex<Vec<Weak<Mutex<Period>>>>,
     correlator: Mutex<Correlator>,
@@ -41,6 +45,7 @@ impl Data {
         Self {
             store: Mutex::new(Store::new(config.metrics.clone(), scope)),
             history: Mutex::new(History::new(config.metrics.max_workloads as usize)),
+            tracker: Mutex::default(),
             listeners: Mutex::default(),
             correlator: Mutex::default(),
             traces: wants_traces.then(Mutex::default),
@@ -82,9 +87,10 @@ impl Data {
 }
 
 impl Sink for Data {
-    fn write(&self, collector: &'static str, batch: Batch) {
+    fn write(&self, collector: &'static str, mut batch: Batch) {
         if let Some(increment) = batch.increment(self.min_age, clock::both()) {
             lock(&self.history).add(&increment);
+            diagnoses::update(&mut lock(&self.tracker), &increment.period, &mut batch);
             lock(&self.listeners).retain(|period| {
                 period.upgrade().map(|period| lock(&period).add_increment(&increment)).is_some()
             });
@@ -148,11 +154,13 @@ impl Daemon {
     /// The traces that are complete; with `all`, as at exit, the rest too.
     pub fn take_traces(&self, all: bool) -> Vec<Trace> {
         self.data.correlate(Vec::new(), all);
-        self.data
-            .traces
-            .as_ref()
-            .map(|traces| std::mem::take(&mut *lock(traces)))
-            .unwrap_or_default()
+        let waiting = self.data.traces.as_ref().map(|traces| std::mem::take(&mut *lock(traces)));
+        let mut traces = waiting.unwrap_or_default();
+        let tracker = lock(&self.data.tracker);
+        for span in traces.iter_mut().flat_map(|trace| &mut trace.spans) {
+            diagnoses::annotate(&tracker, &mut span.event);
+        }
+        traces
     }
 
     /// A backend has this trace, so histograms may point to it.

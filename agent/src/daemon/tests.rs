@@ -54,8 +54,14 @@ impl Session for Stranger {
         match self.clone() {
             Self::Threads(workload) => {
                 let seconds = ByState::from_iter([(state, 8.0)]);
-                let workloads =
-                    vec![WorkloadTimes { workload, threads: 1, seconds, held_up: seconds }];
+                let workloads = vec![WorkloadTimes {
+                    workload,
+                    is_context: false,
+                    threads: 1,
+                    sleeps: 0,
+                    seconds,
+                    held_up: seconds,
+                }];
                 batch.threads = Some(ThreadFigures { workloads, ..ThreadFigures::default() });
             }
             Self::Disks(victim) => {

@@ -17,8 +17,8 @@ use stallscope_collectors::{
     },
 };
 use stallscope_model::{
-    Blame, Clocks, Controls, Culprit, Exemplar, Frame, Frames, Histogram, Moment, Mount, NodeCpu,
-    OpenWait, Pod, Quota, Sample, Span, Stack, Thread,
+    Blame, CgroupPath, Clocks, Controls, Culprit, Exemplar, FoundMount, Frame, Frames, Histogram,
+    Moment, Mount, NodeCpu, OpenWait, Pod, Quota, Sample, Span, Stack, Thread,
     ThreadState::{self, *},
 };
 
@@ -93,8 +93,8 @@ fn node() -> Node {
 
 fn controls(node: &Node) -> Controls {
     let mut controls = Controls::default();
-    let cgroups =
-        [&node.api, &node.hog, &node.outsider].map(|workload| Controls::ancestors(&workload.path));
+    let cgroups = [&node.api, &node.hog, &node.outsider]
+        .map(|workload| CgroupPath::ancestors(&workload.path));
     controls.weights.extend(cgroups.into_iter().flatten().map(|cgroup| (cgroup.into(), None)));
     for (cgroup, weight) in [
         ("/kubepods", 79),
@@ -130,7 +130,9 @@ fn times(
 ) {
     figures(batch).workloads.push(WorkloadTimes {
         workload: Arc::clone(workload),
+        is_context: false,
         threads,
+        sleeps: 0,
         seconds: states.iter().map(|&(state, seconds, _)| (state, seconds)).collect(),
         held_up: states.iter().map(|&(state, _, held_up)| (state, held_up)).collect(),
     });
@@ -168,7 +170,8 @@ fn stuck(batch: &mut Batch, thread: LiveThread, state: ThreadState, since: f64) 
             &[if state == Io { "rpc_wait_bit_killable" } else { "locks_lock_inode_wait" }],
             &[],
         )),
-        mount: (state == Io).then(|| Arc::new(OnceLock::from(mount))),
+        mount: (state == Io)
+            .then(|| Arc::new(OnceLock::from(FoundMount { mount, daemon_cgroup: None }))),
     });
 }
 

@@ -26,6 +26,7 @@ struct WorkloadRow {
     /// Of the states up to the last stalled one.
     held_up: [f32; ThreadState::Kernel as usize + 1],
     threads: u32,
+    sleeps: u32,
     blame_rows: u32,
 }
 
@@ -62,6 +63,10 @@ fn take_stacks(period: &mut Period) -> Vec<StackRow> {
     rows
 }
 
+pub(super) fn times(period: &Period) -> impl Iterator<Item = (&Identity, ByState, ByState)> {
+    period.workloads.iter().map(|(name, usage)| (name, usage.seconds, usage.held_up))
+}
+
 fn by_state(seconds: &[f32]) -> ByState {
     ThreadState::ALL.into_iter().zip(seconds.iter().map(|&seconds| seconds.into())).collect()
 }
@@ -81,6 +86,7 @@ impl Packed {
                 seconds: usage.seconds.0.map(|seconds| seconds as f32),
                 held_up: std::array::from_fn(|state| usage.held_up.0[state] as f32),
                 threads: usage.threads,
+                sleeps: usage.sleeps.try_into().unwrap_or(u32::MAX),
                 blame_rows: usage.blame.len() as u32,
             });
             blame.extend(usage.blame.into_iter().map(|blame| BlameRow {
@@ -120,6 +126,7 @@ impl Packed {
                 seconds: by_state(&row.seconds),
                 held_up: by_state(&row.held_up),
                 threads: row.threads,
+                sleeps: row.sleeps.into(),
                 blame: blame.by_ref().take(row.blame_rows as usize).collect(),
                 worst_intervals: Vec::new(),
             };
@@ -151,8 +158,10 @@ impl Packed {
         }
     }
 
-    /// The seconds of the workloads that `rest` lacks.
-    pub fn times(&self) -> impl Iterator<Item = (&Identity, ByState)> {
-        self.workloads.iter().map(|row| (&row.name, by_state(&row.seconds)))
+    /// Each workload's seconds, and those that held it up.
+    pub fn times(&self) -> impl Iterator<Item = (&Identity, ByState, ByState)> {
+        let rows = self.workloads.iter();
+        rows.map(|row| (&row.name, by_state(&row.seconds), by_state(&row.held_up)))
+            .chain(times(&self.rest))
     }
 }

@@ -1,9 +1,9 @@
 //! Any stretch of the history, and its outline, at a cost that allows asking again and again.
 
-use stallscope_analysis::render::page;
+use stallscope_analysis::{episodes::Finder, render::page};
 use stallscope_model::{ByState, Identity, Moment, OpenWait, Period, SlowEvent, Span};
 
-use super::History;
+use super::{History, packed};
 
 /// What is asked about. Every period that reaches into it counts whole.
 #[derive(Clone, Copy, Debug)]
@@ -37,10 +37,13 @@ impl History {
         let finished = self.finished.iter().filter(|packed| is_in(&packed.rest));
         let growing = is_in(&self.growing).then(|| Period::clone(&self.growing));
         let mut sum = Period::default();
+        let mut episodes = self.before(window);
         for mut period in finished.map(|packed| packed.unpack(&wanted)).chain(growing) {
+            episodes.add(&period);
             period.mark_as_interval();
             sum.add_with_stacks_of(&period, &wanted);
         }
+        sum.episodes = episodes.finish();
         let Some(end) = sum.end() else { return sum };
         // Only the newest period has the open waits, and a freed thread is in the one in which it ended.
         let was_stuck = |wait: &&OpenWait| wait.is_stuck() && wait.start() < end;
@@ -53,7 +56,21 @@ impl History {
         sum
     }
 
-    /// The same for the branches alone.
+    /// What was usual before a window, and who was stalled already.
+    fn before(&self, window: Window) -> Finder {
+        let mut finder = Finder::default();
+        for packed in &self.finished {
+            let Some(span) = packed.rest.coverage.threads.span else { continue };
+            if span.end <= window.0.start {
+                packed.times().for_each(|(name, seconds, held_up)| {
+                    finder.recall(name, span, &seconds, &held_up)
+                });
+            }
+        }
+        finder
+    }
+
+    /// The sum of a window's branches alone.
     pub fn branches(&self, window: Window) -> Period {
         let mut sum = Period::default();
         self.outlines()
@@ -64,16 +81,17 @@ impl History {
 
     /// Each period's time by state: of one workload, or of all together.
     pub(super) fn timeline(&self, workload: Option<&str>) -> Vec<(Span, ByState)> {
-        let bar = |period: &Period, packed: &mut dyn Iterator<Item = (&Identity, ByState)>| {
-            let is_wanted = |name: &str| workload.is_none_or(|only| only == name);
-            let mut sum = ByState::default();
-            packed.filter(|(name, _)| is_wanted(name)).for_each(|(_, seconds)| sum += &seconds);
-            let unpacked = period.workloads.iter().filter(|(name, _)| is_wanted(name));
-            unpacked.for_each(|(_, usage)| sum += &usage.seconds);
-            Some((period.coverage.threads.span?, sum))
-        };
+        let bar =
+            |period: &Period, times: &mut dyn Iterator<Item = (&Identity, ByState, ByState)>| {
+                let is_wanted = |name: &str| workload.is_none_or(|only| only == name);
+                let mut sum = ByState::default();
+                times
+                    .filter(|(name, ..)| is_wanted(name))
+                    .for_each(|(_, seconds, _)| sum += &seconds);
+                Some((period.coverage.threads.span?, sum))
+            };
         let finished = self.finished.iter().map(|packed| bar(&packed.rest, &mut packed.times()));
-        finished.chain([bar(&self.growing, &mut std::iter::empty())]).flatten().collect()
+        finished.chain([bar(&self.growing, &mut packed::times(&self.growing))]).flatten().collect()
     }
 
     /// What the page shows of a window. It has every workload's figures, but only this one's stacks.

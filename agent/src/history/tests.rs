@@ -251,7 +251,11 @@ fn a_past_stretch_has_the_threads_that_were_stuck_in_it() {
     assert_eq!(stuck(61, 70), (vec![1], vec![]));
     assert_eq!(stuck(76, 89), (vec![1], vec![2]));
     assert_eq!(stuck(121, 130), (vec![], vec![2]));
-    assert_eq!(between(76, 89).profile()[0].seconds, 10.0);
+    // The wait has 10 s in it, and its stack gets no more than its state has.
+    let mut period = between(76, 89);
+    assert_eq!(period.profile()[0].seconds, period.workloads["/a"].seconds[Io]);
+    period.usage(&"/a".into()).seconds[Io] = 15.0;
+    assert_eq!(period.profile()[0].seconds, 10.0);
 }
 
 #[test]

@@ -33,7 +33,8 @@ pub async fn answer(
     usual: Format,
 ) -> Result<Response, ErrorResponse> {
     let range = TimeRange::parse(parameters.since, parameters.seconds)?;
-    let selector = selector::parse(parameters.cgroup, parameters.pod, &daemon)?;
+    let Parameters { cgroup, pod, .. } = parameters;
+    let selector = selector::Parameters { cgroup, pod, ..Default::default() }.parse(&daemon)?;
     let top = parse("top", parameters.top, |text| match text.parse() {
         Ok(top @ 1..=MAX_TOP) => Ok(top),
         _ => Err(format!("{text:?} is not a whole number from 1 to {MAX_TOP}")),
@@ -48,10 +49,7 @@ pub async fn answer(
     let turn = take_turn(&daemon, lbr::NAME)?;
     let mut period = range.period(&daemon, |coverage| coverage.branches, History::branches).await?;
     if let Some(selector) = selector {
-        period.select(&selector);
-        if period.branches.totals.is_empty() {
-            selector::explain_absence(&selector, &daemon)?;
-        }
+        selector::apply(&selector, &mut period, &daemon)?;
     }
     wait_for_symbols(&daemon.runtime.services).await;
     let format = format.unwrap_or(usual);

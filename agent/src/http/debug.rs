@@ -30,12 +30,12 @@ const INDEX: &str = "\
 /debug/explain        where the time went, and why
 /debug/pprof/offcpu   off-CPU stacks; add format=svg for a flame graph
 
-Both take seconds=N or since=DURATION, cgroup=PATH or pod=NAMESPACE/NAME, state=STATES, and
-format=text, json, svg, folded or pprof.
+Both take seconds=N or since=DURATION; one of cgroup=, pod=, owner=, container= and unit=;
+state=STATES; and format=text, json, svg, folded or pprof.
 
 /debug/recording      a file for `stallscope explain --from`
 
-It takes seconds=N or since=DURATION, and cgroup=PATH or pod=NAMESPACE/NAME.
+It takes the same, but for state and format.
 
 /debug/lbr            the hottest and the most mispredicted branches
 /debug/pprof/lbr      the same as a profile
@@ -50,6 +50,9 @@ struct Parameters {
     since: Option<String>,
     cgroup: Option<String>,
     pod: Option<String>,
+    owner: Option<String>,
+    container: Option<String>,
+    unit: Option<String>,
     state: Option<String>,
     format: Option<String>,
 }
@@ -123,17 +126,16 @@ async fn measure(
     daemon: &Daemon,
     parameters: Parameters,
 ) -> Result<(SemaphorePermit<'static>, Period), ErrorResponse> {
-    let range = TimeRange::parse(parameters.since, parameters.seconds)?;
-    let selector = selector::parse(parameters.cgroup, parameters.pod, daemon)?;
+    let Parameters { since, seconds, cgroup, pod, owner, container, unit, .. } = parameters;
+    let range = TimeRange::parse(since, seconds)?;
+    let selector = selector::Parameters { cgroup, pod, owner, container, unit }.parse(daemon)?;
     let turn = take_turn(daemon, offcpu::NAME)?;
     let recall = |history: &History, window| history.sum(window, |_| true);
     let mut period = range.period(daemon, |coverage| coverage.threads, recall).await?;
-    if let Some(selector) = selector {
-        period.select(&selector);
-        if period.workloads.is_empty() {
-            selector::explain_absence(&selector, daemon)?;
-        }
-    }
+    // First, since a hung mount's daemon is among what is awaited.
     wait_for_symbols(&daemon.runtime.services).await;
+    if let Some(selector) = selector {
+        selector::apply(&selector, &mut period, daemon)?;
+    }
     Ok((turn, period))
 }

@@ -16,7 +16,7 @@ use stallscope_collectors::platform::{
     Services,
     workload::{Directory, Listing, Scope, Source},
 };
-use stallscope_model::PodName;
+use stallscope_model::Selector;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
@@ -48,12 +48,21 @@ pub fn services(config: &Config, scope: Scope) -> io::Result<Services> {
     Ok(services)
 }
 
-/// Why a pod can't be asked about.
-pub fn excluded(name: &PodName) -> String {
-    format!(
-        "the namespace {} is left out by kubernetes.include_namespaces or exclude_namespaces",
-        name.namespace
-    )
+pub fn require_included(selector: &Selector, services: &Services) -> Result<(), String> {
+    match selector.namespace() {
+        Some(name) if !services.directory.namespaces.contains(name) => Err(format!(
+            "the namespace {name} is left out by kubernetes.include_namespaces or exclude_namespaces"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// To follow the message that a target isn't here.
+pub fn hint(selector: &Selector) -> &'static str {
+    match selector {
+        Selector::Pod(_) | Selector::Owner(_) => " `kubectl get pod -o wide` shows a pod's node.",
+        _ => "",
+    }
 }
 
 /// Each try begins with a list, since a watch that merely resumes doesn't show that it is back.

@@ -44,8 +44,17 @@ pub static WATCH_UP: Metric = Metric {
     labels: &[],
 };
 
-pub static ALL: [&Metric; 6] =
-    [&COLLECTOR_STATE, &DROPPED, &TRACES_LIMITED, &SERIES, &WATCH_UP, &BUILD_INFO];
+pub static DIAGNOSED: Metric = Metric {
+    name: "stallscope_diagnosed_seconds_total",
+    help: "Time for which this was the workload's leading diagnosis. A healthy workload has no series: one goes metrics.linger after its diagnosis has ended.",
+    kind: Kind::Counter,
+    unit: Unit::Seconds,
+    subject: Subject::Workload,
+    labels: &["kind", "culprit", "culprit_namespace"],
+};
+
+pub static ALL: [&Metric; 7] =
+    [&DIAGNOSED, &COLLECTOR_STATE, &DROPPED, &TRACES_LIMITED, &SERIES, &WATCH_UP, &BUILD_INFO];
 
 pub fn snapshot(
     states: impl Iterator<Item = (&'static str, Option<State>)>,

@@ -138,7 +138,7 @@ impl Worker {
             let old = std::mem::replace(&mut restarts.thread, thread);
             restarts.hung.push(old);
             restarts.began = now;
-            restarts.count = restarts.count + 1;
+            restarts.count += 1;
         }
     }
 

@@ -10,6 +10,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use blame::TopCulprits;
 use rustc_hash::FxHashSet;
 use slot::Slot;
+pub use slot::culprit_label_values;
+use stallscope_analysis::episodes::LONGEST_PAUSE;
 use stallscope_collectors::platform::{
     Batch, Point, clock,
     metric::{DROPPED, Kind, Label, Metric, Subject, Value},
@@ -115,6 +117,8 @@ impl Store {
         let config::Metrics { linger, level, .. } = self.settings;
         for slot in self.slots.values_mut().chain(&mut self.overflow) {
             slot.blame.iter_mut().for_each(|blame| blame.top.settle(start, now, linger));
+            // Not in a pause, or the counter would start again.
+            slot.table.expire(&own::DIAGNOSED, start.minus(linger.max(3 * LONGEST_PAUSE)));
         }
         self.slots.retain(|_, slot| {
             let stay = if slot.is_scraped { linger } else { linger + UNSCRAPED_RETENTION };

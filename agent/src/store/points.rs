@@ -12,7 +12,7 @@ use stallscope_collectors::platform::{
 pub fn of(mut batch: Batch) -> impl Iterator<Item = (Point, Option<LiveCulprit>)> {
     let others = std::mem::take(&mut batch.points);
     let figures = batch.threads.take().unwrap_or_default();
-    for WorkloadTimes { workload, threads, seconds, held_up } in &figures.workloads {
+    for WorkloadTimes { workload, threads, seconds, held_up, .. } in &figures.workloads {
         for (state, seconds) in seconds.iter() {
             batch.workload(
                 &THREAD_SECONDS,

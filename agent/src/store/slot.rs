@@ -87,7 +87,8 @@ impl Slot {
             snapshot.push(metric, Series { workload, labels, value, start });
         };
         for (values, cell) in self.table.cells(&shown) {
-            let mut labels = cell.metric.labels.iter().copied().zip(values.iter().cloned());
+            let labels = cell.metric.labels.iter().copied().zip(values.iter().cloned());
+            let mut labels = labels.filter(|(_, value)| !value.is_empty());
             add(cell.metric, &mut labels, cell.value.clone(), cell.start);
         }
         for BlameSeries { metric, top, .. } in
@@ -100,11 +101,18 @@ impl Slot {
     }
 }
 
+/// `culprit` and `culprit_namespace`: a pod by its owner, and anything else by its path.
+pub fn culprit_label_values(culprit: Option<&Identity>) -> [Label; 2] {
+    let pod = culprit.and_then(Identity::pod);
+    let path = culprit.map(|name| name.label("cgroup").unwrap_or(name));
+    [pod.map(|pod| &*pod.owner).or(path), pod.map(|pod| &*pod.namespace)]
+        .map(|value| value.unwrap_or_default().to_owned().into())
+}
+
 fn culprit_labels(culprit: &Culprit) -> impl Iterator<Item = (&'static str, Label)> {
-    let pod = culprit.workload().and_then(Identity::pod);
-    let name = pod.map(|pod| &*pod.owner).or(culprit.workload().map(|name| &**name));
-    [("culprit", name), ("culprit_namespace", pod.map(|pod| &*pod.namespace))]
+    ["culprit", "culprit_namespace"]
         .into_iter()
-        .filter_map(|(label, value)| Some((label, value?.to_owned().into())))
+        .zip(culprit_label_values(culprit.workload()))
+        .filter(|(_, value)| !value.is_empty())
         .chain([("culprit_kind", culprit.kind().name().into())])
 }

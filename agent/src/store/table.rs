@@ -14,6 +14,8 @@ pub struct Cell {
     pub metric: &'static Metric,
     pub value: Value,
     pub start: Moment,
+    /// The start of the last batch that had it.
+    written: Moment,
     collector: &'static str,
 }
 
@@ -30,13 +32,23 @@ pub struct Table {
 impl Table {
     pub fn add(&mut self, collector: &'static str, point: Point, start: Moment) {
         match self.cells.entry((point.metric.name, point.labels)) {
-            Entry::Occupied(cell) => cell.into_mut().value.merge(&point.value, point.metric.kind),
+            Entry::Occupied(cell) => {
+                let cell = cell.into_mut();
+                cell.value.merge(&point.value, point.metric.kind);
+                cell.written = start;
+            }
             Entry::Vacant(place) => {
                 let mut value = point.value;
                 if let Some(exemplars) = self.early.remove(place.key()) {
                     value.merge(&exemplars.into(), point.metric.kind);
                 }
-                place.insert(Cell { metric: point.metric, value, start, collector });
+                place.insert(Cell {
+                    metric: point.metric,
+                    value,
+                    start,
+                    written: start,
+                    collector,
+                });
             }
         }
     }
@@ -51,6 +63,11 @@ impl Table {
 
     pub fn clear(&mut self, collector: &str) {
         self.cells.retain(|_, cell| cell.collector != collector);
+    }
+
+    /// Drops the series of one metric that no batch has had since `horizon`.
+    pub fn expire(&mut self, metric: &Metric, horizon: Moment) {
+        self.cells.retain(|_, cell| cell.written >= horizon || !std::ptr::eq(cell.metric, metric));
     }
 
     /// How many series its cells make.

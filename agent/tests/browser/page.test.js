@@ -37,6 +37,7 @@ void test("the victim leads, with a bar in its state's colour, and waits behind 
   assert.equal(await piece.evaluate((element) => getComputedStyle(element).backgroundColor), "rgb(229, 72, 77)");
   const [part, whole] = [await piece.boundingBox(), await row.locator(".bar").boundingBox()];
   assert(part && whole && part.width > 0.8 * whole.width);
+  await see(page, "#verdicts li", `${victim} is slow because it waits for CPUs that ${hog} is using`);
   await see(page, "#findings li", victim, "waiting for a CPU", `behind ${hog}`);
   await see(page, "#blame li", `${victim}↳ behind ${hog}`);
   await see(page, "#events li", victim, "preempted", "runqueue", hog);

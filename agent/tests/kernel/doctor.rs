@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         case!(describes_the_host),
         case!(finds_offcpu_able_to_run),
+        case!(opens_with_its_verdict_and_has_details_on_request).host_only(),
         case!(finds_newer_features_absent_on_5_10).only_if(oldest),
         case!(finds_newer_features_present_on_later_kernels).guest_only().only_if(!oldest),
         case!(without_privileges_reports_what_it_can_and_the_remedy).without_root().needs(btf),
@@ -67,6 +68,15 @@ fn finds_offcpu_able_to_run() -> Result<()> {
     Ok(())
 }
 
+fn opens_with_its_verdict_and_has_details_on_request() -> Result<()> {
+    for (words, has_details) in [(&["doctor"][..], false), (&["doctor", "--verbose"], true)] {
+        let report = Stallscope::command(words).output()?.exits(0)?.stdout.clone();
+        ensure!(report.starts_with("stallscope will work here"), "{report}");
+        ensure!(report.contains("Tracepoints") == has_details, "{report}");
+    }
+    Ok(())
+}
+
 fn finds_newer_features_absent_on_5_10() -> Result<()> {
     let report = AS_ROOT.get()?;
     expect(report, "/kernel/sched_switch", &json!("preempt, prev, next"))?;
@@ -107,6 +117,7 @@ fn require_fails_when_the_collector_cannot_run() -> Result<()> {
     let doctor = Stallscope::command(&["doctor", "--require", "offcpu"]);
     let output = doctor.confined(Confinement::UNPRIVILEGED).output()?;
     let report = &output.exits(1)?.stdout;
+    ensure!(report.starts_with("stallscope will not work here"), "{report}");
     for word in ["offcpu", "unsupported", "CAP_BPF"] {
         ensure!(report.contains(word), "no {word:?} in the report:\n{report}");
     }

@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Test> {
         case!(no_target_puts_the_most_stalled_workload_first).once_per_layout().guest_only(),
         case!(a_missing_cgroup_is_a_usage_error),
         case!(a_missing_pid_is_a_usage_error),
+        case!(a_commands_own_output_stays_out_of_the_report).host_only(),
     ]
 }
 
@@ -102,6 +103,21 @@ fn a_command_covers_its_descendants_and_gives_the_exit_status() -> Result<()> {
     Bounds::between(2.5 * 0.6, at_most - 0.2).check("blocked", row.seconds(BLOCKED))
 }
 
+fn a_commands_own_output_stays_out_of_the_report() -> Result<()> {
+    let explain = |flags: &[&str]| {
+        Stallscope::command(&["explain", "--json"])
+            .args(flags)
+            .args(&["--", "/bin/echo", "its own"])
+            .output()
+    };
+    let piped = explain(&[])?;
+    Report::parse(&piped.exits(0)?.stdout)?.only_row()?;
+    piped.complains_of("its own")?;
+    let apart = explain(&["--output", "/dev/null"])?;
+    ensure!(apart.exits(0)?.stdout == "its own\n", "{apart:?}");
+    Ok(())
+}
+
 fn the_table_names_workloads_and_passes_no_control_characters() -> Result<()> {
     let tree = Tree::new()?;
     let _plain = Workload::napping(&tree.child("plain")?)?;
@@ -132,9 +148,11 @@ fn no_target_puts_the_most_stalled_workload_first() -> Result<()> {
 
 fn a_missing_cgroup_is_a_usage_error() -> Result<()> {
     let tree = Tree::new()?;
+    let _present = Workload::asleep(&tree.child("missed")?, 1)?;
     let missing = format!("{}/missing", tree.path());
-    let explain = explain_for_a_second().args(&["--cgroup", &missing]);
-    explain.output()?.exits(2)?.complains_of(&missing)
+    let output = explain_for_a_second().args(&["--cgroup", &missing]).output()?;
+    output.exits(2)?.complains_of(&missing)?;
+    output.complains_of(&format!("{}/missed", tree.path()))
 }
 
 fn a_missing_pid_is_a_usage_error() -> Result<()> {

@@ -13,6 +13,7 @@ mod compose;
 mod conservation;
 mod cost;
 mod dashboards;
+mod diagnoses;
 mod doctor;
 mod endurance;
 mod explain;
@@ -21,6 +22,7 @@ mod faults;
 mod formats;
 mod funclat;
 mod http;
+mod incidents;
 mod lbr;
 mod lifecycle;
 mod limits;
@@ -53,6 +55,9 @@ fn main() -> ExitCode {
     if let Some(script) = args.strip_prefix(&[support::puppet::SUBCOMMAND.to_owned()]) {
         return support::puppet::main(script);
     }
+    if args.first().is_some_and(|first| first == incidents::SUBCOMMAND) {
+        return incidents::main(&args);
+    }
     let topics = [
         access::tests(),
         blame::tests(),
@@ -61,6 +66,7 @@ fn main() -> ExitCode {
         cost::tests(),
         compose::tests(),
         dashboards::tests(),
+        diagnoses::tests(),
         doctor::tests(),
         endurance::tests(),
         explain::tests(),
@@ -69,6 +75,7 @@ fn main() -> ExitCode {
         formats::tests(),
         funclat::tests(),
         http::tests(),
+        incidents::tests(),
         lbr::tests(),
         lifecycle::tests(),
         limits::tests(),

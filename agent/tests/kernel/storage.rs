@@ -126,6 +126,8 @@ static RUN: Recording<Run> = Recording::of(|| {
     let while_frozen = watch.agent.scrape()?;
     sleep(0.5);
     let (seen, agent) = watch.finish()?;
+    // Long enough to count as hung.
+    sleep_past(began, 3.2);
     let recalled = Report::parse(&agent.recall(&["--json"])?.stdout)?;
     let (_, ended) = timed(|| {
         drop(frozen);
@@ -216,6 +218,11 @@ fn thrashing_under_a_limit_is_memory() -> Result<()> {
 fn a_write_to_a_frozen_file_system_is_kernel() -> Result<()> {
     let run = RUN.get()?;
     run.seen.finds("frozen", "kernel")?;
+    let row = run.recalled.row(&run.seen.path("frozen"))?;
+    row.has_diagnosis("mount_hung", None)?;
+    ensure!(row.diagnoses[0].summary.contains(&format!("{DISK}, which is frozen")), "{row:#?}");
+    let slow = run.recalled.row(&run.seen.path("fuse-reader"))?;
+    ensure!(slow.diagnoses.is_empty(), "a slow mount isn't hung: {slow:#?}");
     let so_far = run.seen.last.at - run.frozen_write[0];
     run.seen.growth().check(&run.seen.path("frozen"), |state| state == "kernel", so_far)
 }
@@ -273,6 +280,9 @@ fn hangs(workload: &str, state: &str, kernel_function: &str) -> Result<()> {
         ensure!(stuck.at_least, "it began before the agent did: {stuck:#?}");
     }
     run.seen.row(workload)?.says(&format!("on {}", run.hung_mount))?;
+    let row = run.recalled.row(&run.seen.path(workload))?;
+    row.has_diagnosis("mount_hung", None)?;
+    ensure!(row.diagnoses[0].resource.as_ref() == Some(&run.hung_mount), "{row:#?}");
     run.seen.check(workload, |figures| figures.elapsed.check(state, figures.seconds(state)))
 }
 

@@ -66,7 +66,7 @@ fn format_1_opens_whole() {
 fn a_target_narrows_a_recording_and_a_missing_one_gets_the_nearest_name() {
     assert!(names(&[]).len() > 2);
     assert_eq!(names(&["--pod", "shop/api-0"]), ["shop/api-0/app"]);
-    refuses(&["--from", FORMAT_1, "--pod", "shop/api-1"], 2, "nearest name in it is shop/api-0");
+    refuses(&["--from", FORMAT_1, "--pod", "shop/api-1"], 2, "nearest name here is shop/api-0");
 }
 
 #[test]

@@ -6,6 +6,7 @@ pub mod page;
 mod palette;
 mod plain;
 mod pprof;
+mod verdict;
 
 use std::{io, str::FromStr};
 
@@ -13,6 +14,7 @@ use clap::ValueEnum;
 use stallscope_model::{Class, Period, ThreadState};
 
 use crate::{
+    diagnosis::diagnose,
     finding::add_findings,
     ranking::{Order, rank},
     report::Report,
@@ -20,7 +22,7 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
-    /// A table, stacks and a finding
+    /// The verdict, a table, stacks and findings
     Text,
     /// The same for programs, and for every workload
     Json,
@@ -87,6 +89,10 @@ pub fn render(period: &Period, format: Format, states: Option<&States>) -> io::R
     let report = || {
         let now = period.end().unwrap_or_default();
         let mut report = Report::new(period, &rank(period, Order::Ratio), &profile, now);
+        let diagnoses = diagnose(period);
+        for workload in &mut report.workloads {
+            workload.diagnoses = diagnoses.of(&workload.name).to_vec();
+        }
         add_findings(&mut report);
         report
     };

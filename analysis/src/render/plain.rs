@@ -2,6 +2,7 @@
 
 use stallscope_model::{Class, ThreadState};
 
+use super::verdict;
 use crate::{
     finding, ratio,
     report::{Functions, Report, Stuck, WorkloadReport},
@@ -32,7 +33,8 @@ pub fn render(report: &Report) -> String {
         return finding::gap(report).unwrap_or_else(none) + ".\n";
     }
     let mut page = format!(
-        "Where the time went over {duration}, the most stalled first\n\n{}\n{LEGEND}",
+        "{}\nWhere the time went over {duration}, the most stalled first\n\n{}\n{LEGEND}",
+        verdict::render(report),
         overview(report)
     );
     let is_alone = report.workloads.len() == 1;
@@ -187,7 +189,7 @@ fn stacks(workload: &WorkloadReport) -> String {
     let mut text = String::new();
     for stack in worth_showing.take(MAX_STACKS) {
         text += &format!(
-            "\n  {} in {}, innermost call first\n",
+            "\n  About {} in {}, innermost call first\n",
             seconds(stack.seconds),
             stack.state.name()
         );

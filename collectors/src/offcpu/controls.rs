@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use stallscope_model::{Controls, Identity, ThreadState};
+use stallscope_model::{Controls, Identity, Process, ThreadState};
 
 use crate::platform::{
     BlameEntry, Host, WorkloadTimes,
@@ -19,19 +19,22 @@ impl ControlsReader {
     pub fn new(host: &Host, scope: &Scope) -> Self {
         let files = CpuControls::new(host);
         let process = match scope {
-            Scope::Process { pid, .. } => Some(*pid),
+            Scope::Process { pid, name } => Some((*pid, name)),
             // A command starts in our own cgroup.
-            Scope::ChildrenOf { .. } => Some(std::process::id()),
+            Scope::ChildrenOf { name, .. } => Some((std::process::id(), name)),
             Scope::Node | Scope::Cgroups(_) => None,
         };
-        let process_cgroup = process.and_then(|pid| files.cgroup_of(pid)).map(Arc::from);
-        Self { files, last: Controls { process_cgroup, ..Controls::default() } }
+        let process = process.map(|(pid, name)| Process {
+            name: name.as_str().into(),
+            cgroup: files.cgroup_of(pid).map(Arc::from),
+        });
+        Self { files, last: Controls { process, ..Controls::default() } }
     }
 
     /// Reads no file for a workload that is neither held up nor throttled.
     pub fn read(&mut self, workloads: &[WorkloadTimes], blame: &[BlameEntry]) -> Controls {
-        let process_cgroup = self.last.process_cgroup.clone();
-        let mut controls = Controls { process_cgroup, ..Controls::default() };
+        let process = self.last.process.clone();
+        let mut controls = Controls { process, ..Controls::default() };
         let cgroup_of = |workload: &Identity| self.last.cgroup_of(workload).map(Arc::<str>::from);
         let mut victims = FxHashSet::default();
         for WorkloadTimes { workload, seconds, held_up, .. } in workloads {
@@ -50,7 +53,7 @@ impl ControlsReader {
         for entry in blame.iter().filter(|entry| victims.contains(&Arc::as_ptr(&entry.victim))) {
             let culprit =
                 entry.blame.culprit.workload().and_then(|culprit| culprit.name_unless_hidden());
-            if let Some(cgroup) = culprit.as_ref().and_then(Identity::cgroup) {
+            if let Some(cgroup) = culprit.as_ref().and_then(|name| self.last.cgroup_of(name)) {
                 self.files.read_weights(cgroup, &mut controls, &self.last);
             }
         }

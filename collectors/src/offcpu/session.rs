@@ -31,7 +31,7 @@ use crate::{
         WorkloadTimes,
         bpf::{parse, take_all},
         clock,
-        workload::{Resolver, Workload},
+        workload::{Resolver, Scope, Workload},
     },
 };
 
@@ -46,6 +46,7 @@ const HELD_UP_FLOOR: f64 = 0.02;
 pub struct OffCpu {
     programs: Programs,
     resolver: Resolver,
+    context: Option<Scope>,
     ledger: Ledger,
     /// When the last sweep ended. Batches run from one to the next, as the threads' time does.
     swept: Moment,
@@ -74,6 +75,7 @@ impl OffCpu {
     pub fn start(config: &Config, services: &Services) -> Result<Self, State> {
         let mut session = Self {
             resolver: services.resolver()?,
+            context: services.context.clone(),
             programs: Programs::load(config, services)?,
             ledger: Ledger::default(),
             swept: clock::now(),
@@ -225,7 +227,13 @@ impl OffCpu {
         for (kind, count) in [("voluntary", tally.voluntary), ("involuntary", tally.involuntary)] {
             batch.workload(&metrics::SWITCHES, &workload, [kind.into()], count as f64);
         }
-        WorkloadTimes { workload, threads: tally.threads, seconds: times, held_up }
+        let Tally { threads, voluntary: sleeps, .. } = tally;
+        WorkloadTimes { workload, is_context: false, threads, sleeps, seconds: times, held_up }
+    }
+
+    fn in_context(&self, id: WorkloadId) -> Option<Arc<Workload>> {
+        let context = self.context.as_ref()?;
+        self.resolver.workload(id).filter(|workload| context.contains_cgroup(&workload.path))
     }
 
     /// `None` if its thread is not to be shown.
@@ -307,6 +315,10 @@ impl Session for OffCpu {
                 all_waits.merge(&tally.waits);
                 corrected += seconds(tally.corrected);
                 figures.workloads.push(self.write_tally(batch, workload_id, workload, tally));
+            } else if let Some(workload) = self.in_context(workload_id) {
+                workload.note_running(running, batch.start, batch.end);
+                let times = self.write_tally(batch, workload_id, workload, tally);
+                figures.workloads.push(WorkloadTimes { is_context: true, ..times });
             } else if running > 0.0 {
                 figures.neighbours.push((self.resolver.named(workload_id), running));
             }

@@ -59,7 +59,10 @@ pub struct ThreadFigures {
 #[derive(Debug)]
 pub struct WorkloadTimes {
     pub workload: Arc<Workload>,
+    /// It is measured only so that blame can be followed.
+    pub is_context: bool,
     pub threads: u32,
+    pub sleeps: u64,
     pub seconds: ByState,
     pub held_up: ByState,
 }
@@ -161,6 +164,8 @@ impl ThreadFigures {
             usage.seconds += &times.seconds;
             usage.held_up += &times.held_up;
             usage.threads += times.threads;
+            usage.sleeps += times.sleeps;
+            period.context.extend(times.is_context.then_some(name));
         }
         for (workload, seconds) in &self.neighbours {
             if let Some(name) = workload.or_surviving_ancestor(min_age, now).name_unless_hidden() {

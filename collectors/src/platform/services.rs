@@ -5,6 +5,8 @@ use std::{
     time::Duration,
 };
 
+use stallscope_model::Identity;
+
 use crate::platform::{
     Batch, Costs, Host, Problem, State,
     bpf::Loader,
@@ -18,6 +20,8 @@ use crate::platform::{
 pub struct Services {
     pub host: Host,
     pub scope: Scope,
+    /// Workloads whose times and blame are measured too, though nothing private is taken from them.
+    pub context: Option<Scope>,
     pub capabilities: Capabilities,
     /// Names pods and containers. Replace it, if at all, before a collector starts.
     pub directory: Arc<Directory>,
@@ -39,6 +43,7 @@ impl Services {
             capabilities: Capabilities::probe(&host),
             host,
             scope,
+            context: None,
             directory: Directory::new(Namespaces::default()),
             wants_events: false,
             wants_user_symbols: false,
@@ -96,6 +101,12 @@ impl Services {
     /// Every cgroup of the node that has held a thread, in scope or not.
     pub fn workloads(&self) -> Result<Vec<Arc<Workload>>, State> {
         Ok(self.cgroups()?.live())
+    }
+
+    /// The names of those that aren't hidden. There are none where BPF can't be used.
+    pub fn names(&self) -> Vec<Identity> {
+        let all = self.workloads().unwrap_or_default();
+        all.iter().filter_map(|workload| workload.name_unless_hidden()).collect()
     }
 
     /// The service that names stacks, which starts when it is first asked for.

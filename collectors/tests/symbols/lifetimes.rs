@@ -117,7 +117,7 @@ fn a_container_has_its_own_files_and_mounts() {
         let device = fs::metadata(path).unwrap().dev();
         let slot = service.symbols.mount(pid, (major(device) << 20 | minor(device)) as u32);
         service.symbols.settle(TIMEOUT);
-        slot.get().cloned()
+        slot.get().map(|found| found.mount.clone())
     };
     let path = private.display().to_string();
     let inside = format!("/proc/{}/root{path}", program.pid());

@@ -4,6 +4,7 @@ import { AGENT_ROW } from "../links.js";
 import { CPUS, figure, graph } from "../panels.js";
 import { NODES, RANGE } from "../promql.js";
 import { table } from "../table.js";
+import { diagnoses } from "./shared.js";
 
 const NO_LOSS = "Nothing was lost";
 const BUILD = NODES.series("build_info");
@@ -209,6 +210,7 @@ export const agent: Board = {
   description: "Whether the agents work, what they cost, and what they lose.",
   scope: NODES,
   sections: [
+    diagnoses(NODES),
     { title: "Health", lines: [figures, health, [restarts]] },
     { title: "Cost", lines: [time, space] },
     { title: "Losses", lines: [losses, limits] },

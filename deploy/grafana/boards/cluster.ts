@@ -4,7 +4,7 @@ import { NODE_LINE, OWNER_LINE, WORKLOAD_ROW } from "../links.js";
 import { THREADS, figure, graph } from "../panels.js";
 import { ACTIVE, NODES, OWNER, OWNER_LEGEND, RANGE, STALLED, Scope, WORKLOAD } from "../promql.js";
 import { table } from "../table.js";
-import { WORKLOAD_COLUMNS, ranking, stallsByState, stuckCount } from "./shared.js";
+import { WORKLOAD_COLUMNS, diagnoses, ranking, stallsByState, stuckCount } from "./shared.js";
 
 const scope = new Scope(["node", "namespace"]);
 const ratios = `${scope.threads(WORKLOAD, STALLED)}\n/ ${scope.threads(WORKLOAD, ACTIVE)}\nand ${scope.stalled()}`;
@@ -93,6 +93,7 @@ export const cluster: Board = {
   description: "Which workloads are stalled, on what, and behind whom. Start here.",
   scope,
   sections: [
+    diagnoses(scope),
     { title: "Who is stalled", lines: [figures, [ranking(scope)], [worstReplicas, stallsByState(scope), nodes]] },
     { title: "Why", lines: [[blame], [stuck]] },
   ],

@@ -3,7 +3,7 @@ import type { Board } from "../dashboard.js";
 import { OWNER_LINE } from "../links.js";
 import { CPUS, THREADS, graph, heatmap } from "../panels.js";
 import { INTERVAL, NODES, OWNER, OWNER_LEGEND } from "../promql.js";
-import { ranking, stallsByState } from "./shared.js";
+import { diagnoses, ranking, stallsByState } from "./shared.js";
 
 const NEEDS_SCHEDSTAT = "Needs /proc/schedstat";
 const NEEDS_SYSCTL = "Needs kernel.sched_schedstats=1";
@@ -162,6 +162,7 @@ export const node: Board = {
   description: "One node's stalls, scheduler, load balancing and branches.",
   scope: NODES,
   sections: [
+    diagnoses(NODES),
     { title: "Stalls", lines: [[stallsByState(NODES), pressure], neighbours, [ranking(NODES)], lengths] },
     { title: "Scheduler", lines: [scheduler] },
     { title: "Load balancing", lines: [balancing, moves] },

@@ -3,7 +3,7 @@
 import { THREAD_STATES } from "../colours.js";
 import { WORKLOAD_ROW } from "../links.js";
 import { type Panel, THREADS, figure, graph } from "../panels.js";
-import { ACTIVE, RANGE, STALLED, type Scope, WORKLOAD } from "../promql.js";
+import { ACTIVE, INTERVAL, RANGE, STALLED, type Scope, WORKLOAD } from "../promql.js";
 import { table } from "../table.js";
 
 export const WORKLOAD_COLUMNS = ["namespace", "owner", "pod", "container", "cgroup", "instance"];
@@ -11,6 +11,25 @@ const RATIO_ALARMS: [number, string][] = [
   [0.05, "orange"],
   [0.25, "red"],
 ];
+
+/** Every dashboard opens with these. */
+export function diagnoses(scope: Scope): { title: string; lines: Panel[][] } {
+  const by = `${WORKLOAD}, kind, culprit_namespace, culprit`;
+  const held = (window: string): string => scope.rate(by, "diagnosed_seconds_total", undefined, window);
+  const listed = `topk(25, ${held(RANGE)} > 0)`;
+  const panel = table({
+    title: "Diagnoses",
+    description:
+      "What held each workload up in the time range, and who is to blame. `stallscope explain --since` on its node gives the evidence and the remedy. Empty if nothing did. `cpu_neighbour`: another workload uses its CPUs. `cpu_own_threads`: it has more busy threads than CPUs. `cpu_quota`: it is at a CPU limit. `mount_hung`: a mount doesn't answer, or is frozen.",
+    labels: ["kind", "culprit_namespace", "culprit", ...WORKLOAD_COLUMNS],
+    values: [
+      { title: "Of the time range", unit: "percentunit", bar: [[0, "orange"]], query: listed },
+      { title: "Now", unit: "percentunit", query: `${held(INTERVAL)}\nand ${listed}` },
+    ],
+    links: WORKLOAD_ROW,
+  });
+  return { title: "What is wrong, and who is to blame", lines: [[panel]] };
+}
 
 export function ranking(scope: Scope, shown: "stalled" | "all" = "stalled"): Panel {
   const stalled = scope.threads(WORKLOAD, STALLED, RANGE);

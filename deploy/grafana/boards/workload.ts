@@ -2,7 +2,7 @@ import { THREAD_STATES, colourOf } from "../colours.js";
 import type { Board } from "../dashboard.js";
 import { CPUS, type Panel, THREADS, figure, graph, heatmap } from "../panels.js";
 import { ACTIVE, STALLED, Scope } from "../promql.js";
-import { ranking, stuckCount } from "./shared.js";
+import { diagnoses, ranking, stuckCount } from "./shared.js";
 
 const scope = new Scope(["node", "namespace", "owner", "pod", "container", "cgroup"]);
 const active = `(${scope.threads("", ACTIVE)} > 0)`;
@@ -161,6 +161,7 @@ export const workload: Board = {
   description: "Where one workload's time goes. Each panel sums over all that the variables select.",
   scope,
   sections: [
+    diagnoses(scope),
     { title: "Where the time goes", lines: [ratios, figures, states] },
     { title: "Waiting for a CPU", lines: [[blame, throttling], waits] },
     { title: "Threads", lines: [[stuck, switches]] },

@@ -14,7 +14,7 @@ use stallscope_collectors::{
 use stallscope_model::{Moment, Period};
 
 use crate::{
-    commands::{Signals, names, target, target::Target},
+    commands::{Signals, names, scope_of, target, target::Target},
     config::Config,
     history::{History, Window},
     runtime::{Runtime, Sink},
@@ -45,7 +45,8 @@ pub async fn measure(
     duration: Option<Duration>,
     config: &Config,
 ) -> anyhow::Result<(Period, ExitCode)> {
-    let services = target::services(target, config).await?;
+    let mut services = target::services(target, config).await?;
+    services.context = Some(scope_of(&config.scope.cgroups, &config.host)?.0);
     // A short-lived cgroup that the user asked about must not be folded into its parent.
     let min_age =
         if matches!(services.scope, Scope::Node) { config.metrics.min_age } else { Duration::ZERO };
@@ -78,7 +79,9 @@ pub async fn measure(
         terminal::print_error!("note: {problem}");
     }
     runtime.stop().await;
-    Ok((period.unwrap_or_default(), status))
+    let mut period = period.unwrap_or_default();
+    period.forget_unreached();
+    Ok((period, status))
 }
 
 fn require_measuring(runtime: &Runtime) -> anyhow::Result<()> {

@@ -86,8 +86,6 @@ impl Arguments {
         };
         let mistake = if self.saves_to_stdout() && is_terminal {
             "a recording is binary; name a file for it with --save, or redirect stdout"
-        } else if self.saves_to_stdout() && !self.target.command.is_empty() {
-            "the command's own output would spoil a recording on stdout; name a file for it with --save"
         } else if self.format() == Format::Pprof && self.output.is_none() && is_terminal {
             "a pprof profile is binary; name a file for it with --output"
         } else if are_same(&self.save, &self.output) {
@@ -101,8 +99,10 @@ impl Arguments {
     }
 }
 
-pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCode> {
+pub async fn run(mut arguments: Arguments, config: Config) -> anyhow::Result<ExitCode> {
     arguments.check()?;
+    arguments.target.diverts_stdout =
+        arguments.saves_to_stdout() || arguments.output.as_deref().is_none_or(output::is_stdout);
     let report = Destination::prepare(arguments.output.as_deref())?;
     let file = arguments
         .save

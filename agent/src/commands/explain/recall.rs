@@ -76,11 +76,10 @@ impl<'a> Agent<'a> {
         more: &[(&str, Option<String>)],
     ) -> anyhow::Result<Bytes> {
         let address = self.address;
-        let common = [
-            ("since", Some(duration::format(since))),
-            ("cgroup", target.cgroup.as_ref().map(ToString::to_string)),
-            ("pod", target.pod.as_ref().map(ToString::to_string)),
-        ];
+        let mut common = vec![("since", Some(duration::format(since)))];
+        common.extend(
+            target.selector().map(|selector| (selector.noun(), Some(selector.to_string()))),
+        );
         let url = format!(
             "http://{address}/debug/{route}?{}",
             serde_urlencoded::to_string([&common, more].concat())?

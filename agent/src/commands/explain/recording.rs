@@ -7,8 +7,11 @@ use std::{
 };
 
 use anyhow::anyhow;
-use stallscope_analysis::text::printable;
-use stallscope_model::{CgroupPath, Level, Period, Selector, recording::Recording};
+use stallscope_analysis::{
+    target::{Miss, resolve},
+    text::{printable, timestamp},
+};
+use stallscope_model::{CgroupPath, Identity, Period, Selector, recording::Recording};
 
 use super::is_dash;
 use crate::{commands::target::Target, terminal, usage_error::UsageError};
@@ -45,17 +48,12 @@ fn read(path: &Path) -> anyhow::Result<Recording> {
 /// On stderr, so that the report is the same as when it was saved.
 fn describe(Recording { node, period, .. }: &Recording) {
     let node = node.as_deref().map(|name| format!(" on {}", printable(name)));
-    // RFC 3339 has no later year than 9999.
-    let is_printable = |time: &std::time::SystemTime| {
-        time.duration_since(std::time::UNIX_EPOCH)
-            .is_ok_and(|since| since.as_secs() < 253_402_300_800)
-    };
-    let end = period.end().and_then(|end| period.wall_time(end)).filter(is_printable);
-    let end = end.map(|end| format!(" up to {}", humantime::format_rfc3339_seconds(end)));
+    let end = period.end().and_then(|end| timestamp(period.wall_time(end)?));
+    let end = end.map(|end| format!(" up to {end}"));
     terminal::print_error!("Recorded{}{}.", node.unwrap_or_default(), end.unwrap_or_default());
 }
 
-/// What a path can mean. This machine's mounts say nothing of the recorded one's.
+/// What else a path can mean. This machine's mounts say nothing of the recorded one's.
 fn readings(path: &CgroupPath) -> Vec<CgroupPath> {
     let below_mount = path
         .as_str()
@@ -64,44 +62,31 @@ fn readings(path: &CgroupPath) -> Vec<CgroupPath> {
     // With cgroup v1, the first step names the hierarchy.
     let below_hierarchy =
         below_mount.and_then(|rest| rest.get(1..)?.split_once('/')).map(|(_, rest)| rest);
-    let others = below_mount
+    below_mount
         .into_iter()
         .chain(below_hierarchy)
-        .filter_map(|rest| format!("/{rest}").parse().ok());
-    [path.clone()].into_iter().chain(others).collect()
+        .filter_map(|rest| format!("/{rest}").parse().ok())
+        .collect()
 }
 
 fn select(period: &mut Period, target: &Target) -> Result<(), UsageError> {
-    let (wanted, selectors, known): (_, Vec<_>, Vec<&str>) = match (&target.cgroup, &target.pod) {
-        (Some(path), _) => (
-            format!("cgroup {path}"),
-            readings(path).into_iter().map(Selector::Cgroup).collect(),
-            period.workloads.keys().filter_map(|name| period.controls.cgroup_of(name)).collect(),
-        ),
-        (_, Some(pod)) => (
-            format!("pod {pod}"),
-            vec![Selector::Pod(pod.clone())],
-            period
-                .workloads
-                .keys()
-                .filter(|name| name.pod().is_some())
-                .map(|name| &**name.at(Level::Pod))
-                .collect(),
-        ),
-        (None, None) => return Ok(()),
-    };
-    let has_any = |selector: &&Selector| {
-        period.workloads.keys().any(|name| period.controls.is_selected(name, selector))
-    };
-    let Some(selector) = selectors.iter().find(has_any) else {
-        let nearest =
-            known.into_iter().min_by_key(|&name| (strsim::levenshtein(name, &wanted), name));
-        let hint =
-            nearest.map(|name| format!("The nearest name in it is {name}. ")).unwrap_or_default();
-        return Err(UsageError(format!(
-            "the recording has no {wanted}\n  {hint}Without a target, all of it is shown."
-        )));
-    };
-    period.select(selector);
+    let Some(wanted) = target.selector() else { return Ok(()) };
+    // A process is known by its cgroup.
+    let known = period.workloads.keys().filter_map(|name| match period.controls.is_process(name) {
+        true => period.controls.cgroup_of(name).map(Identity::from),
+        false => Some(name.clone()),
+    });
+    let known: Vec<_> = known.collect();
+    let mut others = target.cgroup.iter().flat_map(readings).map(Selector::Cgroup);
+    let found = resolve(&wanted, &known)
+        .or_else(|miss| others.find_map(|other| resolve(&other, &known).ok()).ok_or(miss));
+    period.select(&found.map_err(|miss| match miss {
+        Miss::Ambiguous(message) => UsageError(message),
+        Miss::Unknown(nearest) => UsageError(format!(
+            "the recording has no {} {wanted}\n  {}Without a target, all of it is shown.",
+            wanted.noun(),
+            nearest.map_or(String::new(), |sentence| sentence + " ")
+        )),
+    })?);
     Ok(())
 }

@@ -21,7 +21,7 @@ use crate::config::Config;
 #[derive(Subcommand)]
 pub enum Command {
     /// Sample the branches of a command, a process, a cgroup or the whole node
-    Sample(sample::Arguments),
+    Sample(Box<sample::Arguments>),
     /// Read the branches in a file of `perf record -b`
     Report {
         /// A perf.data, or `-` for one that is piped in
@@ -74,7 +74,7 @@ impl Display {
 
 pub async fn run(command: Command, config: Config) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Sample(arguments) => sample::run(arguments, config).await,
+        Command::Sample(arguments) => sample::run(*arguments, config).await,
         Command::Report { file, display } => report::run(&file, &display),
     }
 }

@@ -51,7 +51,7 @@ pub async fn run(arguments: &Record, config: &Config) -> anyhow::Result<ExitCode
 
     let (start, (_, before)) = (Instant::now(), read(&mut source)?);
     let status = if let Some((program, rest)) = arguments.command.split_first() {
-        run_command(program, rest, &mut signals).await?
+        run_command(program, rest, false, &mut signals).await?
     } else {
         let length = arguments.duration.unwrap_or(DEFAULT_DURATION);
         terminal::print_error!(

@@ -88,9 +88,7 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
     };
     let printer: Box<dyn Printer> = match (arguments.summary, arguments.json) {
         (true, json) => Box::new(Summary::new(json)),
-        (false, true) => Box::new(Json {
-            has_cgroups: arguments.target.cgroup.is_some() || arguments.target.pod.is_some(),
-        }),
+        (false, true) => Box::new(Json { has_cgroups: arguments.target.selector().is_some() }),
         (false, false) => Box::new(Lines { has_times: arguments.timestamps }),
     };
     let tracer =

@@ -1,4 +1,4 @@
-// What /page/answer gives. The Rust side is answer.rs and views/page/.
+// What /page/answer gives. The Rust side is answer.rs and analysis/src/render/page/.
 
 /** By the state's name. States with no time are left out. */
 export type Seconds = Partial<Record<string, number>>;
@@ -34,6 +34,17 @@ export interface Workload {
   stalled: boolean;
   cause: string | null;
   stuck_threads: number;
+}
+
+export interface Verdict {
+  workload: string;
+  kind: string;
+  culprit: string | null;
+  summary: string;
+  details: string[];
+  remedy: string;
+  ongoing: boolean;
+  workloads: number;
 }
 
 export interface Blame {
@@ -94,6 +105,9 @@ export interface Answer {
   stalled_count: number;
   match_count: number;
   workloads: Workload[];
+  verdict_count: number;
+  verdicts: Verdict[];
+  not_seen: string;
   findings: { workload: string; cause: string | null; text: string }[];
   notes: string[];
   blame: Blame[];

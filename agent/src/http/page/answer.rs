@@ -173,7 +173,7 @@ async fn download(
     let body = in_turn(daemon, move |daemon, _| {
         let is_wanted = |name: &Identity| **name == *workload;
         let mut period = daemon.data.history().sum(window, is_wanted);
-        period.retain(is_wanted);
+        period.list_only(is_wanted);
         Ok(render(&period, format, states.as_ref())?)
     });
     let headers = [

@@ -77,6 +77,27 @@ function stretch(answer) {
 }
 
 /** @param {Answer} answer */
+function verdicts(answer) {
+  const items = answer.verdicts.map((verdict) =>
+    h(
+      verdict.ongoing ? "li" : "li.past",
+      {},
+      h("h2", {}, verdict.summary),
+      verdict.details.map((line) => h("p.faint", {}, line)),
+      h("p", {}, verdict.remedy, chosen("workload") === null && [" More: ", workloadLink(verdict.workload)]),
+    ),
+  );
+  const more = answer.verdict_count - items.length;
+  return h(
+    "ul",
+    { id: "verdicts" },
+    items,
+    more > 0 && h("li.past", {}, `And ${count(more, "more cause")}. Find a workload by name to see its own.`),
+    !items.length && h("li.past.faint", {}, `No diagnosis. Not seen: ${answer.not_seen}.`),
+  );
+}
+
+/** @param {Answer} answer */
 function findings(answer) {
   const isOne = chosen("workload") !== null;
   const items = answer.findings.map(({ workload, cause, text }) =>
@@ -102,11 +123,10 @@ function node(answer) {
   // Never "healthy": the kernel doesn't see waits inside a runtime.
   const calm = all ? `No kernel stall in ${count(all, "workload")}` : "No workloads";
   const headline = stalled ? `${String(stalled)} of ${count(all, "workload")} ${verb} stalled` : calm;
-  const blind = "Waits inside a runtime (Go, async tasks, database locks) show only as poll or futex.";
   return [
     h("div.title", {}, h("h1", {}, headline), stretch(answer)),
+    all > 0 && verdicts(answer),
     timeline(answer),
-    all > 0 && !stalled && note(blind),
     findings(answer),
     h("div.pair", {}, ranking(answer), blame(answer)),
     stuck(answer),
@@ -122,7 +142,8 @@ function workload(answer, name) {
   const [row] = answer.workloads;
   const ratio = row?.stalled && h("span.mark.bad", {}, `${percent(row.stall_ratio)} stalled`);
   const back = h("a.back", { href: linkTo(null) }, "← All workloads");
-  const top = [h("div.title", {}, back, h("h1", {}, nameOf(name), ratio), stretch(answer)), timeline(answer)];
+  const title = h("div.title", {}, back, h("h1", {}, nameOf(name), ratio), stretch(answer));
+  const top = [title, row && verdicts(answer), timeline(answer)];
   if (!row) return [...top, note("No workload of this name had threads in this stretch."), events(answer)];
   return [
     ...top,

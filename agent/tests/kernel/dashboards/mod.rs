@@ -179,14 +179,27 @@ impl Viewer<'_> {
         }
         ensure!(self.figure(&Page::open(CLUSTER)?, "Nodes not measured")? == 1.0);
 
-        let said =
-            items(&self.history.alerts).map(|alert| text(&alert["annotations"]["description"]));
+        let said = items(&self.history.alerts).map(|alert| text(&alert["annotations"]["summary"]));
         let said: Vec<_> = said.collect();
-        for (start, end) in [
-            (format!("shop/{VICTIM} (app) on container spends"), "behind jobs/batch."),
-            ("shop/cache-0 (app) on container is throttled".into(), "of its active time."),
+        for verdict in [
+            &format!(
+                "shop/{VICTIM} (app) is slow because it waits for CPUs that jobs/batch is using."
+            ),
+            "shop/cache-0 (app) is slow because it is at a CPU limit.",
         ] {
-            ensure!(said.iter().any(|s| s.starts_with(&start) && s.ends_with(end)), "{said:#?}");
+            ensure!(said.contains(&verdict), "{said:#?}");
+        }
+        for page in Page::all()? {
+            let first = page.panels().find(|panel| panel["type"] != "row").context("no panel")?;
+            let rows = page.read(text(&first["title"]), self.history)?;
+            for [owner, kind, culprit] in
+                [["api", "cpu_neighbour", "batch"], ["cache", "cpu_quota", ""]]
+            {
+                let mut own = rows.iter().filter(|(row, _)| row["owner"] == owner).peekable();
+                let is_right = own.peek().is_some()
+                    && own.all(|(row, _)| row["kind"] == kind && text(&row["culprit"]) == culprit);
+                ensure!(is_right, "{} opens with {rows:?}", page.uid());
+            }
         }
         ensure!(!said.iter().any(|line| line.contains("sidecar")), "{said:#?}");
         Ok(())

@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use stallscope_analysis::diagnosis::Kind;
 
 use super::scene::WINDOW;
 use crate::harness::{Test, case};
@@ -29,8 +30,10 @@ pub fn tests() -> Vec<Test> {
 /// The files with seconds in place of minutes. An alert is pending as soon as its expression holds.
 pub fn hastened() -> [String; 2] {
     let window = format!("[{WINDOW}s]");
-    FILES
-        .map(|file| file.replace("[5m]", &window).replace("[10m]", &window).replace("> 120", "> 2"))
+    let shorten = |file: String, minutes: &str| file.replace(minutes, &window);
+    FILES.map(|file| {
+        ["[5m]", "[10m]", "[15m]"].into_iter().fold(file.replace("> 120", "> 2"), shorten)
+    })
 }
 
 /// Those of one kind: `alert` or `record`.
@@ -57,9 +60,19 @@ fn each_alert_has_cases_and_a_runbook_entry() -> Result<()> {
     for name in names("alert") {
         let quiet = format!("- {{ alertname: {name}, ");
         ensure!(cases.contains(&quiet), "{name} has no case in which it is quiet");
-        let link = format!("runbook: docs/alerts.md#{}\n", name.to_lowercase());
-        ensure!(cases.contains(&link), "{name} has no case in which it fires and names its entry");
-        ensure!(runbook.contains(&format!("## {name}\n")), "{name} has no runbook entry");
+        let entries = if name == "StallscopeDiagnosis" {
+            Kind::ALL.map(Kind::name).into()
+        } else {
+            vec![name]
+        };
+        for entry in entries {
+            let link = format!("runbook: docs/alerts.md#{}\n", entry.to_lowercase());
+            ensure!(
+                cases.contains(&link),
+                "{entry} has no case in which it fires and names its entry"
+            );
+            ensure!(runbook.contains(&format!("## {entry}\n")), "{entry} has no runbook entry");
+        }
     }
     Ok(())
 }

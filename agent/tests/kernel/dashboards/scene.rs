@@ -166,7 +166,13 @@ impl Scene {
         ];
         conditions.extend(rules::names("record").into_iter().map(String::from));
         let pending = |name| format!("ALERTS{{alertname='{name}'}}");
-        conditions.extend(rules::names("alert").into_iter().map(pending));
+        let give_way = ["StallscopeStarvedOfCpu", "StallscopeThrottled"];
+        conditions.extend(
+            rules::names("alert").into_iter().filter(|name| !give_way.contains(name)).map(pending),
+        );
+        // Every agent has diagnosed the pod, the unit and the pod that is throttled.
+        let paged = "ALERTS{alertname='StallscopeDiagnosis', kind=~'cpu_neighbour|cpu_quota', owner!='batch'}";
+        conditions.push(format!("count({paged}) == {}", 3 * (agents - 1)));
 
         let mut history = History { server, end: 0.0, alerts: Value::Null };
         let mut unmet = String::new();

@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         case!(explain_takes_a_pod_now_and_in_the_past),
         case!(trace_takes_a_pod),
+        case!(an_owner_a_container_and_a_unit_are_targets_now_and_in_the_past).host_only(),
         case!(a_pod_that_is_not_here_is_refused_with_the_nearest_name),
         case!(a_pod_s_traces_carry_its_names),
     ]
@@ -37,6 +38,33 @@ fn explain_takes_a_pod_now_and_in_the_past() -> Result<()> {
     Ok(())
 }
 
+fn an_owner_a_container_and_a_unit_are_targets_now_and_in_the_past() -> Result<()> {
+    let contest = Contest::new()?;
+    let unit = contest.tree.child("only-here.service")?;
+    let _member = Workload::napping(&unit)?;
+    let agent = contest.daemon().start()?;
+    let job = "batch/crunch-0/job";
+    for (target, expected) in [
+        (["--pod", "crunch-0"], job),
+        (["--pod", "batch/crunch"], job),
+        (["--owner", "crunch"], job),
+        (["--container", "job"], job),
+        (["--unit", "only-here"], &unit.path()),
+    ] {
+        let explain =
+            Stallscope::command(&["explain", "--json", "--duration", "300ms"]).args(&target);
+        for output in [
+            contest.node.shown_to(explain).output()?,
+            agent.recall(&["--json", target[0], target[1]])?,
+        ] {
+            let report = Report::parse(&output.exits(0)?.stdout)?;
+            let names: Vec<_> = report.workloads.iter().map(|row| &*row.name).collect();
+            ensure!(names == [expected], "{target:?} found {names:?}");
+        }
+    }
+    Ok(())
+}
+
 fn trace_takes_a_pod() -> Result<()> {
     let contest = Contest::new()?;
     let napper = Workload::napping(&contest.web.container("napper")?)?;
@@ -54,15 +82,24 @@ fn trace_takes_a_pod() -> Result<()> {
 fn a_pod_that_is_not_here_is_refused_with_the_nearest_name() -> Result<()> {
     let contest = Contest::new()?;
     let explain = |pod| contest.node.shown_to(Stallscope::command(&["explain", "--pod", pod]));
-    explain("batch/crunch")
+    explain("batch/cruncj-0")
         .output()?
         .exits(2)?
         .complains_of("nearest name here is batch/crunch-0")?;
-    explain("crunch-0").output()?.exits(2)?.complains_of("NAMESPACE/NAME")?;
+    explain("a/b/c").output()?.exits(2)?.complains_of("NAMESPACE/NAME")?;
+    let _namesake = Workload::napping(&contest.node.pod("test", "crunch-0")?.container("job")?)?;
+    explain("crunch-0")
+        .output()?
+        .exits(2)?
+        .complains_of("any of batch/crunch-0 and test/crunch-0")?;
     let excluded = explain("batch/crunch-0").set("kubernetes.exclude_namespaces", "batch");
     excluded.output()?.exits(2)?.complains_of("exclude_namespaces")?;
-    let answer = contest.daemon().start()?.debug("/debug/explain?pod=batch/crunch")?;
-    ensure!(answer.status == 400, "the past of no pod has status {}", answer.status);
+    let answer = contest.daemon().start()?.debug("/debug/explain?pod=batch/cruncj-0")?;
+    ensure!(
+        answer.status == 400 && String::from_utf8_lossy(&answer.body).contains("batch/crunch-0"),
+        "the past of no pod has status {}",
+        answer.status
+    );
     Ok(())
 }
 

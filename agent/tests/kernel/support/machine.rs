@@ -82,6 +82,13 @@ pub fn go() -> Result<()> {
     Command::new("go").arg("version").output().map(drop).context("needs go")
 }
 
+pub fn programs(names: &[&str]) -> Result<()> {
+    for name in names {
+        Command::new(name).arg("--version").output().with_context(|| format!("needs {name}"))?;
+    }
+    Ok(())
+}
+
 /// A kernel setting that gets its old value back when this is dropped.
 pub struct Setting {
     path: String,

@@ -17,6 +17,7 @@ pub mod machine;
 pub mod pods;
 pub mod process;
 pub mod profile;
+pub mod programs;
 pub mod puppet;
 pub mod report;
 pub mod scrape;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
 use super::clock::Bounds;
@@ -30,6 +30,17 @@ pub struct Row {
     pub stuck: Vec<Stuck>,
     pub stacks: Vec<Stack>,
     pub finding: String,
+    pub diagnoses: Vec<Diagnosis>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Diagnosis {
+    pub kind: String,
+    pub confidence: String,
+    pub culprit: Option<String>,
+    pub resource: Option<String>,
+    pub summary: String,
+    pub next: Option<Box<Diagnosis>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -102,6 +113,16 @@ impl Row {
         self.seconds.iter().filter(|(state, _)| states(state)).map(|(_, seconds)| seconds).sum()
     }
 
+    pub fn leading(&self) -> Option<&Diagnosis> {
+        self.diagnoses.first().filter(|first| first.confidence != "possible")
+    }
+
+    pub fn has_diagnosis(&self, kind: &str, culprit: Option<&str>) -> Result<()> {
+        let found = self.leading().map(|first| (&*first.kind, first.culprit.as_deref()));
+        ensure!(found == Some((kind, culprit)), "expected {kind} and {culprit:?}: {self:#?}");
+        Ok(())
+    }
+
     pub fn says(&self, words: &str) -> Result<()> {
         ensure!(self.finding.contains(words), "no {words:?} in {:?}", self.finding);
         Ok(())
@@ -118,4 +139,14 @@ impl Row {
 /// Whether some function's name holds `part`.
 pub fn mentions(functions: &[String], part: &str) -> bool {
     functions.iter().any(|function| function.contains(part))
+}
+
+pub fn check_schema(report: &serde_json::Value) -> Result<()> {
+    let schema = serde_json::from_str(include_str!("../../../../docs/explain.schema.json"))?;
+    let mut schemas = boon::Schemas::new();
+    let mut compiler = boon::Compiler::new();
+    compiler.add_resource("urn:explain", schema).map_err(|error| anyhow!("{error:#}"))?;
+    let index =
+        compiler.compile("urn:explain", &mut schemas).map_err(|error| anyhow!("{error:#}"))?;
+    schemas.validate(report, index).map_err(|error| anyhow!("{error:#}"))
 }

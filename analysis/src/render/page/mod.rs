@@ -15,9 +15,13 @@ use self::{
     workloads::{BlameRow, Finding, Row},
 };
 use super::{States, palette};
-use crate::ranking::{Order, rank};
+use crate::{
+    diagnosis::{NOT_SEEN, Verdict, diagnose},
+    ranking::{Order, rank},
+};
 
 const MAX_EVENTS: usize = 40;
+const MAX_VERDICTS: usize = 10;
 
 /// What the reader has chosen.
 pub struct Query {
@@ -58,6 +62,9 @@ pub struct Page {
     /// How many rows `workloads` would have, uncut.
     match_count: usize,
     workloads: Vec<Row>,
+    verdict_count: usize,
+    verdicts: Vec<Verdict>,
+    not_seen: &'static str,
     findings: Vec<Finding>,
     /// Findings about the node.
     notes: Vec<String>,
@@ -111,6 +118,9 @@ impl Page {
         let chosen: Vec<_> =
             all.iter().filter(|workload| query.wants(workload.name)).cloned().collect();
         let (findings, notes) = workloads::findings(period, &chosen, query, last_measured);
+        let diagnoses = diagnose(period);
+        let leading = diagnoses.all_leading().filter(|one| query.wants(&one.workload));
+        let verdicts = Verdict::of(leading);
         let (stuck, stuck_count) = threads::stuck(period, query);
         events.retain(|event| query.wants(&event.thread.workload));
         SlowEvent::keep_longest(&mut events, MAX_EVENTS);
@@ -130,6 +140,9 @@ impl Page {
             workload_count: period.workloads.len(),
             stalled_count: all.iter().filter(|workload| workload.stalled).count(),
             match_count: chosen.len(),
+            verdict_count: verdicts.len(),
+            verdicts: verdicts.into_iter().take(MAX_VERDICTS).collect(),
+            not_seen: NOT_SEEN,
             findings,
             notes,
             blame: workloads::blame(period, &all, query),

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use procfs::ProcessCGroups;
 use rustc_hash::FxHashMap;
 use stallscope_ebpf::cgroups::CgroupId;
 use stallscope_model::Identity;
@@ -13,7 +12,7 @@ use crate::{
     platform::{
         Host, Problem, Services, State,
         capability::{CgroupMode, Namespace},
-        workload::{Cgroups, Scope, Workload},
+        workload::{Cgroups, Scope, Workload, workload_path},
     },
 };
 
@@ -129,31 +128,5 @@ impl ByCgroup {
             }
         };
         self.by_path.entry((is_v1, path.into())).or_insert_with(find).clone()
-    }
-}
-
-/// Whether a thread's workload is a v1 cgroup, and its path.
-fn workload_path(memberships: &ProcessCGroups) -> (bool, &str) {
-    let mut below_root = memberships.0.iter().filter(|cgroup| cgroup.pathname != "/");
-    if let Some(v2) = below_root.clone().find(|cgroup| cgroup.controllers.is_empty()) {
-        return (false, &v2.pathname);
-    }
-    let cpu = below_root.find(|cgroup| cgroup.controllers.iter().any(|name| name == "cpu"));
-    (true, cpu.map_or("/", |cgroup| &cgroup.pathname))
-}
-
-#[cfg(test)]
-mod tests {
-    use procfs::FromRead;
-
-    use super::*;
-
-    #[test]
-    fn a_thread_in_the_v2_root_belongs_to_its_cgroup_under_the_cpu_controller() {
-        let v1 = "3:cpuset:/set\n2:cpu,cpuacct:/a:b\n1:name=systemd:/unit\n";
-        let parse = |text: &str| ProcessCGroups::from_read(text.as_bytes()).unwrap();
-        assert_eq!(workload_path(&parse(&format!("{v1}0::/\n"))), (true, "/a:b"));
-        assert_eq!(workload_path(&parse(&format!("{v1}0::/c\n"))), (false, "/c"));
-        assert_eq!(workload_path(&parse("0::/\n")).1, "/");
     }
 }

@@ -8,13 +8,15 @@ use std::{
 };
 
 use rustc_hash::FxHashMap;
-use stallscope_model::{Frame, Mount, Stack};
+use stallscope_model::{FoundMount, Frame, Stack};
 
 const GENERATION_BYTES: usize = 3 << 19;
 const ENTRY_BYTES: usize = 144;
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const INTERNED_BYTES: usize = 1 << 20;
 const MOUNT_LIFETIME: Duration = Duration::from_secs(10);
+/// Up to this age, the last answer stands in while the next is on its way.
+const STALE_MOUNT_LIFETIME: Duration = Duration::from_secs(60);
 const MOUNTS: usize = 1024;
 
 /// Stacks by hash, in two generations: what isn't used while the young one fills is forgotten.
@@ -97,25 +99,26 @@ impl Interner {
     }
 }
 
-type MountSlot = Arc<OnceLock<Mount>>;
+type MountSlot = Arc<OnceLock<FoundMount>>;
 
 #[derive(Default)]
 pub struct Mounts(FxHashMap<(u32, u32), (Instant, MountSlot)>);
 
 impl Mounts {
-    /// The slot, and whether it is new.
-    pub fn entry(&mut self, pid: u32, device: u32) -> (MountSlot, bool) {
-        if let Some((asked, slot)) = self.0.get(&(pid, device))
-            && asked.elapsed() < MOUNT_LIFETIME
-        {
-            return (Arc::clone(slot), false);
-        }
+    /// The slot to read, and one to fill if it is time to ask.
+    pub fn entry(&mut self, pid: u32, device: u32) -> (MountSlot, Option<MountSlot>) {
+        let last = self.0.get(&(pid, device)).map(|(asked, slot)| (asked.elapsed(), slot.clone()));
+        let stale = match last {
+            Some((age, slot)) if age < MOUNT_LIFETIME => return (slot, None),
+            Some((age, slot)) if age < STALE_MOUNT_LIFETIME && slot.get().is_some() => Some(slot),
+            _ => None,
+        };
         if self.0.len() >= MOUNTS {
             self.0.clear();
         }
-        let slot = MountSlot::default();
-        self.0.insert((pid, device), (Instant::now(), Arc::clone(&slot)));
-        (slot, true)
+        let fresh = MountSlot::default();
+        self.0.insert((pid, device), (Instant::now(), Arc::clone(&fresh)));
+        (stale.unwrap_or_else(|| Arc::clone(&fresh)), Some(fresh))
     }
 }
 

@@ -28,7 +28,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use stallscope_model::{Mount, Stack};
+use stallscope_model::{FoundMount, Stack};
 
 pub(crate) use self::helper::sites_in_file;
 use self::{
@@ -131,14 +131,13 @@ impl Symbols {
 
     /// The mount of a device (`major << 20 | minor`) as the process sees it, or else as the agent
     /// does. It is filled in the background, and stays empty if there is none.
-    pub fn mount(&self, pid: u32, device: u32) -> Arc<OnceLock<Mount>> {
-        let (slot, is_new) = lock(&self.shared.mounts).entry(pid, device);
-        if is_new {
+    pub fn mount(&self, pid: u32, device: u32) -> Arc<OnceLock<FoundMount>> {
+        let (known, fresh) = lock(&self.shared.mounts).entry(pid, device);
+        if let Some(slot) = fresh {
             let ticket = Ticket::new(&self.shared);
-            let slot = Arc::clone(&slot);
             self.submit(&self.workloads, WorkloadJob::Mount { ticket, slot, pid, device });
         }
-        slot
+        known
     }
 
     /// Waits until everything asked for so far is answered, or the time is up.

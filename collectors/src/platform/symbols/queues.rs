@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use stallscope_model::Mount;
+use stallscope_model::FoundMount;
 
 use super::{
     Process,
@@ -36,7 +36,7 @@ pub enum KernelJob {
 pub enum WorkloadJob {
     Stack { pending: Arc<Pending>, process: Process, addresses: Box<[u64]>, asked: Duration },
     Places { unnamed: Unnamed, process: Process, asked: Duration },
-    Mount { ticket: Ticket, slot: Arc<OnceLock<Mount>>, pid: u32, device: u32 },
+    Mount { ticket: Ticket, slot: Arc<OnceLock<FoundMount>>, pid: u32, device: u32 },
 }
 
 pub fn start_kernel(supervisor: Supervisor, shared: &Arc<Shared>) -> SyncSender<KernelJob> {
@@ -93,10 +93,10 @@ pub fn start_workloads(supervisor: Supervisor, shared: &Arc<Shared>) -> SyncSend
             }
         }
         WorkloadJob::Mount { ticket, slot, pid, device } => {
-            if let Some(Reply::Mount { path, file_system, source }) =
+            if let Some(Reply::Mount { mount, daemon_cgroup }) =
                 supervisor.ask(&Request::Mount { pid, device })
             {
-                let _ = slot.set(Mount { path, file_system, source });
+                let _ = slot.set(FoundMount { mount, daemon_cgroup });
             }
             drop(ticket);
         }

@@ -4,6 +4,7 @@ use std::{ffi::OsString, time::Duration};
 
 use nix::time::ClockId;
 use serde::{Deserialize, Serialize};
+use stallscope_model::Mount;
 
 use super::Process;
 
@@ -62,9 +63,8 @@ pub enum Reply {
     Names(Names),
     Places(Vec<Located>),
     Mount {
-        path: String,
-        file_system: String,
-        source: String,
+        mount: Mount,
+        daemon_cgroup: Option<String>,
     },
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use procfs::{ProcessCGroup, ProcessCGroups};
-use stallscope_model::{Controls, Quota, WeightFile};
+use stallscope_model::{CgroupPath, Controls, Quota, WeightFile};
 
 use super::Mounts;
 use crate::platform::{Host, host::trimmed};
@@ -52,7 +52,7 @@ impl CpuControls {
     /// Adds the weights of a workload's cgroup and of its ancestors. Paths that `earlier` has are shared with it.
     pub fn read_weights(&self, workload: &str, controls: &mut Controls, earlier: &Controls) {
         controls.weight_file = self.weight_file();
-        for cgroup in Controls::ancestors(workload) {
+        for cgroup in CgroupPath::ancestors(workload) {
             if controls.weights.contains_key(cgroup) {
                 break;
             }

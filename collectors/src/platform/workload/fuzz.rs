@@ -15,8 +15,8 @@ pub fn check(input: &[u8]) -> bool {
     let Some((name, path)) = text.split_once('\n') else { return false };
     let owner = Pod::guessed("shop", name, "0-0").owner;
     assert!(name.starts_with(&owner) && owner.is_empty() == name.is_empty());
-    if let Ok(PodName { namespace, name: own }) = name.parse() {
-        assert_eq!(format!("{namespace}/{own}"), name.trim());
+    if let Ok(parsed) = name.parse::<PodName>() {
+        assert_eq!(parsed.to_string(), name.trim());
     }
     if let Ok(scope) = path.parse::<CgroupPath>() {
         let top = scope.as_str();

@@ -8,6 +8,7 @@ mod files;
 pub(crate) mod fuzz;
 mod layout;
 mod life;
+mod membership;
 mod mounts;
 mod namespaces;
 mod naming;
@@ -26,7 +27,9 @@ pub use namespaces::Namespaces;
 pub use naming::{Naming, Visibility};
 pub use pid_namespace::hidden_threads;
 pub use scope::Scope;
-pub(crate) use {cgroups::Cgroups, resolver::Resolver, scope_map::ScopeMap};
+pub(crate) use {
+    cgroups::Cgroups, membership::workload_path, resolver::Resolver, scope_map::ScopeMap,
+};
 
 /// Text for bytes that a workload chose.
 pub(crate) fn to_text(bytes: &[u8]) -> String {

@@ -2,6 +2,28 @@
 groups:
   - name: stallscope.workloads
     rules:
+      # It has held for 10 of the last 15 minutes; for a hung mount, 90 s of the last 10. With no `for`, a
+      # short pause doesn't start the clock again. The three alerts after this give way to it.
+      - alert: StallscopeDiagnosis
+        expr: |
+          rate(stallscope_diagnosed_seconds_total{kind!="mount_hung", cgroup!="/", cgroup!="(overflow)"}[15m]) > 0.66
+          or rate(stallscope_diagnosed_seconds_total{kind="mount_hung"}[10m]) > 0.15
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ or $labels.cgroup (printf "%s/%s" $labels.namespace (or $labels.pod $labels.owner)) }}
+            {{- with $labels.container }} ({{ . }}){{ end }} is slow because it
+            {{- $culprit := $labels.culprit }}
+            {{- with $labels.culprit_namespace }}{{ $culprit = printf "%s/%s" . $culprit }}{{ end }}
+            {{- if eq $labels.kind "cpu_neighbour" }} waits for CPUs that {{ with $culprit }}{{ . }} is{{ else }}others are{{ end }} using
+            {{- else if eq $labels.kind "cpu_own_threads" }} has more busy threads than CPUs
+            {{- else if eq $labels.kind "cpu_quota" }} is at a CPU limit
+            {{- else if eq $labels.kind "mount_hung" }} waits for a mount that is hung or frozen{{ with $culprit }}, whose FUSE daemon is in {{ . }}{{ end }}
+            {{- else }} has the diagnosis {{ $labels.kind }}{{ end }}.
+          description: For the evidence and the remedy, run `stallscope explain --since 15m` on {{ $labels.instance }}.
+          runbook: docs/alerts.md#{{ $labels.kind }}
+
       # Waiting behind its own threads, or for a CPU to wake, doesn't count.
       # The floor of 0.1 s a second keeps idle sidecars out. The last part keeps out healthy servers,
       # which spend much of their active time in short waits behind their clients.
@@ -19,6 +41,8 @@ groups:
           )
           / sum without (state, class) (rate(stallscope_thread_seconds_total{class=~"stalled|working"}[5m]))
           > 0.25
+          unless ignoring (kind, culprit, culprit_namespace)
+          rate(stallscope_diagnosed_seconds_total{kind!="mount_hung"}[15m]) > 0.66
         for: 15m
         labels:
           severity: warning
@@ -46,6 +70,8 @@ groups:
           )
           / sum without (state, class) (rate(stallscope_thread_seconds_total{class=~"stalled|working"}[5m]))
           > 0.25
+          unless ignoring (kind, culprit, culprit_namespace)
+          rate(stallscope_diagnosed_seconds_total{kind!="mount_hung"}[15m]) > 0.66
         for: 15m
         labels:
           severity: warning
@@ -60,7 +86,14 @@ groups:
       # The gauge is the age of one stall, so many short ones never add up to this.
       # Ages start again when the agent or a failed collector does, and the window bridges that.
       - alert: StallscopeStuckThread
-        expr: max_over_time(stallscope_oldest_stall_seconds[5m]) > 120
+        expr: |
+          max_over_time(stallscope_oldest_stall_seconds{state=~"io|memory|kernel"}[5m]) > 120
+          unless ignoring (state, kind, culprit, culprit_namespace)
+          rate(stallscope_diagnosed_seconds_total{kind="mount_hung"}[10m]) > 0.15
+          or
+          max_over_time(stallscope_oldest_stall_seconds{state!~"io|memory|kernel"}[5m]) > 120
+          unless ignoring (state, kind, culprit, culprit_namespace)
+          rate(stallscope_diagnosed_seconds_total{kind!="mount_hung", cgroup!="/", cgroup!="(overflow)"}[10m]) > 0.15
         labels:
           severity: warning
         annotations:

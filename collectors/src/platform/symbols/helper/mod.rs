@@ -4,6 +4,7 @@ mod binary;
 mod code;
 mod confine;
 mod debug_file;
+mod fuse;
 mod go;
 mod handle;
 mod identity;
@@ -55,6 +56,7 @@ fn answer_all() -> io::Result<()> {
     let procfs = own_procfs(procfs);
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize;
     let mut workloads = Workloads::new(procfs.clone(), descriptors);
+    let mut daemons = fuse::Daemons::default();
     send(&Reply::Done)?;
 
     for request in requests {
@@ -69,7 +71,11 @@ fn answer_all() -> io::Result<()> {
                 let guard = Guard { avoid, touching: Cell::new(Hazard::Process(process)) };
                 Some(Reply::Places(workloads.locate(process, &addresses, asked, &guard)))
             }
-            Request::Mount { pid, device } => mounts::find(&procfs, pid, device),
+            Request::Mount { pid, device } => mounts::find(&procfs, pid, device).map(|mount| {
+                let is_fuse = mount.file_system.starts_with("fuse");
+                let daemon_cgroup = is_fuse.then(|| daemons.cgroup_of(&procfs, device)).flatten();
+                Reply::Mount { mount, daemon_cgroup }
+            }),
             Request::User { process, addresses, asked, avoid } => {
                 let guard = Guard { avoid, touching: Cell::new(Hazard::Process(process)) };
                 Some(Reply::Names(workloads.name(process, &addresses, asked, &guard)))

@@ -7,12 +7,11 @@ use std::{
 };
 
 use procfs::process::MountInfo;
-
-use crate::platform::symbols::wire::Reply;
+use stallscope_model::Mount;
 
 const FIELD_BYTES: usize = 1024;
 
-pub fn find(procfs: &Path, pid: u32, device: u32) -> Option<Reply> {
+pub fn find(procfs: &Path, pid: u32, device: u32) -> Option<Mount> {
     [&pid.to_string(), "self"].into_iter().find_map(|process| {
         let file = File::open(procfs.join(process).join("mountinfo")).ok()?;
         search(BufReader::new(file), device)
@@ -20,14 +19,14 @@ pub fn find(procfs: &Path, pid: u32, device: u32) -> Option<Reply> {
 }
 
 /// Prefers a mount of the whole file system to a bind mount of a part.
-fn search(mountinfo: impl BufRead, device: u32) -> Option<Reply> {
+fn search(mountinfo: impl BufRead, device: u32) -> Option<Mount> {
     let wanted = format!("{}:{}", device >> 20, device & 0xf_ffff);
     let mounts = mountinfo.split(b'\n').map_while(Result::ok).filter_map(|line| {
         let mount = MountInfo::from_line(&String::from_utf8_lossy(&line)).ok()?;
         (mount.majmin == wanted).then(|| {
             let path = unescape(&mount.mount_point.to_string_lossy());
             let source = unescape(mount.mount_source.as_deref().unwrap_or("none"));
-            (mount.root.len(), Reply::Mount { path, file_system: unescape(&mount.fs_type), source })
+            (mount.root.len(), Mount { path, file_system: unescape(&mount.fs_type), source })
         })
     });
     mounts.min_by_key(|(depth, _)| *depth).map(|(_, mount)| mount)

@@ -19,13 +19,18 @@ use crate::support::process::Logged;
 use crate::support::sys::{Confinement, NOBODY};
 
 /// A shell holds it back until it is in place, so that all its children are too.
-fn launch(cgroup: &Cgroup, program: &Path, args: &[impl AsRef<OsStr>]) -> Result<Logged> {
+pub fn launch_as(
+    user: Confinement,
+    cgroup: &Cgroup,
+    program: &Path,
+    args: &[impl AsRef<OsStr>],
+) -> Result<Logged> {
     let (reader, mut go) = io::pipe()?;
     let mut command = Command::new("sh");
     command.args(["-c", r#"read -r _ && exec "$@""#, "sh"]).arg(program).args(args);
     command.stdin(reader).current_dir("/").env_clear().env("PGUSER", "postgres");
-    // Postgres won't run as root.
-    let process = Logged::spawn(&mut command, Confinement::UNPRIVILEGED)?;
+    command.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin");
+    let process = Logged::spawn(&mut command, user)?;
     let mut cpus = CpuSet::new();
     (0..2).try_for_each(|index| anyhow::Ok(cpus.set(machine::nth_cpu(index)?)?))?;
     sched_setaffinity(process.pid(), &cpus)?;
@@ -34,8 +39,13 @@ fn launch(cgroup: &Cgroup, program: &Path, args: &[impl AsRef<OsStr>]) -> Result
     Ok(process)
 }
 
+/// Postgres won't run as root.
+fn launch(cgroup: &Cgroup, program: &Path, args: &[impl AsRef<OsStr>]) -> Result<Logged> {
+    launch_as(Confinement::UNPRIVILEGED, cgroup, program, args)
+}
+
 /// On a disk, where `/tmp` may be in memory.
-fn folder() -> Result<TempDir> {
+pub fn folder() -> Result<TempDir> {
     let folder = TempDir::new_in("/var/tmp")?;
     chown(&folder, Some(NOBODY), None)?;
     Ok(folder)
@@ -49,12 +59,12 @@ impl Services {
         let services = Self(folder()?);
         let mut go = Command::new("go");
         go.args(["build", "-o"]).arg(services.program());
-        go.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kernel/real/service.go"));
+        go.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kernel/support/service.go"));
         Logged::spawn(&mut go, Confinement::None)?.finish_quietly()?.exits(0)?;
         Ok(services)
     }
 
-    fn program(&self) -> PathBuf {
+    pub fn program(&self) -> PathBuf {
         self.0.path().join("service")
     }
 
@@ -112,12 +122,17 @@ impl Postgres {
         self.pgbench(cgroup, &[&["--time=120", "--no-vacuum"], args].concat())
     }
 
+    /// Has pgbench's connections run this again and again.
+    pub fn repeat(&self, cgroup: &Cgroup, sql: &str, args: &[&str]) -> Result<Logged> {
+        let script = self.folder.path().join("script.sql");
+        fs::write(&script, sql)?;
+        self.bench(cgroup, &[&["-f", &script.to_string_lossy()], args].concat())
+    }
+
     /// Eight connections, each of which holds one row for 50 ms.
     pub fn contend_for_a_row(&self, cgroup: &Cgroup) -> Result<Logged> {
-        let script = self.folder.path().join("row.sql");
         let update = "UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid = 1";
-        fs::write(&script, format!("BEGIN;\n{update};\nSELECT pg_sleep(0.05);\nEND;\n"))?;
-        self.bench(cgroup, &["-c8", "-f", &script.to_string_lossy()])
+        self.repeat(cgroup, &format!("BEGIN;\n{update};\nSELECT pg_sleep(0.05);\nEND;\n"), &["-c8"])
     }
 }
 

@@ -1,16 +1,14 @@
 //! Postgres and Go services on two CPUs, beside an agent with its default settings. Each fault
 //! follows its healthy twin.
 
-mod programs;
-
 use anyhow::{Result, ensure};
 
-use self::programs::{Postgres, Services};
 use crate::harness::{Recording, Test, case};
 use crate::support::agent::{Agent, Stallscope};
 use crate::support::cgroup::Tree;
 use crate::support::clock::sleep;
 use crate::support::machine;
+use crate::support::programs::{Postgres, Services};
 use crate::support::report::Report;
 use crate::support::scrape::ANY;
 use crate::support::workload::Workload;
@@ -91,7 +89,13 @@ static RUN: Recording<Run> = Recording::of(|| {
 fn none_is_stalled(report: &Report, scope: &str, workloads: &[&str]) -> Result<()> {
     for workload in workloads {
         let row = report.row(&format!("{scope}/{workload}"))?;
-        ensure!(!row.stalled && row.cause.is_none() && !row.finding.contains("CPU"), "{row:#?}");
+        ensure!(
+            !row.stalled
+                && row.diagnoses.is_empty()
+                && row.cause.is_none()
+                && !row.finding.contains("CPU"),
+            "{row:#?}"
+        );
         ensure!(row.cpus_used > 0.001, "it had no load: {row:#?}");
     }
     Ok(())
@@ -117,6 +121,7 @@ fn a_hog_that_joins_them_is_named() -> Result<()> {
     ensure!(db.stalled && db.cause.as_deref() == Some("runqueue"), "{db:#?}");
     let first = db.culprits.iter().find(|culprit| culprit.kind != "self");
     ensure!(first.and_then(|first| first.name.clone()) == Some(format!("{scope}/hog")), "{db:#?}");
+    db.has_diagnosis("cpu_neighbour", Some(&format!("{scope}/hog")))?;
     db.says(&format!("behind {scope}/hog"))
 }
 
@@ -127,5 +132,5 @@ fn a_service_under_a_quota_is_throttled() -> Result<()> {
         first.name == format!("{scope}/api") && first.cause.as_deref() == Some("throttled"),
         "{with_quota:#?}"
     );
-    Ok(())
+    first.has_diagnosis("cpu_quota", None)
 }

@@ -1,11 +1,16 @@
 //! Puts a workload's figures into sentences.
 
+mod details;
+mod quota;
+mod runqueue;
+
 use stallscope_model::{Class, ThreadState};
 
+use self::details::Details;
 use crate::{
     ratio,
     report::{NodeLoad, Report, Stuck, WorkloadReport},
-    rules, stall,
+    stall,
     text::{culprit, percent, seconds},
 };
 
@@ -15,6 +20,11 @@ const WORTH_NAMING: f64 = 0.15;
 const DOMINANT: f64 = 0.5;
 /// Steal and interrupt time are named from this share of the node's busy time on.
 const NOTABLE_OVERHEAD: f64 = 0.10;
+
+fn details_of(state: ThreadState) -> impl Iterator<Item = &'static dyn Details> {
+    let all: [&dyn Details; 2] = [&runqueue::Runqueue, &quota::Quota];
+    all.into_iter().filter(move |details| details.state() == state)
+}
 
 pub fn add_findings(report: &mut Report) {
     for workload in &mut report.workloads {
@@ -46,7 +56,8 @@ fn stalled(workload: &WorkloadReport, node: NodeLoad) -> Vec<String> {
     let causes = main.iter().enumerate().map(|(rank, &(state, _))| {
         let time = workload.usage.seconds[state];
         let whole = if rank == 0 { " of its active time" } else { "" };
-        let is_blame_sound = rules::of(state).all(|rule| rule.is_blame_sound(workload, node));
+        let is_blame_sound =
+            details_of(state).all(|details| details.is_blame_sound(workload, node));
         let behind = if is_blame_sound { behind(workload, state) } else { String::new() };
         format!(
             "{}{whole} {}{behind}",
@@ -69,7 +80,7 @@ fn stalled(workload: &WorkloadReport, node: NodeLoad) -> Vec<String> {
         None => format!("stalled {causes}"),
     }];
     for (state, _) in main {
-        sentences.extend(rules::of(state).flat_map(|rule| rule.evidence(workload, node)));
+        sentences.extend(details_of(state).flat_map(|details| details.evidence(workload, node)));
     }
     sentences.extend(workload.stuck.first().map(|oldest| stuck(workload, oldest)));
     sentences

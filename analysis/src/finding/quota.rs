@@ -2,15 +2,15 @@
 
 use stallscope_model::ThreadState;
 
-use super::{Rule, place};
+use super::details::Details;
 use crate::{
     report::{NodeLoad, WorkloadReport},
-    text::{count, seconds},
+    text::{count, place, seconds},
 };
 
 pub struct Quota;
 
-impl Rule for Quota {
+impl Details for Quota {
     fn state(&self) -> ThreadState {
         ThreadState::Throttled
     }

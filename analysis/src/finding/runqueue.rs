@@ -2,25 +2,18 @@
 
 use stallscope_model::{Culprit, Identity, ThreadState};
 
-use super::{Rule, place};
+use super::details::Details;
 use crate::{
     ratio,
     report::{NodeLoad, Share, WorkloadReport},
-    text::percent,
+    stall::{HOG_CPUS, MUCH_STEAL, SATURATED, SHARES_CPUS},
+    text::{percent, place},
     weights::Weight,
 };
 
-/// With this share of its CPU time taken, a node has no room for a workload to move to.
-const SATURATED: f64 = 0.9;
-/// A neighbour with less of a workload's waiting hardly shares its CPUs.
-const SHARES_CPUS: f64 = 0.05;
-/// A workload that uses fewer CPUs isn't taken for a hog on circumstance alone.
-const HOG_CPUS: f64 = 0.5;
-const MUCH_STEAL: f64 = 0.25;
-
 pub struct Runqueue;
 
-impl Rule for Runqueue {
+impl Details for Runqueue {
     fn state(&self) -> ThreadState {
         ThreadState::Runqueue
     }

@@ -1,6 +1,7 @@
 // An ordinary HTTP service, and a client that loads it.
 //
 //	service serve [DOWNSTREAM]   answers after a little work, and after asking DOWNSTREAM
+//	service work MILLISECONDS    answers after computing for that long
 //	service delay MILLISECONDS   answers after that long
 //	service load ADDRESS RATE    sends RATE requests a second, for at most five minutes
 package main
@@ -47,6 +48,19 @@ func number(text string) float64 {
 	return value
 }
 
+// The quickest of many tries, since others may be using the CPU.
+func hashesPerMillisecond(block []byte) float64 {
+	best := time.Hour
+	for try := 0; try < 200; try++ {
+		start := time.Now()
+		sha256.Sum256(block)
+		if took := time.Since(start); took < best {
+			best = took
+		}
+	}
+	return float64(time.Millisecond) / float64(best)
+}
+
 // Requests come at random, as from many users, and don't wait for each other.
 func load(address string, rate float64) {
 	next := time.Now()
@@ -67,6 +81,14 @@ func main() {
 		})
 	case "delay":
 		listen(func() { time.Sleep(time.Duration(number(args[1])) * time.Millisecond) })
+	case "work":
+		block := make([]byte, 64<<10)
+		hashes := int(number(args[1]) * hashesPerMillisecond(block))
+		listen(func() {
+			for done := 0; done < hashes; done++ {
+				sha256.Sum256(block)
+			}
+		})
 	case "load":
 		load(args[1], number(args[2]))
 	}

@@ -1,0 +1,62 @@
+//! Judges a report against what was staged.
+
+use super::catalogue::Fault;
+use crate::support::report::{Diagnosis, Report, Row};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Score {
+    Right,
+    /// The right kind, without its culprit or resource.
+    Partial,
+    Silent,
+    Wrong,
+}
+
+/// The name of its cgroup on the stage.
+fn role(path: &str) -> &str {
+    path.split('/').nth(2).unwrap_or_default()
+}
+
+/// A hog, or an overloaded victim, holds up the other programs too.
+fn is_side_effect(row: &Row, diagnosis: &Diagnosis, fault: &Fault) -> bool {
+    let source = if fault.has_culprit { "culprit" } else { "victim" };
+    match (fault.kind, &*diagnosis.kind) {
+        ("cpu_neighbour", "cpu_own_threads") => role(&row.name) == source,
+        ("cpu_neighbour" | "cpu_own_threads", "cpu_neighbour") => {
+            diagnosis.culprit.as_deref().map(role) == Some(source)
+        }
+        _ => false,
+    }
+}
+
+fn of_victim(diagnosis: &Diagnosis, fault: &Fault) -> Score {
+    let has_culprit =
+        diagnosis.culprit.as_deref().map(|name| fault.has_culprit && role(name) == "culprit");
+    let has_resource = diagnosis
+        .resource
+        .as_ref()
+        .map(|name| fault.resource.is_some_and(|end| name.ends_with(end)));
+    if diagnosis.kind != fault.kind || [has_culprit, has_resource].contains(&Some(false)) {
+        Score::Wrong
+    } else if has_culprit.is_some() == fault.has_culprit
+        && has_resource.is_some() == fault.resource.is_some()
+    {
+        Score::Right
+    } else {
+        Score::Partial
+    }
+}
+
+/// Every workload's leading diagnosis counts. Without a fault, any is wrong.
+pub fn score(report: &Report, fault: Option<&Fault>) -> Score {
+    let of_row = |row: &Row| match (row.leading(), fault) {
+        (None, Some(_)) if role(&row.name) == "victim" => Score::Silent,
+        (None, _) => Score::Right,
+        (Some(diagnosis), Some(fault)) if role(&row.name) == "victim" => {
+            of_victim(diagnosis, fault)
+        }
+        (Some(diagnosis), Some(fault)) if is_side_effect(row, diagnosis, fault) => Score::Right,
+        (Some(_), _) => Score::Wrong,
+    };
+    report.workloads.iter().map(of_row).max().unwrap_or(Score::Silent)
+}

@@ -1,0 +1,213 @@
+//! Real programs in cgroups of their own, on two CPUs and on loopback.
+
+use std::fs;
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nix::mount::{MntFlags, umount2};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use crate::support::cgroup::{Cgroup, Tree};
+use crate::support::clock::{sleep, wait_until};
+use crate::support::process::Logged;
+use crate::support::programs::{Postgres, Services, folder, launch_as};
+use crate::support::sys::Confinement;
+
+pub struct Stage<'a> {
+    services: &'a Services,
+    pub postgres: Option<Postgres>,
+    processes: Vec<Logged>,
+    cgroups: Vec<Cgroup>,
+    /// Of the server that was started last.
+    pub port: u16,
+    folder: TempDir,
+    pub tree: Tree,
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(services: &'a Services) -> Result<Self> {
+        let folder = folder()?;
+        fs::create_dir(folder.path().join("files"))?;
+        fs::create_dir(folder.path().join("mount"))?;
+        fs::write(folder.path().join("files/index.html"), "text\n".repeat(4000))?;
+        let tree = Tree::controlled_by("cpu")?;
+        let (processes, cgroups) = Default::default();
+        Ok(Self { services, postgres: None, processes, cgroups, port: 0, folder, tree })
+    }
+
+    /// One level at a time, as a controller needs it.
+    pub fn cgroup(&mut self, name: &str) -> Result<Cgroup> {
+        let (first, rest) = name.split_once('/').unwrap_or((name, ""));
+        let make = || match rest {
+            "" => self.tree.child(first),
+            _ => self.tree.child(first)?.child(rest),
+        };
+        let made = make();
+        self.cgroups.push(make()?);
+        made
+    }
+
+    /// As Kubernetes sets it for a request of so many CPUs on cgroup v1. The default is 1.
+    pub fn request(&mut self, name: &str, cpus: f64) -> Result<()> {
+        let cgroup = self.cgroup(name)?;
+        cgroup.set_weight((cpus * if cgroup.controls().is_v2() { 100.0 } else { 1024.0 }) as u32)
+    }
+
+    pub fn limit(&mut self, name: &str, cpus: f64) -> Result<()> {
+        self.cgroup(name)?.set_quota(cpus)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn run_as(&mut self, user: Confinement, cgroup: &str, command: &str) -> Result<()> {
+        let script =
+            format!("cd '{}' && PORT={} && {command}", self.folder.path().display(), self.port);
+        let process = launch_as(user, &self.cgroup(cgroup)?, Path::new("sh"), &["-c", &script])?;
+        self.processes.push(process);
+        Ok(())
+    }
+
+    /// A shell command, in the stage's folder and with `$PORT`.
+    pub fn run(&mut self, cgroup: &str, command: &str) -> Result<()> {
+        self.run_as(Confinement::UNPRIVILEGED, cgroup, command)
+    }
+
+    /// Starts a server on a new `$PORT`.
+    pub fn serve(&mut self, cgroup: &str, command: &str) -> Result<()> {
+        self.port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        self.run(cgroup, command)?;
+        wait_until(
+            "a server to listen",
+            || Ok(TcpStream::connect(("127.0.0.1", self.port)).is_ok()),
+        )
+        .with_context(|| self.processes.last().map(Logged::log_for_report).unwrap_or_default())
+    }
+
+    /// Sends the last server this many HTTP requests a second.
+    pub fn load(&mut self, rate: u32) -> Result<()> {
+        self.run(
+            "clients",
+            &format!("exec {} load 127.0.0.1:$PORT {rate}", self.services.program().display()),
+        )
+    }
+
+    pub fn go(&mut self, cgroup: &str, max_procs: u32, milliseconds: u32) -> Result<()> {
+        let program = self.services.program();
+        self.run(
+            cgroup,
+            &format!("GOMAXPROCS={max_procs} exec {} work {milliseconds}", program.display()),
+        )?;
+        self.port = self
+            .processes
+            .last_mut()
+            .context("no process")?
+            .wait_for_address("listening on ")?
+            .port();
+        Ok(())
+    }
+
+    pub fn java(&mut self, rate: u32) -> Result<()> {
+        fs::write(self.path("Service.java"), include_str!("Service.java"))?;
+        self.serve("victim", "exec java Service.java $PORT")?;
+        self.load(rate)?;
+        // Its compilers are busy at first.
+        sleep(2.0);
+        Ok(())
+    }
+
+    pub fn node(&mut self, cgroup: &str) -> Result<()> {
+        let answer = "(_, reply) => reply.end(crypto.pbkdf2Sync('a', 'b', 4000, 32, 'sha256'))";
+        self.serve(
+            cgroup,
+            &format!("exec node -e \"http.createServer({answer}).listen($PORT, '127.0.0.1')\""),
+        )
+    }
+
+    pub fn redis(&mut self) -> Result<()> {
+        self.serve("victim", "exec redis-server --port $PORT --bind 127.0.0.1 --save ''")?;
+        self.run("clients", "exec redis-benchmark -p $PORT -c 8 -n 100000000 -q -t lrange_300")
+    }
+
+    /// It serves the files of a folder, compressed.
+    pub fn nginx(&mut self, root: &str) -> Result<()> {
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path .;"));
+        let http = format!(
+            "access_log off; gzip on; {} server {{ listen 127.0.0.1:$PORT; root {root}; }}",
+            temporary.concat()
+        );
+        let config =
+            format!("daemon off; pid pid; worker_processes 2; events {{}} http {{ {http} }}");
+        self.serve(
+            "victim",
+            &format!("echo \"{config}\" >nginx.conf && exec nginx -e stderr -p . -c nginx.conf"),
+        )
+    }
+
+    pub fn postgres(&mut self, cgroup: &str) -> Result<()> {
+        self.postgres = Some(Postgres::start(&self.cgroup(cgroup)?)?);
+        Ok(())
+    }
+
+    /// Without `sql`, pgbench's own transactions.
+    pub fn pgbench(&mut self, sql: Option<&str>, args: &[&str]) -> Result<()> {
+        let clients = self.cgroup("clients")?;
+        let postgres = self.postgres.as_ref().context("no Postgres")?;
+        self.processes.push(match sql {
+            Some(sql) => postgres.repeat(&clients, sql, args)?,
+            None => postgres.bench(&clients, args)?,
+        });
+        Ok(())
+    }
+
+    /// Compiles one file again and again, with so many jobs.
+    pub fn make(&mut self, cgroup: &str, jobs: u32) -> Result<()> {
+        let function = |n| {
+            format!(
+                "int f{n}(int *a, int n) {{ int s = 0; while (n--) s += a[n] % {n}; return s; }}\n"
+            )
+        };
+        fs::write(self.path("unit.c"), (2..150).map(function).collect::<String>())?;
+        let rules =
+            "all: $(addsuffix .o,$(shell seq 2000))\n%.o:\n\tTMPDIR=. cc -O2 -c unit.c -o $@\n";
+        fs::write(self.path("Makefile"), rules)?;
+        self.run(cgroup, &format!("exec make -s -j{jobs}"))
+    }
+
+    /// Shows `files` as `mount`, through a FUSE daemon in the cgroup `culprit`.
+    pub fn bindfs(&mut self) -> Result<()> {
+        self.run_as(Confinement::None, "culprit", "exec bindfs -f files mount")?;
+        wait_until("bindfs to mount", || Ok(self.path("mount/index.html").exists()))
+    }
+
+    /// Signals every process in one of its cgroups.
+    pub fn signal(&mut self, cgroup: &str, signal: Signal) -> Result<()> {
+        signal_all(&self.cgroup(cgroup)?, signal).map(drop)
+    }
+}
+
+/// Returns whether there was any.
+fn signal_all(cgroup: &Cgroup, signal: Signal) -> Result<bool> {
+    let members = fs::read_to_string(cgroup.dir().join("cgroup.procs"))?;
+    for pid in members.lines().flat_map(str::parse).filter(|&pid| pid > 0) {
+        let _ = kill(Pid::from_raw(pid), signal);
+    }
+    Ok(!members.is_empty())
+}
+
+impl Drop for Stage<'_> {
+    fn drop(&mut self) {
+        // A hung mount or a tight limit would hold up the others' end.
+        let _ = umount2(&self.path("mount"), MntFlags::MNT_FORCE | MntFlags::MNT_DETACH);
+        self.cgroups.iter().for_each(|cgroup| drop(cgroup.set_quota(2.0)));
+        self.postgres = None;
+        for cgroup in &self.cgroups {
+            let _ = wait_until("its programs to end", || Ok(!signal_all(cgroup, Signal::SIGKILL)?));
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Follows a culprit that has a diagnosis of its own.
+
+use stallscope_model::{Identity, Period};
+
+use super::types::Diagnosis;
+
+/// Adds the chain, and the summary and remedy that follow from it. `victims` led to this hop.
+pub fn follow<'a>(
+    own: &Diagnosis,
+    leading: &dyn Fn(&Identity) -> Option<&'a Diagnosis>,
+    victims: &[&Identity],
+) -> Diagnosis {
+    let mut hop = own.clone();
+    let path = [victims, &[&own.workload]].concat();
+    if let Some(culprit) = &own.culprit {
+        hop.cycle = path.contains(&culprit);
+        let next = leading(culprit).filter(|next| next.when.ongoing == own.when.ongoing);
+        let next = next.filter(|_| !hop.cycle && path.len() < Period::MAX_HOPS);
+        hop.next = next.map(|next| follow(next, leading, &path).into());
+    }
+    let root = hop.root();
+    let subject = if root.workload == own.workload { "it" } else { &root.workload };
+    let is_in_cycle =
+        hop.chain().any(|last| last.cycle && last.culprit.as_ref() == Some(&own.workload));
+    let summary = format!(
+        "{} {} slow because {subject} {}{}.",
+        own.workload,
+        own.when.tense("is", "was"),
+        root.words.cause,
+        if is_in_cycle { "; they hold each other up, in a cycle" } else { "" },
+    );
+    let remedy = root.remedy.clone();
+    Diagnosis { summary, remedy, ..hop }
+}

@@ -1,0 +1,17 @@
+//! What holds each workload up, who is to blame, and what to do.
+
+mod case;
+mod chain;
+mod engine;
+mod rules;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod tracker;
+mod types;
+mod verdict;
+
+pub use engine::{Diagnoses, diagnose};
+pub use tracker::{Change, Tracker};
+pub use types::{Confidence, Diagnosis, Kind};
+pub use verdict::{NOT_SEEN, Verdict};

@@ -1,0 +1,78 @@
+//! CPU settings, as whoever runs a workload knows them.
+
+use stallscope_model::{Controls, Identity, Level, Period, WeightFile};
+
+/// What sets the controls of a cgroup.
+enum Manager<'a> {
+    /// A pod, or one of its containers.
+    Kubernetes(&'a Identity),
+    /// Docker or Podman, and the container's name.
+    Engine(&'a str, &'a str),
+    Systemd(&'a str),
+    /// Somebody who writes to its files.
+    Files(&'a str),
+}
+
+impl<'a> Manager<'a> {
+    /// `cgroup` is the workload's own, or an ancestor.
+    fn of(workload: &'a Identity, cgroup: &'a str) -> Self {
+        let pod = workload.at(Level::Pod);
+        let last = cgroup.rsplit('/').next().unwrap_or_default();
+        let is_own = workload.cgroup() == Some(cgroup);
+        if workload.pod().is_some() && (is_own || pod.cgroup() == Some(cgroup)) {
+            Self::Kubernetes(if is_own { workload } else { pod })
+        } else if is_own
+            && workload.label("container").is_some()
+            && let Some((engine, name)) = workload.split_once(':')
+        {
+            Self::Engine(engine, name)
+        } else if [".service", ".scope", ".slice"].iter().any(|end| last.ends_with(end)) {
+            Self::Systemd(last)
+        } else {
+            Self::Files(cgroup)
+        }
+    }
+}
+
+/// The CPU weight of a workload, or of its ancestor `cgroup`. In Kubernetes, requests set them all.
+pub fn weight(workload: &Identity, cgroup: &str, controls: &Controls) -> String {
+    match Manager::of(workload, cgroup) {
+        _ if workload.pod().is_some() => format!("the CPU request of {workload}"),
+        Manager::Engine(engine, name) => {
+            format!("the CPU shares of {name} ({engine} update --cpu-shares)")
+        }
+        Manager::Systemd(unit) => format!("CPUWeight= of {unit}"),
+        _ => format!("{} of {cgroup}", controls.weight_file.name()),
+    }
+}
+
+/// The CPU limit of a workload, or of its ancestor `cgroup`.
+pub fn limit(workload: &Identity, cgroup: &str, controls: &Controls) -> String {
+    match Manager::of(workload, cgroup) {
+        Manager::Kubernetes(name) => format!("the CPU limit of {name}"),
+        Manager::Engine(engine, name) => {
+            format!("the CPU limit of {name} ({engine} update --cpus)")
+        }
+        Manager::Systemd(unit) => format!("CPUQuota= of {unit}"),
+        Manager::Files(path) => match controls.weight_file {
+            WeightFile::Weight => format!("cpu.max of {path}"),
+            WeightFile::Shares => format!("cpu.cfs_quota_us of {path}"),
+        },
+    }
+}
+
+/// What sets how many threads it keeps busy. Its stacks may show its runtime.
+pub fn parallelism(workload: &Identity, period: &Period) -> &'static str {
+    let stacks = period.stacks.iter().filter(|waits| waits.workload == *workload);
+    let has = |start: &str| {
+        let mut frames = stacks.clone().flat_map(|waits| &waits.frames().frames);
+        frames.any(|frame| frame.function.starts_with(start))
+    };
+    if has("runtime.") {
+        "GOMAXPROCS"
+    } else if has("Thread::call_run") || has("JavaThread::") {
+        "its thread pools or -XX:ActiveProcessorCount"
+    } else {
+        "its number of threads or workers"
+    }
+}

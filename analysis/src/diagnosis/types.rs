@@ -1,0 +1,130 @@
+//! A diagnosis, as every output has it.
+
+use serde::{Serialize, Serializer};
+use stallscope_model::{Identity, ThreadState};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    CpuNeighbour,
+    CpuOwnThreads,
+    CpuQuota,
+    MountHung,
+}
+
+impl Kind {
+    pub const ALL: [Self; 4] =
+        [Self::CpuNeighbour, Self::CpuOwnThreads, Self::CpuQuota, Self::MountHung];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CpuNeighbour => "cpu_neighbour",
+            Self::CpuOwnThreads => "cpu_own_threads",
+            Self::CpuQuota => "cpu_quota",
+            Self::MountHung => "mount_hung",
+        }
+    }
+
+    /// The states whose waits it explains, the usual one first.
+    pub fn states(self) -> &'static [ThreadState] {
+        match self {
+            Self::CpuNeighbour | Self::CpuOwnThreads => &[ThreadState::Runqueue],
+            Self::CpuQuota => &[ThreadState::Throttled],
+            Self::MountHung => &[ThreadState::Io, ThreadState::Memory, ThreadState::Kernel],
+        }
+    }
+
+    /// Whether the victim waits for its culprit to answer, so that what holds the culprit up is the
+    /// cause. Helping a hog would only harm its victim.
+    pub(super) fn waits_for_culprit(self) -> bool {
+        match self {
+            Self::CpuNeighbour | Self::CpuOwnThreads | Self::CpuQuota => false,
+            Self::MountHung => true,
+        }
+    }
+}
+
+impl Serialize for Kind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Confidence {
+    /// Seen directly.
+    Measured,
+    /// Inferred from strong evidence.
+    Likely,
+    /// Only a hint: it never leads, counts or alerts.
+    Possible,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Diagnosis {
+    pub workload: Identity,
+    pub kind: Kind,
+    pub confidence: Confidence,
+    pub culprit: Option<Identity>,
+    pub resource: Option<String>,
+    pub summary: String,
+    pub remedy: String,
+    /// The waiting that it explains, summed over threads.
+    pub seconds: f64,
+    pub evidence: serde_json::Value,
+    #[serde(flatten)]
+    pub when: When,
+    /// The culprit's own leading diagnosis.
+    pub next: Option<Box<Diagnosis>>,
+    /// The culprit is earlier in this chain.
+    pub cycle: bool,
+    #[serde(skip)]
+    pub(super) words: Words,
+    /// Other workloads that have a part in it.
+    #[serde(skip)]
+    pub(super) accomplices: Vec<Identity>,
+    /// Kinds that are mere effects of this one, where they are found too.
+    #[serde(skip)]
+    pub(super) shadows: &'static [Kind],
+    /// The share of its time with work to do that it lost, for ranking.
+    #[serde(skip)]
+    pub(super) severity: f64,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct When {
+    /// Whether it still held at the end of the period.
+    pub ongoing: bool,
+    /// `None` if it may be older than the measurements.
+    pub began: Option<String>,
+    pub ended: Option<String>,
+    /// A lower bound, unless it is known when it began.
+    pub lasted_seconds: f64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Words {
+    /// Completes "... is slow because it".
+    pub cause: String,
+    /// A sentence with the figures, which has no full stop.
+    pub figures: String,
+}
+
+impl Diagnosis {
+    pub fn is_hint(&self) -> bool {
+        self.confidence == Confidence::Possible
+    }
+
+    /// This one, its culprit's, and so on.
+    pub fn chain(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |hop| hop.next.as_deref())
+    }
+
+    /// The hop at which something must change.
+    pub fn root(&self) -> &Self {
+        match &self.next {
+            Some(next) if self.kind.waits_for_culprit() => next.root(),
+            _ => self,
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Diagnoses that have one root cause, as a few lines.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use stallscope_model::Identity;
+
+use super::types::{Diagnosis, Kind, When};
+use crate::text::{list, seconds};
+
+/// Completes "Not seen: ...".
+pub const NOT_SEEN: &str =
+    "waits for other services, and for locks or garbage collection inside a program";
+const MAX_NAMED: usize = 3;
+
+#[derive(Serialize)]
+pub struct Verdict {
+    /// The diagnosis that it opens with.
+    pub workload: Identity,
+    pub kind: Kind,
+    pub culprit: Option<Identity>,
+    pub summary: String,
+    /// The figures of each hop, when it was, and who else has the same root cause.
+    pub details: Vec<String>,
+    pub remedy: String,
+    pub ongoing: bool,
+    /// How many workloads it is about.
+    pub workloads: usize,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum RootCause<'a> {
+    /// One that fills CPUs, or the node as a whole.
+    Load(Option<&'a Identity>),
+    Resource(Kind, &'a str),
+}
+
+fn root_cause(diagnosis: &Diagnosis) -> RootCause<'_> {
+    let root = diagnosis.root();
+    match root.kind {
+        Kind::CpuNeighbour => {
+            // Those that take CPUs from each other are one incident.
+            let rival =
+                root.next.as_ref().filter(|next| next.culprit.as_ref() == Some(&root.workload));
+            RootCause::Load(
+                rival.map_or(root.culprit.as_ref(), |rival| {
+                    Some((&rival.workload).min(&root.workload))
+                }),
+            )
+        }
+        Kind::CpuOwnThreads => RootCause::Load(Some(&root.workload)),
+        Kind::CpuQuota => {
+            RootCause::Resource(root.kind, root.resource.as_deref().unwrap_or(&root.workload))
+        }
+        // Each pod has a mount under a path of its own.
+        Kind::MountHung => {
+            let source = root.evidence["source"].as_str().filter(|source| source.contains('/'));
+            let name = root.culprit.as_deref().or(source).or(root.resource.as_deref());
+            RootCause::Resource(root.kind, name.unwrap_or_default())
+        }
+    }
+}
+
+impl Verdict {
+    /// One for each root cause: those that go on, that have the most victims and that do the most harm come first.
+    pub fn of<'a>(leading: impl Iterator<Item = &'a Diagnosis>) -> Vec<Self> {
+        let mut groups = BTreeMap::<_, Vec<&Diagnosis>>::new();
+        for diagnosis in leading {
+            groups
+                .entry((!diagnosis.when.ongoing, root_cause(diagnosis)))
+                .or_default()
+                .push(diagnosis);
+        }
+        let mut groups: Vec<_> = groups.into_values().collect();
+        for group in &mut groups {
+            // A victim leads, and not the hog that waits behind itself.
+            let key = |one: &Diagnosis| one.culprit.is_none();
+            group.sort_by(|a, b| {
+                key(a)
+                    .cmp(&key(b))
+                    .then(b.severity.total_cmp(&a.severity))
+                    .then(a.workload.cmp(&b.workload))
+            });
+        }
+        let key = |group: &[&Diagnosis]| (group[0].when.ongoing, group.len());
+        groups.sort_by(|a, b| key(b).cmp(&key(a)).then(b[0].severity.total_cmp(&a[0].severity)));
+        groups.iter().map(|group| Self::new(group[0], &group[1..])).collect()
+    }
+
+    fn new(first: &Diagnosis, others: &[&Diagnosis]) -> Self {
+        let mut details: Vec<_> =
+            first.chain().map(|hop| format!("{}.", hop.words.figures)).collect();
+        let is_told = |name: &Identity| first.chain().any(|hop| hop.workload == *name);
+        let names = others.iter().map(|other| &other.workload).filter(|name| !is_told(name));
+        let names: Vec<&str> = names.map(|name| &**name).collect();
+        if !names.is_empty() {
+            details.push(format!("Also held up: {}.", list(&names, MAX_NAMED)));
+        }
+        details.extend(in_words(&first.when));
+        Self {
+            workload: first.workload.clone(),
+            kind: first.kind,
+            culprit: first.culprit.clone(),
+            summary: first.summary.clone(),
+            details,
+            remedy: first.remedy.clone(),
+            ongoing: first.when.ongoing,
+            workloads: 1 + others.len(),
+        }
+    }
+}
+
+fn in_words(when: &When) -> Option<String> {
+    fn clock(time: Option<&String>) -> Option<&str> {
+        time?.get(11..19)
+    }
+    let lasted = match when.lasted_seconds {
+        ..120.0 => seconds(when.lasted_seconds),
+        long => format!("{:.0} min", long / 60.0),
+    };
+    match [clock(when.began.as_ref()), clock(when.ended.as_ref())] {
+        [Some(began), None] => Some(format!("Since about {began} UTC, for {lasted}.")),
+        [Some(began), Some(ended)] => Some(format!("From about {began} to {ended} UTC.")),
+        [None, Some(ended)] => Some(format!("Until about {ended} UTC, for at least {lasted}.")),
+        [None, None] => (when.lasted_seconds >= 30.0).then(|| format!("For at least {lasted}.")),
+    }
+}

@@ -1,0 +1,69 @@
+//! The first lines of the report, narrow enough for a phone.
+
+use stallscope_model::ThreadState;
+
+use crate::{
+    diagnosis::{NOT_SEEN, Verdict},
+    finding::stuck_for,
+    ratio,
+    report::{Report, WorkloadReport},
+    text::{count, list, percent, wrap_at},
+};
+
+const WIDTH: usize = 72;
+const MAX_VERDICTS: usize = 5;
+const MAX_UNEXPLAINED: usize = 3;
+
+pub fn render(report: &Report) -> String {
+    let leading = report.workloads.iter().filter_map(WorkloadReport::leading);
+    let verdicts = Verdict::of(leading);
+    let mut parts: Vec<_> = verdicts.iter().take(MAX_VERDICTS).map(paragraphs).collect();
+    if let Some(more @ 1..) = verdicts.len().checked_sub(MAX_VERDICTS) {
+        parts.push(format!("... and {}; --json lists them all.\n", count(more, "more cause")));
+    }
+    let unexplained = report.workloads.iter().filter_map(unexplained);
+    parts.extend(unexplained.take(MAX_UNEXPLAINED).map(|sentence| wrap_at(WIDTH, 0, &sentence)));
+    if parts.is_empty() {
+        parts.push(nothing(report));
+    }
+    parts.join("\n")
+}
+
+fn paragraphs(verdict: &Verdict) -> String {
+    let details: String = verdict.details.iter().map(|line| wrap_at(WIDTH, 2, line)).collect();
+    [wrap_at(WIDTH, 0, &verdict.summary), details, wrap_at(WIDTH, 2, &verdict.remedy)].join("\n")
+}
+
+/// A stall of which no rule knows the cause. Those that judge CPUs have found no fault.
+fn unexplained(workload: &WorkloadReport) -> Option<String> {
+    let cause = workload.cause.filter(|_| workload.leading().is_none())?;
+    let is_for_cpu = matches!(cause, ThreadState::Runqueue | ThreadState::Throttled);
+    let state =
+        workload.stuck.first().map(|stuck| stuck.state).or((!is_for_cpu).then_some(cause))?;
+    let seconds = &workload.usage.seconds;
+    let stuck =
+        workload.stuck.first().map(|oldest| format!(" A thread was stuck {}.", stuck_for(oldest)));
+    Some(format!(
+        "{} is held up, and no culprit is known: it spent {} of the time that it had work {}.{}",
+        workload.name,
+        percent(ratio(seconds[state], seconds.active())),
+        state.meaning(),
+        stuck.unwrap_or_default(),
+    ))
+}
+
+fn nothing(report: &Report) -> String {
+    let names: Vec<&str> = report.workloads.iter().map(|workload| &*workload.name).collect();
+    let whom =
+        if names.len() > 2 { format!("any of {} workloads", names.len()) } else { list(&names, 2) };
+    let has_cpu_waits = report.workloads.iter().any(|workload| workload.stalled);
+    let lines = [
+        "Ruled out: a neighbour's CPU use, too many threads, a CPU limit and a hung mount.".into(),
+        format!("Not seen: {NOT_SEEN}."),
+    ];
+    let mild =
+        has_cpu_waits.then(|| "The waits for a CPU below are too mild to be a fault.".to_owned());
+    let lines: String =
+        mild.into_iter().chain(lines).map(|line| wrap_at(WIDTH, 2, &line)).collect();
+    wrap_at(WIDTH, 0, &format!("Nothing that was measured holds up {whom}.")) + "\n" + &lines
+}
