@@ -3,14 +3,21 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_model::{ByState, Episode, Identity, Moment, Period, Span, ThreadState};
+use stallscope_model::{
+    ByState, Culprit, Episode, Identity, Moment, Period, Span, ThreadState, Usage,
+};
 
-use crate::stall;
+use crate::{
+    ratio,
+    stall::{self, DECIDING_TIME},
+};
 
 /// A shorter pause doesn't end a stall, nor a diagnosis.
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 /// Of one workload's, the smallest earlier one gives way.
 const MAX_EPISODES: usize = 4;
+/// A stall that gets this many times worse or milder is another one.
+const STEP: f64 = 3.0;
 
 #[derive(Default)]
 struct Trend {
@@ -25,6 +32,30 @@ struct Trend {
 struct Stall {
     state: ThreadState,
     span: Span,
+    held_up: f64,
+}
+
+impl Stall {
+    fn threads(self) -> f64 {
+        ratio(self.held_up, self.span.length().as_secs_f64())
+    }
+
+    fn goes_on_as(self, next: Self, held_up: &ByState) -> bool {
+        let is_alike = (1.0 / STEP..STEP).contains(&ratio(next.threads(), self.threads()));
+        next.span.length() < DECIDING_TIME
+            || is_alike && held_up[self.state] >= held_up[next.state] / 2.0
+    }
+}
+
+/// Whether a neighbour that had hardly a part `earlier` has a large one `now`.
+fn has_new_culprit(earlier: &Usage, now: &Usage) -> bool {
+    let share = |usage: &Usage, culprit: &Culprit| {
+        let blame = usage.blame.iter().filter(|blame| blame.culprit == *culprit);
+        ratio(blame.map(|blame| blame.held_up).sum(), usage.held_up.total())
+    };
+    let mut neighbours =
+        now.blame.iter().map(|blame| &blame.culprit).filter(|one| one.neighbour().is_some());
+    neighbours.any(|one| share(now, one) >= 0.4 && share(earlier, one) < share(now, one) / STEP)
 }
 
 #[derive(Default)]
@@ -42,10 +73,15 @@ impl Trend {
             }
             return None;
         }
-        let (state, longest) = *stall::causes(seconds, held_up).first()?;
-        let stall = match recent.filter(|last| held_up[last.state] >= longest / 2.0) {
-            Some(last) => Stall { span: Span { end: span.end, ..last.span }, ..last },
-            None => Stall { state, span },
+        let (state, _) = *stall::causes(seconds, held_up).first()?;
+        let next = Stall { state, span, held_up: held_up.total() };
+        let stall = match recent.filter(|last| last.goes_on_as(next, held_up)) {
+            Some(last) => Stall {
+                span: Span { end: span.end, ..last.span },
+                held_up: last.held_up + next.held_up,
+                ..last
+            },
+            None => next,
         };
         Some(self.stall.insert(stall).span.start)
     }
@@ -61,6 +97,14 @@ impl Finder {
         let Some(span) = period.coverage.threads.span else { return };
         for (name, usage) in &period.workloads {
             let trend = self.0.entry(name.clone()).or_default();
+            let last = trend.episodes.last().map(|last| &last.figures.workloads[name]);
+            if span.length() >= DECIDING_TIME
+                && last.is_some_and(|last| has_new_culprit(last, usage))
+            {
+                trend.stall = None;
+            }
+            // For one that is always a little stalled, that is what is usual.
+            let usual = trend.calm.or(last.map(|last| last.seconds));
             let Some(began) = trend.note(span, &usage.seconds, &usage.held_up) else { continue };
             let figures = period.around(name);
             if let Some(last) = trend.episodes.last_mut().filter(|last| last.began == began) {
@@ -72,7 +116,7 @@ impl Finder {
                 let smallest = (0..MAX_EPISODES).min_by(|a, b| size(a).total_cmp(&size(b)));
                 trend.episodes.remove(smallest.unwrap_or_default());
             }
-            trend.episodes.push(Episode { figures, began, usual: trend.calm });
+            trend.episodes.push(Episode { figures, began, usual });
         }
     }
 

@@ -13,6 +13,8 @@ const HELD_UP_FLOOR: f64 = 0.02;
 const HELD_UP_SHARE: f64 = 0.1;
 /// An interval that has only just begun is held to the floor of one this long.
 pub const MIN_INTERVAL: Duration = Duration::from_secs(14);
+/// Enough for a diagnosis. A shorter time is held to the floors of one this long.
+pub const DECIDING_TIME: Duration = Duration::from_secs(6);
 /// With this share of its CPU time taken, a node has no room for a workload to move to.
 pub const SATURATED: f64 = 0.9;
 /// A neighbour with less of a workload's waiting hardly shares its CPUs.

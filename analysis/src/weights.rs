@@ -5,6 +5,9 @@ use stallscope_model::{Controls, Identity, ThreadState, Usage};
 
 use crate::ratio;
 
+/// With this many times the other's weight, one is meant to go first, and more would hardly help.
+const OUTWEIGHS: u64 = 8;
+
 /// The two weights that decide between a victim and a culprit: those of their ancestors that are
 /// siblings. Weights further down only divide what these get.
 #[derive(Debug, PartialEq, Serialize)]
@@ -38,7 +41,19 @@ fn branch<'a>(path: &'a str, other: &str) -> Option<&'a str> {
     })
 }
 
+fn outweighs(one: Option<&Weight>, other: Option<&Weight>) -> bool {
+    one.zip(other).is_some_and(|(one, other)| one.weight / OUTWEIGHS >= other.weight)
+}
+
 impl Contest {
+    pub fn favours_victim(&self) -> bool {
+        outweighs(self.victim.as_ref(), self.culprit.as_ref())
+    }
+
+    pub fn favours_culprit(&self) -> bool {
+        outweighs(self.culprit.as_ref(), self.victim.as_ref())
+    }
+
     /// `None` unless the weights of both were read.
     pub fn between(victim: &Identity, culprit: &Identity, controls: &Controls) -> Option<Self> {
         let was_read = |cgroup: &&str| controls.weights.contains_key(*cgroup);

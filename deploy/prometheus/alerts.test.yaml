@@ -176,7 +176,7 @@ tests:
       - { series: 'stallscope_thread_seconds_total{instance="n1", namespace="shop", pod="api-1", container="app", class="stalled", state="runqueue"}', values: 0+60x30 }
       - { series: 'stallscope_held_up_seconds_total{instance="n1", namespace="shop", pod="api-1", container="app", state="runqueue"}', values: 0+60x30 }
       - { series: 'stallscope_runqueue_blame_seconds_total{instance="n1", namespace="shop", pod="api-1", container="app", culprit_kind="pod", culprit="batch"}', values: 0+60x30 }
-      - { series: 'stallscope_oldest_stall_seconds{instance="n1", namespace="shop", pod="api-1", container="app", state="runqueue"}', values: 0+60x30 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", namespace="jobs", owner="batch", pod="batch-0", kind="cpu_own_threads"}', values: 0+60x30 }
       - { series: 'stallscope_diagnosed_seconds_total{instance="n1", namespace="shop", pod="api-1", container="app", kind="cpu_neighbour", culprit_namespace="jobs", culprit="batch"}', values: 0+60x30 }
       - { series: 'stallscope_thread_seconds_total{instance="n1", cgroup="/db", class="stalled", state="throttled"}', values: 0+60x30 }
       - { series: 'stallscope_held_up_seconds_total{instance="n1", cgroup="/db", state="throttled"}', values: 0+60x30 }
@@ -185,7 +185,6 @@ tests:
       - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/brief", kind="cpu_quota"}', values: 0+60x5 300 stale }
     alert_rule_test:
       - { alertname: StallscopeDiagnosis, eval_time: 9m }
-      - { alertname: StallscopeStuckThread, eval_time: 3m }
       - { alertname: StallscopeStarvedOfCpu, eval_time: 20m }
       - { alertname: StallscopeThrottled, eval_time: 20m }
       - alertname: StallscopeDiagnosis
@@ -224,3 +223,21 @@ tests:
               summary: /media is slow because it waits for a mount that is hung or frozen, whose FUSE daemon is in /s3fs.
               description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
               runbook: docs/alerts.md#mount_hung
+
+  - name: a thread that is stuck behind a hog pages as soon as it would alone, and the hog doesn't
+    interval: 1m
+    input_series:
+      - { series: 'stallscope_oldest_stall_seconds{instance="n1", cgroup="/db", state="runqueue"}', values: 5+60x20 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/db", kind="cpu_neighbour", culprit="/hog"}', values: 0+60x20 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/hog", kind="cpu_own_threads"}', values: 0+60x20 }
+    alert_rule_test:
+      - { alertname: StallscopeStuckThread, eval_time: 3m }
+      - alertname: StallscopeDiagnosis
+        eval_time: 3m
+        exp_alerts: &victim
+          - exp_labels: { severity: warning, instance: n1, cgroup: /db, kind: cpu_neighbour, culprit: /hog }
+            exp_annotations:
+              summary: /db is slow because it waits for CPUs that /hog is using.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#cpu_neighbour
+      - { alertname: StallscopeDiagnosis, eval_time: 15m, exp_alerts: *victim }

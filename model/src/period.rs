@@ -132,6 +132,10 @@ impl Period {
         }
     }
 
+    fn is_listed(&self, workload: &Identity) -> bool {
+        self.workloads.contains_key(workload) && !self.context.contains(workload)
+    }
+
     /// How many CPUs a workload used on average, whether or not it is in scope.
     pub fn cpus_used(&self, workload: &Identity) -> Option<f64> {
         let parts = [
@@ -165,10 +169,14 @@ impl Period {
         self.clocks = later.clocks.or(self.clocks);
         self.unsampled += later.unsampled;
         self.dropped += later.dropped;
+        // A restarted container has a new cgroup, which is outside the target's.
+        self.context.retain(|name| !later.is_listed(name));
+        let context: Vec<_> =
+            later.context.iter().filter(|name| !self.is_listed(name)).cloned().collect();
+        self.context.extend(context);
         for (name, usage) in &later.workloads {
             self.usage(name).add(usage);
         }
-        self.context.extend(later.context.iter().cloned());
         for (name, seconds) in &later.neighbours {
             *self.neighbours.entry(name.clone()).or_default() += seconds;
         }

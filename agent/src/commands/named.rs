@@ -9,14 +9,22 @@ use stallscope_model::Selector;
 
 use crate::{kubernetes, usage_error::UsageError};
 
-pub async fn scope(selector: &Selector, services: &Services) -> anyhow::Result<Scope> {
+pub async fn scope(
+    selector: &Selector,
+    bounds: &Scope,
+    services: &Services,
+) -> anyhow::Result<Scope> {
     kubernetes::require_included(selector, services).map_err(UsageError)?;
     let noun = selector.noun();
     services.workloads().map_err(|state| anyhow!("finding the {noun} is {state}"))?;
     while services.directory.is_api_starting() {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
-    let known = services.names();
+    // Like a cgroup's path, a pod's whole name overrides the configured scope.
+    let is_whole_name = matches!(selector, Selector::Pod(name) if name.namespace.is_some());
+    let bounds = if is_whole_name { &Scope::Node } else { bounds };
+    let known = services.names(bounds);
+    let place = if matches!(bounds, Scope::Node) { "on this node" } else { "in scope.cgroups" };
     let found = resolve(selector, &known).map_err(|miss| match miss {
         Miss::Ambiguous(message) => UsageError(message),
         Miss::Unknown(nearest) => {
@@ -27,7 +35,7 @@ pub async fn scope(selector: &Selector, services: &Services) -> anyhow::Result<S
                     services.host.rootfs.join("var/log/containers").display()
                 ),
             });
-            UsageError(format!("the {noun} {selector} is not running on this node\n  {remedy}{}", kubernetes::hint(selector)))
+            UsageError(format!("the {noun} {selector} is not running {place}\n  {remedy}{}", kubernetes::hint(selector)))
         }
     })?;
     let paths: BTreeSet<_> = known.iter().filter_map(|name| found.cgroup_around(name)).collect();

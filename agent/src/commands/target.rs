@@ -188,7 +188,7 @@ async fn end_of(process: Option<u32>, host: &Host) {
 pub async fn services(target: &Target, config: &Config) -> anyhow::Result<Services> {
     let mut services = kubernetes::services(config, scope(target, config)?)?;
     if let Some(selector) = target.selector().filter(|_| target.cgroup.is_none()) {
-        services.scope = named::scope(&selector, &services).await?;
+        services.scope = named::scope(&selector, &services.scope, &services).await?;
     }
     // What is left of a cgroup or a pod would pass for the whole.
     if let Some(problem) = services.hidden_threads().filter(|_| target.selector().is_some()) {
@@ -212,7 +212,8 @@ fn scope(arguments: &Target, config: &Config) -> Result<Scope, UsageError> {
     let paths = arguments.cgroup.as_ref().map_or(&config.scope.cgroups[..], std::slice::from_ref);
     match scope_of(paths, &config.host)? {
         (_, missing) if arguments.cgroup.is_some() && !missing.is_empty() => {
-            let known = Services::new(config.host.clone(), Scope::Node).names();
+            let known = Services::new(config.host.clone(), Scope::Node)
+                .names(&scope_of(&config.scope.cgroups, &config.host)?.0);
             let nearest = nearest(&Selector::Cgroup(missing[0].clone()), &known);
             Err(UsageError(format!(
                 "the cgroup {} does not exist\n  {}Count the path from the cgroup root. /proc/PID/cgroup shows that of a process.",

@@ -1,28 +1,35 @@
 //! Tells the log, the metrics and traces what holds each workload up.
 
+use rustc_hash::FxHashSet;
 use stallscope_analysis::diagnosis::{Change, Tracker};
 use stallscope_collectors::platform::{Attribute, Batch, Event, Point};
-use stallscope_model::Period;
+use stallscope_model::{Level, Period};
 use tracing::info;
 
 use crate::{metrics::own::DIAGNOSED, store::culprit_label_values};
 
 /// Judges the figures of a batch, and adds the time for which diagnoses held to it.
-pub fn update(tracker: &mut Tracker, figures: &Period, batch: &mut Batch) {
+pub fn update(tracker: &mut Tracker, figures: &Period, level: Level, batch: &mut Batch) {
     tracker.add(figures).into_iter().for_each(log);
     let Some(threads) = batch.threads.as_ref().filter(|_| !tracker.is_empty()) else { return };
+    let mut written = FxHashSet::default();
     for workload in threads.workloads.iter().map(|times| &times.workload) {
         let Some((diagnosis, time)) = workload.shown().and_then(|name| tracker.take_time(&name))
         else {
             continue;
         };
         let [culprit, namespace] = culprit_label_values(diagnosis.culprit.as_ref());
-        batch.points.push(Point {
-            metric: &DIAGNOSED,
-            workload: Some(workload.clone()),
-            labels: vec![diagnosis.kind.name().into(), culprit, namespace],
-            value: time.as_secs_f64().into(),
-        });
+        let labels = vec![diagnosis.kind.name().into(), culprit, namespace];
+        // Containers that share a series don't make its seconds pass faster.
+        if written.insert((diagnosis.workload.at(level).clone(), labels.clone())) {
+            let value = time.as_secs_f64().into();
+            batch.points.push(Point {
+                metric: &DIAGNOSED,
+                workload: Some(workload.clone()),
+                labels,
+                value,
+            });
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use stallscope_analysis::diagnosis::Tracker;
 use stallscope_collectors::platform::{
     Batch, Event, OpenCall, State, clock, lock, workload::Scope,
 };
-use stallscope_model::{Exemplar, Period};
+use stallscope_model::{Exemplar, Level, Period};
 use tracing::{error, info, warn};
 
 use crate::{
@@ -38,6 +38,7 @@ pub struct Data {
     /// The traces that the exporter has yet to take. `None` if there is none.
     traces: Option<Mutex<Vec<Trace>>>,
     min_age: Duration,
+    level: Level,
 }
 
 impl Data {
@@ -50,6 +51,7 @@ impl Data {
             correlator: Mutex::default(),
             traces: wants_traces.then(Mutex::default),
             min_age: config.metrics.min_age,
+            level: config.metrics.level.into(),
         }
     }
 
@@ -90,7 +92,7 @@ impl Sink for Data {
     fn write(&self, collector: &'static str, mut batch: Batch) {
         if let Some(increment) = batch.increment(self.min_age, clock::both()) {
             lock(&self.history).add(&increment);
-            diagnoses::update(&mut lock(&self.tracker), &increment.period, &mut batch);
+            diagnoses::update(&mut lock(&self.tracker), &increment.period, self.level, &mut batch);
             lock(&self.listeners).retain(|period| {
                 period.upgrade().map(|period| lock(&period).add_increment(&increment)).is_some()
             });

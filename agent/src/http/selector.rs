@@ -52,8 +52,7 @@ pub fn apply(
     period: &mut Period,
     daemon: &Daemon,
 ) -> Result<(), ErrorResponse> {
-    let mut known = daemon.runtime.services.names();
-    known.retain(|name| name.cgroup().is_some_and(|path| daemon.scope.contains_cgroup(path)));
+    let mut known = daemon.runtime.services.names(&daemon.scope);
     known.extend(period.workloads.keys().chain(period.branches.totals.keys().flatten()).cloned());
     let nearest = match resolve(selector, &known) {
         Ok(found) => {

@@ -1,14 +1,9 @@
 //! What a rule gets to look at.
 
-use std::time::Duration;
-
 use stallscope_model::{Blame, Episode, Identity, Moment, Period, Span, ThreadState, Usage};
 
 use super::types::{Confidence, Diagnosis, Kind, When, Words};
-use crate::{ratio, text};
-
-/// Enough to decide. A shorter time is held to the floors of one this long.
-pub const DECIDING_TIME: Duration = Duration::from_secs(6);
+use crate::{ratio, stall::DECIDING_TIME, text};
 
 /// One workload, over an episode or a whole period.
 pub struct Case<'a> {

@@ -143,6 +143,43 @@ fn a_queue_behind_itself_counts_where_its_cpus_are_full() {
 }
 
 #[test]
+fn a_batch_job_that_was_given_little_weight_gets_only_a_hint() {
+    let mut period = period(0);
+    runs(&mut period, "/db", 1.9, 5000);
+    runs(&mut period, "/job", 0.1, 0);
+    waits(&mut period, "/job", "/db", 0.9);
+    period.controls.weights.extend([("/db".into(), Some(100)), ("/job".into(), Some(1))]);
+    assert!(diagnose(&period).of(&"/job".into())[0].is_hint());
+}
+
+#[test]
+fn a_bystander_is_not_named_for_a_hog_that_must_not_be() {
+    let mut period = api(0, Some("/bystander"));
+    stalls(&mut period, &"/api".into(), Runqueue, 3.0);
+    let hidden = Blame {
+        state: Runqueue,
+        culprit: Culprit::Other,
+        resource: None,
+        seconds: 45.0,
+        held_up: 45.0,
+    };
+    period.usage(&"/api".into()).add_blame(&hidden);
+    assert_eq!(leading(&period, "/api").unwrap().culprit, None);
+}
+
+#[test]
+fn a_daemon_that_is_at_work_or_mildly_throttled_is_not_the_cause_yet() {
+    let mut period = api(0, None);
+    is_stuck(&mut period, "/api", Io, ["fuse", "request_wait_answer"], Some("/s3fs"));
+    runs(&mut period, "/s3fs", 0.2, 100);
+    is_limited(&mut period, "/s3fs", 0.1);
+    assert!(leading(&period, "/api").is_none());
+    period.open_waits[0].age *= 4;
+    let found = leading(&period, "/api").unwrap();
+    assert!(found.next.is_some() && found.remedy.starts_with("Check the daemon"), "{found:?}");
+}
+
+#[test]
 fn equals_that_take_cpus_from_each_other_are_one_cycle() {
     let mut period = period(0);
     for (name, other) in [("/a", "/b"), ("/b", "/a")] {
@@ -286,19 +323,47 @@ fn remedies_name_what_the_reader_sets() {
     }
 }
 
-#[test]
-fn a_long_period_hides_no_short_incident_and_the_present_one_leads() {
+fn history(periods: impl Iterator<Item = Period>) -> Period {
     let mut finder = Finder::default();
     let mut sum = Period::default();
-    for n in 0..60 {
-        let mut next = api(n, (10..14).contains(&n).then_some("/hog"));
-        if n == 59 {
-            is_limited(&mut next, "/api", 1.0);
-        }
+    for next in periods {
         finder.add(&next);
         sum.add(&next);
     }
-    sum.episodes = finder.finish();
+    Period { episodes: finder.finish(), ..sum }
+}
+
+#[test]
+fn a_hog_that_another_has_followed_is_in_the_past() {
+    let sum = history((0..50).map(|n| api(n, Some(if n < 40 { "/a" } else { "/b" }))));
+    let found = diagnose(&sum);
+    let told =
+        found.of(&"/api".into()).iter().map(|one| (one.culprit.as_deref(), one.when.ongoing));
+    assert_eq!(told.collect::<Vec<_>>(), [(Some("/b"), true), (Some("/a"), false)]);
+}
+
+#[test]
+fn a_mild_stall_that_is_always_there_dilutes_no_incident() {
+    let sum = history((0..60).map(|n| {
+        let mut period = api(n, None);
+        waits(&mut period, "/api", "/api", 0.1);
+        if n == 30 {
+            is_limited(&mut period, "/api", 1.0);
+        }
+        period
+    }));
+    assert_eq!(leading(&sum, "/api").unwrap().when.lasted_seconds, 15.0);
+}
+
+#[test]
+fn a_long_period_hides_no_short_incident_and_the_present_one_leads() {
+    let sum = history((0..60).map(|n| {
+        let mut period = api(n, (10..14).contains(&n).then_some("/hog"));
+        if n == 59 {
+            is_limited(&mut period, "/api", 1.0);
+        }
+        period
+    }));
     let found = diagnose(&sum);
     let [now, earlier] = found.of(&"/api".into()) else { panic!() };
     assert_eq!((now.kind, now.when.ongoing), (Kind::CpuQuota, true));

@@ -6,11 +6,10 @@ use rustc_hash::FxHashMap;
 use stallscope_model::{Identity, Period};
 
 use super::{
-    case::DECIDING_TIME,
     engine::{Diagnoses, diagnose},
     types::Diagnosis,
 };
-use crate::episodes::LONGEST_PAUSE;
+use crate::{episodes::LONGEST_PAUSE, stall::DECIDING_TIME};
 
 pub enum Change {
     Began(Diagnosis),
@@ -59,6 +58,10 @@ impl Held {
 impl Tracker {
     /// Takes what was measured next.
     pub fn add(&mut self, later: &Period) -> Vec<Change> {
+        // Without threads' figures, the window would never be emptied.
+        if later.length().is_zero() && later.workloads.is_empty() {
+            return Vec::new();
+        }
         self.window.add(later);
         self.held.values_mut().for_each(|held| held.uncounted += later.length());
         let length = self.window.length();

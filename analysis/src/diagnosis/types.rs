@@ -3,6 +3,9 @@
 use serde::{Serialize, Serializer};
 use stallscope_model::{Identity, ThreadState};
 
+/// A culprit that loses less of its own time has another reason not to answer.
+const PASSED_ON: f64 = 0.75;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     CpuNeighbour,
@@ -123,7 +126,9 @@ impl Diagnosis {
     /// The hop at which something must change.
     pub fn root(&self) -> &Self {
         match &self.next {
-            Some(next) if self.kind.waits_for_culprit() => next.root(),
+            Some(next) if self.kind.waits_for_culprit() && next.severity >= PASSED_ON => {
+                next.root()
+            }
             _ => self,
         }
     }

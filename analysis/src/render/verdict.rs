@@ -34,9 +34,12 @@ fn paragraphs(verdict: &Verdict) -> String {
     [wrap_at(WIDTH, 0, &verdict.summary), details, wrap_at(WIDTH, 2, &verdict.remedy)].join("\n")
 }
 
-/// A stall of which no rule knows the cause. Those that judge CPUs have found no fault.
+/// A stall of which no rule is sure. Those that judge CPUs give a hint where they are in doubt.
 fn unexplained(workload: &WorkloadReport) -> Option<String> {
-    let cause = workload.cause.filter(|_| workload.leading().is_none())?;
+    if let Some(first) = workload.diagnoses.first() {
+        return first.is_hint().then(|| format!("Only a hint: {}", first.summary));
+    }
+    let cause = workload.cause?;
     let is_for_cpu = matches!(cause, ThreadState::Runqueue | ThreadState::Throttled);
     let state =
         workload.stuck.first().map(|stuck| stuck.state).or((!is_for_cpu).then_some(cause))?;
@@ -61,8 +64,9 @@ fn nothing(report: &Report) -> String {
         "Ruled out: a neighbour's CPU use, too many threads, a CPU limit and a hung mount.".into(),
         format!("Not seen: {NOT_SEEN}."),
     ];
-    let mild =
-        has_cpu_waits.then(|| "The waits for a CPU below are too mild to be a fault.".to_owned());
+    let mild = has_cpu_waits.then(|| {
+        "The waits for a CPU below are those of a busy node, and show no fault.".to_owned()
+    });
     let lines: String =
         mild.into_iter().chain(lines).map(|line| wrap_at(WIDTH, 2, &line)).collect();
     wrap_at(WIDTH, 0, &format!("Nothing that was measured holds up {whom}.")) + "\n" + &lines

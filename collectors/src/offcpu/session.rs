@@ -236,8 +236,8 @@ impl OffCpu {
         self.resolver.workload(id).filter(|workload| context.contains_cgroup(&workload.path))
     }
 
-    /// `None` if its thread is not to be shown.
-    fn open_wait(&self, stuck: &Stuck) -> Option<OpenWait<Arc<Workload>>> {
+    /// `None` if its thread is not to be shown. Its mount is looked up as `pid` sees it.
+    fn open_wait(&self, stuck: &Stuck, pid: u32) -> Option<OpenWait<Arc<Workload>>> {
         let thread = &stuck.thread_info;
         self.resolver
             .in_scope(thread.workload_id)
@@ -254,7 +254,7 @@ impl OffCpu {
             stack: symbols.map(|symbols| symbols.stack(None, frames, &[])),
             mount: symbols
                 .filter(|_| stuck.device != 0)
-                .map(|symbols| symbols.mount(thread.pid, stuck.device)),
+                .map(|symbols| symbols.mount(pid, stuck.device)),
         })
     }
 
@@ -325,7 +325,15 @@ impl Session for OffCpu {
         }
         batch.node(&metrics::STALL, [ThreadState::Runqueue.name().into()], all_waits);
         batch.node(&metrics::CORRECTED, [], corrected);
-        figures.open_waits = stuck.iter().filter_map(|stuck| self.open_wait(stuck)).collect();
+        // Thousands of a workload's processes can hang on one mount, and the first speaks for them.
+        let mut first = FxHashMap::default();
+        figures.open_waits.extend(stuck.iter().filter_map(|stuck| {
+            let thread = &stuck.thread_info;
+            self.open_wait(
+                stuck,
+                *first.entry((thread.workload_id, stuck.device)).or_insert(thread.pid),
+            )
+        }));
         self.drain_waits();
         if let Some(stacks) = &mut self.stacks {
             figures.samples = stacks.take(batch.end, &self.resolver);

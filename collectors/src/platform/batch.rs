@@ -160,12 +160,16 @@ impl ThreadFigures {
             let Some(name) = times.workload.or_surviving_ancestor(min_age, now).shown() else {
                 continue;
             };
+            if !times.is_context {
+                period.context.remove(&name);
+            } else if !period.workloads.contains_key(&name) {
+                period.context.insert(name.clone());
+            }
             let usage = period.usage(&name);
             usage.seconds += &times.seconds;
             usage.held_up += &times.held_up;
             usage.threads += times.threads;
             usage.sleeps += times.sleeps;
-            period.context.extend(times.is_context.then_some(name));
         }
         for (workload, seconds) in &self.neighbours {
             if let Some(name) = workload.or_surviving_ancestor(min_age, now).name_unless_hidden() {

@@ -103,10 +103,13 @@ impl Services {
         Ok(self.cgroups()?.live())
     }
 
-    /// The names of those that aren't hidden. There are none where BPF can't be used.
-    pub fn names(&self) -> Vec<Identity> {
+    /// The names of those in `scope` that aren't hidden. There are none where BPF can't be used.
+    pub fn names(&self, scope: &Scope) -> Vec<Identity> {
         let all = self.workloads().unwrap_or_default();
-        all.iter().filter_map(|workload| workload.name_unless_hidden()).collect()
+        all.iter()
+            .filter(|workload| scope.contains_cgroup(&workload.path))
+            .filter_map(|workload| workload.name_unless_hidden())
+            .collect()
     }
 
     /// The service that names stacks, which starts when it is first asked for.

@@ -82,6 +82,7 @@ prop_compose! {
         }
         let start = |tid| if tid == 0 { 0 } else { 20 * n + 11 };
         period.open_waits = stuck_threads.into_iter().map(|tid| stuck(tid, start(tid), 20 * n + 10 + length)).collect();
+        period.context = period.workloads.keys().filter(|name| name.ends_with(&*(length % 6).to_string())).cloned().collect();
         period.mark_as_interval();
         period
     }
@@ -95,11 +96,16 @@ fn sum(a: &Period, b: &Period) -> Period {
 
 /// All that a period holds, in an order that doesn't depend on how it was made.
 pub fn content(period: &Period) -> Vec<String> {
-    let rest =
-        Period { workloads: Default::default(), stacks: Stacks::default(), ..period.clone() };
+    let rest = Period {
+        workloads: Default::default(),
+        context: Default::default(),
+        stacks: Stacks::default(),
+        ..period.clone()
+    };
     let mut lines = vec![format!("{rest:?}")];
     lines.extend(period.workloads.iter().map(|workload| format!("{workload:?}")));
     lines.extend(period.stacks.by_name().iter().map(|waits| format!("{waits:?}")));
+    lines.extend(period.context.iter().map(|name| format!("context {name}")));
     lines.sort();
     lines
 }
@@ -140,6 +146,8 @@ proptest! {
         let first_length = a.coverage.pressure.measured;
         prop_assert_eq!(both.coverage.pressure.gaps(), Duration::from_secs(20) - first_length);
 
+        // Of the context, only running time would be kept.
+        both.context.clear();
         both.shrink(workloads, stacks);
         prop_assert_eq!(totals(&both), expected);
         prop_assert!(both.workloads.len() <= workloads + 1);

@@ -15,6 +15,9 @@ use crate::{
 
 /// A slow mount, and the freeze for a snapshot, are done sooner.
 const HUNG_AFTER: Duration = Duration::from_secs(3);
+/// A daemon that is at work gets this long, as for an upload when a file is closed.
+const BUSY_HUNG_AFTER: Duration = Duration::from_secs(30);
+const BUSY_CPUS: f64 = 0.01;
 /// The starts of their types' names.
 const REMOTE: [&str; 9] = ["fuse", "virtiofs", "nfs", "cifs", "smb", "ceph", "9p", "afs", "lustre"];
 /// The starts of the names of functions that wait for their answers.
@@ -75,9 +78,19 @@ pub fn rule(case: &Case) -> Option<Diagnosis> {
     let Hang { wait, ongoing, is_frozen, confidence } = *oldest?;
     hangs.retain(|hang| hang.wait.mount() == wait.mount() && hang.ongoing == ongoing);
 
-    let span = Span { start: wait.start(), end: wait.seen };
-    let when = case.during(span, !wait.predates_agent, ongoing);
-    let daemon = wait.daemon(whole.workloads.keys()).filter(|daemon| *daemon != name && !is_frozen);
+    let daemon = wait.daemon(whole.workloads.keys());
+    let daemon = daemon.filter(|daemon| !is_frozen && *daemon != name && &***daemon != "/");
+    let is_at_work = daemon.is_some_and(|daemon| {
+        let usage = &whole.workloads[daemon];
+        case.threads(usage.running()) >= BUSY_CPUS && usage.held_up.total() < usage.running()
+    });
+    let may_answer = is_at_work && !wait.predates_agent && wait.age < BUSY_HUNG_AFTER;
+    let confidence = if may_answer { Confidence::Possible } else { confidence };
+    let stalled: f64 =
+        hangs.iter().map(|hang| hang.wait.age.min(whole.length()).as_secs_f64()).sum();
+    // With more than these waits account for, it began before they did.
+    let is_start_known = !wait.predates_agent && case.usage.held_up[wait.state] < 1.25 * stalled;
+    let when = case.during(Span { start: wait.start(), end: wait.seen }, is_start_known, ongoing);
     let mount = wait.mount();
     let path = mount.map_or("a file system", |mount| &mount.path);
     let verb = when.tense("waits", "waited");
@@ -110,7 +123,6 @@ pub fn rule(case: &Case) -> Option<Diagnosis> {
         }
         _ => fuse_remedy(case, path, daemon),
     };
-    let stalled = hangs.iter().map(|hang| hang.wait.age.min(whole.length()).as_secs_f64()).sum();
     Some(Diagnosis {
         confidence,
         culprit: daemon.cloned(),

@@ -2,12 +2,31 @@
 groups:
   - name: stallscope.workloads
     rules:
-      # It has held for 10 of the last 15 minutes; for a hung mount, 90 s of the last 10. With no `for`, a
-      # short pause doesn't start the clock again. The three alerts after this give way to it.
+      # It has held for 10 of the last 15 minutes; with a hung mount or a stuck thread, 90 s of the last 10.
+      # With no `for`, a short pause doesn't start the clock again. A hog that waits behind itself is
+      # left to its victims' alerts. The three alerts after this one give way to it.
       - alert: StallscopeDiagnosis
         expr: |
-          rate(stallscope_diagnosed_seconds_total{kind!="mount_hung", cgroup!="/", cgroup!="(overflow)"}[15m]) > 0.66
+          rate(stallscope_diagnosed_seconds_total{kind!~"mount_hung|cpu_own_threads", cgroup!="/", cgroup!="(overflow)"}[15m]) > 0.66
           or rate(stallscope_diagnosed_seconds_total{kind="mount_hung"}[10m]) > 0.15
+          or (
+            rate(stallscope_diagnosed_seconds_total{kind=~"cpu_neighbour|cpu_quota"}[10m]) > 0.15
+            and ignoring (state, kind, culprit, culprit_namespace)
+            max_over_time(stallscope_oldest_stall_seconds{state=~"runqueue|throttled"}[5m]) > 120
+          )
+          or (
+            rate(stallscope_diagnosed_seconds_total{kind="cpu_own_threads", cgroup!="/", cgroup!="(overflow)"}[15m]) > 0.66
+            unless on (instance, cgroup, namespace, owner) (
+              label_replace(
+                sum by (instance, culprit) (rate(stallscope_diagnosed_seconds_total{culprit=~"/.*", cgroup!="/"}[15m]) > 0.5),
+                "cgroup", "$1", "culprit", "(.*)"
+              )
+              or label_replace(label_replace(
+                sum by (instance, culprit_namespace, culprit) (rate(stallscope_diagnosed_seconds_total{culprit_namespace!="", cgroup!="/"}[15m]) > 0.5),
+                "owner", "$1", "culprit", "(.*)"), "namespace", "$1", "culprit_namespace", "(.*)"
+              )
+            )
+          )
         labels:
           severity: warning
         annotations:
@@ -42,7 +61,7 @@ groups:
           / sum without (state, class) (rate(stallscope_thread_seconds_total{class=~"stalled|working"}[5m]))
           > 0.25
           unless ignoring (kind, culprit, culprit_namespace)
-          rate(stallscope_diagnosed_seconds_total{kind!="mount_hung"}[15m]) > 0.66
+          rate(stallscope_diagnosed_seconds_total{kind="cpu_neighbour"}[15m]) > 0.66
         for: 15m
         labels:
           severity: warning
@@ -71,7 +90,7 @@ groups:
           / sum without (state, class) (rate(stallscope_thread_seconds_total{class=~"stalled|working"}[5m]))
           > 0.25
           unless ignoring (kind, culprit, culprit_namespace)
-          rate(stallscope_diagnosed_seconds_total{kind!="mount_hung"}[15m]) > 0.66
+          rate(stallscope_diagnosed_seconds_total{kind="cpu_quota", cgroup!="/"}[15m]) > 0.66
         for: 15m
         labels:
           severity: warning
@@ -93,7 +112,7 @@ groups:
           or
           max_over_time(stallscope_oldest_stall_seconds{state!~"io|memory|kernel"}[5m]) > 120
           unless ignoring (state, kind, culprit, culprit_namespace)
-          rate(stallscope_diagnosed_seconds_total{kind!="mount_hung", cgroup!="/", cgroup!="(overflow)"}[10m]) > 0.15
+          rate(stallscope_diagnosed_seconds_total{kind=~"cpu_neighbour|cpu_quota"}[10m]) > 0.15
         labels:
           severity: warning
         annotations:

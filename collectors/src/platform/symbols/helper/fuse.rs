@@ -56,8 +56,8 @@ impl Daemons {
             self.is_complete &= !descriptors.as_ref().is_err_and(is_denied);
             for descriptor in descriptors.into_iter().flatten().flatten() {
                 if began.elapsed() > SEARCH_TIME {
-                    self.is_complete = false;
-                    return;
+                    // What was found so far may only hold a copy of the descriptor.
+                    return self.holders.clear();
                 }
                 match descriptor.path().read_link() {
                     Ok(file) if file == Path::new("/dev/fuse") => {
