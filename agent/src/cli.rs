@@ -38,9 +38,9 @@ pub struct Cli {
 pub enum Command {
     /// Run the agent, and serve metrics until stopped
     Run(run::Arguments),
-    /// Show where the time of a command, a process, a pod, a cgroup or the whole node goes
+    /// Say what holds up a pod, a unit, a process, a command or the whole node, and who is to blame
     Explain(explain::Arguments),
-    /// Show what each collector can do on this kernel; if nothing, why, and the remedy
+    /// Say whether the agent will work here; if not, why, and the remedy
     Doctor(doctor::Arguments),
     /// Show the system calls of a command, a process, a pod or a cgroup, with decoded arguments
     Trace(trace::Arguments),
