@@ -151,7 +151,7 @@ impl Draft {
             bytemuck::cast::<_, [u8; 4]>(Item { step: place as u8, flags, length });
         self.unreadable |= u16::from(flags & Item::UNREADABLE != 0) << (place % 16);
         self.item = self.end;
-        self.end = self.end + size_of::<Item>() as u32;
+        self.end += size_of::<Item>() as u32;
         Some(())
     }
 }
