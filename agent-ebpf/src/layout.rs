@@ -97,6 +97,7 @@ fields! {
         RegsCall: Integer(4) => "orig_ax" | "syscallno",
         RegsResult: Integer(8) => "ax" | "regs[0]",
         RegsStack: Integer(8) => "sp",
+        RegsParameter: Integer(8) => "di" | "regs[0]",
         RegsArgument: Integer(8) => "di" | "orig_x0",
         RegsArgument1: Integer(8) => "si" | "regs[1]",
         RegsArgument2: Integer(8) => "dx" | "regs[2]",
@@ -218,11 +219,57 @@ fields! {
         SockRemote: Integer(4) => "__sk_common.skc_daddr",
         SockLocal6: Inline => "__sk_common.skc_v6_rcv_saddr",
         SockRemote6: Inline => "__sk_common.skc_v6_daddr",
+        SockState: Integer(1) => "__sk_common.skc_state",
+        SockNetwork: Pointer => "__sk_common.skc_net.net",
+        SockType: Integer(2) => "sk_type",
+        SockShutdown: Integer(1) => "sk_shutdown",
+        SockError: Integer(4) => "sk_err",
+        SockSocket: Pointer => "sk_socket",
+        SockUserData: Pointer => "sk_user_data",
+        SockAccepting: Integer(4) => "sk_ack_backlog",
+        SockBacklog: Integer(4) => "sk_max_ack_backlog",
+        SockDrops: Integer(4) => "sk_drops.counter",
+        SockQueueLength: Integer(4) => "sk_receive_queue.qlen",
+        SockQueueTail: Pointer => "sk_receive_queue.prev",
+    }
+    "net" {
+        NetworkInode: Integer(4) => "ns.inum",
+    }
+    "sk_buff" {
+        PacketHead: Pointer => "head",
+        PacketNetwork: Integer(2) => "network_header",
+        PacketTransport: Integer(2) => "transport_header",
+    }
+    "tcp_sock" {
+        TcpWritten: Integer(4) => "write_seq",
+        TcpNext: Integer(4) => "snd_nxt",
+        TcpUnacknowledged: Integer(4) => "snd_una",
+        TcpExpected: Integer(4) => "rcv_nxt",
+        TcpRead: Integer(4) => "copied_seq",
+        TcpWindow: Integer(4) => "snd_wnd",
+        TcpWindowUpdate: Integer(4) => "snd_wl1",
+        TcpBytesSent: Integer(4) => "bytes_sent",
+        TcpBytesResent: Integer(4) => "bytes_retrans",
+        TcpBytesAcknowledged: Integer(4) => "bytes_acked",
+        TcpBytesReceived: Integer(4) => "bytes_received",
+        TcpSegmentsSent: Integer(4) => "data_segs_out",
+        TcpSegmentsReceived: Integer(4) => "data_segs_in",
+        TcpSentAt: Integer(4) => "lsndtime",
+        TcpReceivedAt: Integer(4) => "inet_conn.icsk_ack.lrcvtime",
+        TcpTimeouts: Integer(1) => "inet_conn.icsk_retransmits",
+        TcpFirstSentAt: Integer(8) => "first_tx_mstamp",
+        TcpDeliveredAt: Integer(8) => "delivered_mstamp",
+        TcpShortestTrips: Inline => "rtt_min",
+    }
+    "minmax_sample" {
+        SampleValue: Integer(4) => "v",
     }
     "unix_sock" {
         UnixAddress: Pointer => "addr",
+        UnixPeer: Pointer => "peer",
     }
     "unix_address" {
+        UnixUsers: Integer(4) => "refcnt.refs.counter",
         UnixLength: Integer(4) => "len",
         UnixName: Inline => "name",
     }

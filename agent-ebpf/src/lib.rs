@@ -15,6 +15,7 @@ pub mod limiter;
 pub mod meter;
 pub mod offcpu;
 pub mod shared;
+pub mod sockets;
 pub mod state;
 pub mod syscalls;
 pub mod table;

@@ -31,14 +31,15 @@ impl WorkloadId {
     }
 }
 
-/// A thread as people know it. Its ids are those of the agent's PID namespace.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct ThreadInfo {
-    pub tid: u32,
-    pub pid: u32,
-    pub workload_id: WorkloadId,
-    pub name: [u8; 16],
+crate::shared_struct! {
+    /// A thread as people know it. Its ids are those of the agent's PID namespace.
+    #[derive(Debug)]
+    pub struct ThreadInfo {
+        pub tid: u32,
+        pub pid: u32,
+        pub workload_id: WorkloadId,
+        pub name: [u8; 16],
+    }
 }
 
 impl ThreadInfo {

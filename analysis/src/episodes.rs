@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stallscope_model::{
-    ByState, Culprit, Episode, Identity, Moment, Period, Span, ThreadState, Usage,
+    Awaited, ByState, Culprit, Episode, Identity, Moment, Period, Span, ThreadState, Timings,
+    Traffic, Usage,
 };
 
 use crate::{
@@ -18,6 +19,8 @@ pub const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 const MAX_EPISODES: usize = 4;
 /// A stall that gets this many times worse or milder is another one.
 const STEP: f64 = 3.0;
+/// Requests that wait for a peer, on average.
+const CALLING: f64 = 0.04;
 
 #[derive(Default)]
 struct Trend {
@@ -25,6 +28,11 @@ struct Trend {
     calm: Option<ByState>,
     stall: Option<Stall>,
     episodes: Vec<Episode>,
+    /// Its answers while it was neither stalled nor waiting for a peer.
+    calm_answers: Timings,
+    /// The latest stretch in which it waited for peers.
+    calling: Option<Span>,
+    call_episodes: Vec<Episode>,
 }
 
 /// The latest.
@@ -58,10 +66,57 @@ fn has_new_culprit(earlier: &Usage, now: &Usage) -> bool {
     neighbours.any(|one| share(now, one) >= 0.4 && share(earlier, one) < share(now, one) / STEP)
 }
 
+/// Whether a rule about peers could find something. A watch beside quick answers isn't enough.
+fn is_waiting_for_peers(traffic: &Traffic, length: Duration) -> bool {
+    let length = length.as_secs_f64();
+    let has_callers = traffic.answers.count >= length / 2.0 || traffic.answers.waited() > 0.0;
+    let waits = traffic.calls.iter().map(|call| {
+        let alone = match call.awaited {
+            _ if has_callers => 0.0,
+            Awaited::Reply => {
+                call.timings.slow_seconds + call.timings.unread_seconds + call.network.open
+            }
+            _ => call.timings.waited(),
+        };
+        call.held.ended + call.held.open + call.refused / 10.0 + alone
+    });
+    waits.sum::<f64>() >= CALLING * length
+}
+
+/// Adds a period to the latest episode if that `began` then, and otherwise starts another.
+fn extend(episodes: &mut Vec<Episode>, next: Episode, size: impl Fn(&Period) -> f64) {
+    if let Some(last) = episodes.last_mut().filter(|last| last.began == next.began) {
+        last.figures.add(&next.figures);
+        return;
+    }
+    if episodes.len() == MAX_EPISODES {
+        let size = |at: &usize| size(&episodes[*at].figures);
+        let smallest = (0..MAX_EPISODES).min_by(|a, b| size(a).total_cmp(&size(b)));
+        episodes.remove(smallest.unwrap_or_default());
+    }
+    episodes.push(next);
+}
+
 #[derive(Default)]
 pub struct Finder(FxHashMap<Identity, Trend>);
 
 impl Trend {
+    /// If it waited for peers in this span, when that began. To be called after [`note`](Self::note).
+    fn note_traffic(&mut self, span: Span, traffic: Option<&Traffic>) -> Option<Moment> {
+        let is_recent = |last: &Span| span.start.since(last.end) <= LONGEST_PAUSE;
+        let recent = self.calling.filter(is_recent);
+        let traffic = traffic?;
+        if is_waiting_for_peers(traffic, span.length()) {
+            return Some(
+                self.calling.insert(Span { end: span.end, ..recent.unwrap_or(span) }).start,
+            );
+        }
+        if recent.is_none() && !self.stall.is_some_and(|stall| is_recent(&stall.span)) {
+            self.calm_answers += &traffic.answers;
+        }
+        None
+    }
+
     /// If it was stalled in this span, when that began.
     fn note(&mut self, span: Span, seconds: &ByState, held_up: &ByState) -> Option<Moment> {
         let recent = self.stall.filter(|last| span.start.since(last.span.end) <= LONGEST_PAUSE);
@@ -88,9 +143,17 @@ impl Trend {
 }
 
 impl Finder {
-    /// A workload's time in a period before those that are asked about.
-    pub fn recall(&mut self, name: &Identity, span: Span, seconds: &ByState, held_up: &ByState) {
-        self.0.entry(name.clone()).or_default().note(span, seconds, held_up);
+    /// A workload's figures in a period before those that are asked about.
+    pub fn recall(
+        &mut self,
+        name: &Identity,
+        span: Span,
+        (seconds, held_up): (&ByState, &ByState),
+        traffic: Option<&Traffic>,
+    ) {
+        let trend = self.0.entry(name.clone()).or_default();
+        trend.note(span, seconds, held_up);
+        trend.note_traffic(span, traffic);
     }
 
     pub fn add(&mut self, period: &Period) {
@@ -105,23 +168,32 @@ impl Finder {
             }
             // For one that is always a little stalled, that is what is usual.
             let usual = trend.calm.or(last.map(|last| last.seconds));
-            let Some(began) = trend.note(span, &usage.seconds, &usage.held_up) else { continue };
-            let figures = period.around(name);
-            if let Some(last) = trend.episodes.last_mut().filter(|last| last.began == began) {
-                last.figures.add(&figures);
-                continue;
+            let usual_answer = trend.calm_answers.mean();
+            let episode =
+                |began, usual| Episode { figures: period.around(name), began, usual, usual_answer };
+            // With no calm answer before it, it may be older than the measurements.
+            let calm = trend.calm.filter(|_| usual_answer.is_some());
+            if let Some(began) = trend.note(span, &usage.seconds, &usage.held_up) {
+                let size = |figures: &Period| figures.workloads[name].held_up.total();
+                extend(&mut trend.episodes, episode(began, usual), size);
             }
-            if trend.episodes.len() == MAX_EPISODES {
-                let size = |at: &usize| trend.episodes[*at].figures.workloads[name].held_up.total();
-                let smallest = (0..MAX_EPISODES).min_by(|a, b| size(a).total_cmp(&size(b)));
-                trend.episodes.remove(smallest.unwrap_or_default());
+            if let Some(began) = trend.note_traffic(span, period.traffic.get(name)) {
+                let size = |figures: &Period| figures.traffic[name].answers.waited();
+                extend(&mut trend.call_episodes, episode(began, calm), size);
             }
-            trend.episodes.push(Episode { figures, began, usual });
         }
     }
 
-    pub fn finish(self) -> FxHashMap<Identity, Vec<Episode>> {
-        let found = self.0.into_iter().filter(|(_, trend)| !trend.episodes.is_empty());
-        found.map(|(name, trend)| (name, trend.episodes)).collect()
+    /// Gives the sum of those periods its episodes.
+    pub fn finish(self, sum: &mut Period) {
+        for (name, Trend { episodes, call_episodes, .. }) in self.0 {
+            for (all, own) in
+                [(&mut sum.episodes, episodes), (&mut sum.call_episodes, call_episodes)]
+            {
+                if !own.is_empty() {
+                    all.insert(name.clone(), own);
+                }
+            }
+        }
     }
 }

@@ -28,6 +28,9 @@ pub struct Report {
     pub sampled_share: f64,
     /// Records that the collector lost.
     pub dropped: u64,
+    /// Whether answers and calls were measured.
+    #[serde(skip)]
+    pub has_sockets: bool,
     #[serde(flatten)]
     pub node: NodeLoad,
     /// The most stalled first.
@@ -71,6 +74,9 @@ pub struct WorkloadReport {
     pub culprits: Vec<Share>,
     /// Only if it was throttled.
     pub quota: Option<QuotaUse>,
+    /// Only if it served requests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answers: Option<AnswerReport>,
     pub stuck_threads: usize,
     /// The oldest of them, and then those that were stuck earlier.
     pub stuck: Vec<Stuck>,
@@ -80,6 +86,17 @@ pub struct WorkloadReport {
     pub finding: String,
     /// The best first.
     pub diagnoses: Vec<Diagnosis>,
+}
+
+#[derive(Serialize)]
+pub struct AnswerReport {
+    count: f64,
+    pub mean_seconds: Option<f64>,
+    /// Those that took 20 ms or more.
+    slow: f64,
+    slow_mean_seconds: Option<f64>,
+    /// How many requests, on average, had waited for half a second and still did.
+    open: f64,
 }
 
 #[derive(Serialize)]
@@ -189,6 +206,7 @@ impl Report {
             unmeasured_seconds: period.coverage.threads.gaps().as_secs_f64(),
             sampled_share: period.sampled_share(),
             dropped: period.dropped,
+            has_sockets: period.coverage.sockets.span.is_some(),
             node: NodeLoad::of(period),
             workloads: workloads.iter().map(report).collect(),
         }
@@ -215,6 +233,7 @@ impl WorkloadReport {
         culprits.sort_by(|a, b| {
             b.held_up_share.total_cmp(&a.held_up_share).then(b.seconds.total_cmp(&a.seconds))
         });
+        let answers = period.traffic.get(name).map(|traffic| traffic.answers);
         let was_throttled = usage.seconds[ThreadState::Throttled] > 0.0;
         Self {
             name: name.clone(),
@@ -230,6 +249,15 @@ impl WorkloadReport {
             cause,
             culprits,
             quota: QuotaUse::of(name, usage, duration, &period.controls).filter(|_| was_throttled),
+            answers: answers.filter(|all| all.count + all.open_seconds > 0.0).map(|all| {
+                AnswerReport {
+                    count: all.count,
+                    mean_seconds: all.mean(),
+                    slow: all.slow,
+                    slow_mean_seconds: all.slow_mean(),
+                    open: ratio(all.open_seconds, duration),
+                }
+            }),
             stuck_threads: workload.stuck.len(),
             stuck: stuck.chain(freed.map(|wait| Stuck::new(wait, false))).collect(),
             stacks: stacks.into_iter().take(MAX_STACKS).map(StackReport::from).collect(),

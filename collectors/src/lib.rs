@@ -6,6 +6,7 @@ pub mod offcpu;
 pub mod platform;
 pub mod pressure;
 pub mod schedstat;
+pub mod sockets;
 pub mod syscalls;
 
 use std::sync::Arc;
@@ -58,6 +59,7 @@ registry! {
     offcpu,
     schedstat,
     pressure,
+    sockets,
     syscalls,
     funclat,
     lbr,

@@ -16,6 +16,7 @@ mod stacks;
 mod state;
 mod thread;
 mod time;
+mod traffic;
 mod usage;
 
 pub use blame::{Blame, Culprit, CulpritKind};
@@ -31,4 +32,5 @@ pub use stacks::{Stacks, Waits};
 pub use state::{ByState, Class, ThreadState};
 pub use thread::{FoundMount, Mount, OpenWait, Sample, SlowEvent, Thread, keep_fairly};
 pub use time::{Clocks, Coverage, Moment, Span};
+pub use traffic::{Awaited, Call, Split, Timings, Traffic};
 pub use usage::{Interval, Usage};

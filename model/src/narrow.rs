@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use crate::{FoundMount, Identity, Period, Selector, Usage};
+use crate::{FoundMount, Identity, Period, Selector, Traffic, Usage};
 
 /// A culprit with less of a workload's holdup bears on no diagnosis.
 const NOTABLE_SHARE: f64 = 0.05;
@@ -56,8 +56,10 @@ impl Period {
         for name in self.context.extract_if(|name| !reached.contains(name)) {
             let running = self.workloads.remove(&name).unwrap_or_default().running();
             self.episodes.remove(&name);
+            self.call_episodes.remove(&name);
             *self.neighbours.entry(name).or_default() += running;
         }
+        self.traffic.retain(|name, _| self.workloads.contains_key(name));
     }
 
     fn culprits_of<'a>(
@@ -72,7 +74,12 @@ impl Period {
         let daemons = waits
             .filter(|wait| victims.contains(&wait.thread.workload))
             .filter_map(|wait| wait.daemon(self.workloads.keys()));
-        usages.flat_map(notable_culprits).chain(daemons)
+        let traffic = victims.iter().flat_map(move |name| {
+            let parts =
+                self.call_episodes.get(name).into_iter().flatten().map(|part| &part.figures);
+            parts.chain([self]).filter_map(move |period| period.traffic.get(name))
+        });
+        usages.flat_map(notable_culprits).chain(daemons).chain(traffic.flat_map(Traffic::peers))
     }
 
     /// The figures of one workload, and those of its culprits as far as they bear on it.
@@ -91,6 +98,7 @@ impl Period {
             part.neighbours.extend(self.neighbours.get(name).map(|&time| (name.clone(), time)));
         }
         part.workloads.insert(victim.clone(), usage);
+        part.traffic.extend(self.traffic.get(victim).map(|own| (victim.clone(), own.clone())));
         part
     }
 
@@ -103,6 +111,7 @@ impl Period {
         self.neighbours.shrink_to_fit();
         self.controls.retain(self.workloads.keys().chain(culprits).filter_map(Identity::cgroup));
         self.episodes.retain(|name, _| self.workloads.contains_key(name));
+        self.call_episodes.retain(|name, _| self.workloads.contains_key(name));
         self.context.retain(|name| self.workloads.contains_key(name));
         for wait in self.open_waits.iter_mut().chain(&mut self.freed) {
             let found = wait.mount.as_ref().and_then(|slot| slot.get());

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BranchProfile, ByState, Clocks, Controls, Coverage, Identity, Interval, Moment, OpenWait,
-    Sample, SlowEvent, Span, Stacks, Usage, Waits,
+    Sample, SlowEvent, Span, Stacks, Traffic, Usage, Waits,
 };
 
 const MAX_CULPRITS: usize = 8;
@@ -40,6 +40,11 @@ pub struct Period {
     /// Only a history knows these, and they don't add up. Each workload's are in the order of time.
     #[serde(default)]
     pub episodes: FxHashMap<Identity, Vec<Episode>>,
+    /// Like `episodes`, of waiting for peers.
+    #[serde(default)]
+    pub call_episodes: FxHashMap<Identity, Vec<Episode>>,
+    #[serde(default)]
+    pub traffic: FxHashMap<Identity, Traffic>,
     /// The running time of workloads outside the scope.
     pub neighbours: FxHashMap<Identity, f64>,
     pub stacks: Stacks,
@@ -69,6 +74,9 @@ pub struct Episode {
     /// The workload's time before then, while it wasn't stalled. `None` if that wasn't measured, and
     /// then it may have begun earlier.
     pub usual: Option<ByState>,
+    /// Its mean answer time then.
+    #[serde(default)]
+    pub usual_answer: Option<f64>,
 }
 
 /// Each kind of figure is measured on its own, and can have gaps of its own.
@@ -76,13 +84,15 @@ pub struct Episode {
 pub struct Coverages {
     pub threads: Coverage,
     pub pressure: Coverage,
+    #[serde(default)]
+    pub sockets: Coverage,
     #[serde(skip)]
     pub branches: Coverage,
 }
 
 impl Coverages {
-    pub fn all(self) -> [Coverage; 3] {
-        [self.threads, self.pressure, self.branches]
+    pub fn all(self) -> [Coverage; 4] {
+        [self.threads, self.pressure, self.sockets, self.branches]
     }
 }
 
@@ -165,6 +175,7 @@ impl Period {
         self.span = Span::union(self.span, later.span);
         self.coverage.threads.add(later.coverage.threads);
         self.coverage.pressure.add(later.coverage.pressure);
+        self.coverage.sockets.add(later.coverage.sockets);
         self.coverage.branches.add(later.coverage.branches);
         self.clocks = later.clocks.or(self.clocks);
         self.unsampled += later.unsampled;
@@ -176,6 +187,9 @@ impl Period {
         self.context.extend(context);
         for (name, usage) in &later.workloads {
             self.usage(name).add(usage);
+        }
+        for (name, traffic) in &later.traffic {
+            self.traffic.entry(name.clone()).or_default().add(traffic);
         }
         for (name, seconds) in &later.neighbours {
             *self.neighbours.entry(name.clone()).or_default() += seconds;
@@ -226,7 +240,8 @@ impl Period {
         self.add(&increment.period);
         // A wait can end just after the figures of its increment do.
         self.add_samples(&increment.samples, Moment::MAX);
-        if self.workloads.len() + self.neighbours.len() > MAX_GROWING_WORKLOADS
+        if self.workloads.len().max(self.traffic.len()) + self.neighbours.len()
+            > MAX_GROWING_WORKLOADS
             || self.stacks.iter().len() > MAX_GROWING_STACKS
         {
             self.shrink(MAX_GROWING_WORKLOADS / 10, Self::KEPT_STACKS);
@@ -279,6 +294,11 @@ impl Period {
             }
         }
         self.workloads.values_mut().for_each(|usage| usage.keep_culprits(MAX_CULPRITS));
+        if self.traffic.len() > max_workloads {
+            self.traffic.retain(|name, _| self.workloads.contains_key(name));
+        }
+        self.traffic.values_mut().for_each(|traffic| traffic.keep_calls(MAX_CULPRITS));
+        self.traffic.shrink_to_fit();
         self.forget_bystanders();
         self.stacks.shrink(max_stacks, |name| {
             if self.workloads.contains_key(name) { name.clone() } else { overflow.clone() }

@@ -36,6 +36,12 @@ impl Context {
         Object::new(self.argument::<N>())
     }
 
+    /// A pointer among the arguments, as a number: the verifier allows no arithmetic on the pointer.
+    #[inline(always)]
+    pub fn number<const N: usize>(self) -> u64 {
+        self.address().plus(N * 8).load()
+    }
+
     /// Where the arguments are: for a kprobe, a `struct pt_regs`.
     #[inline(always)]
     pub fn address(self) -> Address {
@@ -92,6 +98,13 @@ pub fn take_branches<T: Pod>(branches: &Shared<T>) -> i64 {
 pub fn now() -> u64 {
     // SAFETY: the helper has no preconditions.
     unsafe { helpers::bpf_ktime_get_ns() }
+}
+
+/// The low bits of the kernel's tick, which is a plain load.
+#[inline(always)]
+pub fn jiffies() -> u32 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { helpers::bpf_jiffies64() as u32 }
 }
 
 #[inline(always)]

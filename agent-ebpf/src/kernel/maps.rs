@@ -62,6 +62,13 @@ impl<V: Pod> Constants<V> {
     }
 }
 
+/// Like [`Lookup::entry`], for a key that is too large to copy.
+#[inline(always)]
+pub fn entry_of<K, V: Pod>(map: &HashMap<K, V>, key: &K) -> Option<&'static Shared<V>> {
+    // SAFETY: as for `Lookup::entry`.
+    map.get_ptr_mut(key).map(|entry| unsafe { &*entry.cast() })
+}
+
 macro_rules! lookups {
     ($(<$($generic:ident),*> $key:ty => $map:ty,)*) => {$(
         impl<$($generic: Pod),*> Lookup<$key, V> for $map {
@@ -91,9 +98,14 @@ pub fn add(counter: &Shared<u64>, amount: u64) {
 
 #[inline(always)]
 pub fn add_one(counter: &Shared<u32>) {
+    add_word(counter, 1);
+}
+
+#[inline(always)]
+pub fn add_word(counter: &Shared<u32>, amount: u32) {
     // SAFETY: the cell is valid to write.
     unsafe {
-        asm!("lock *(u32 *)({} + 0) += {}", in(reg) counter.as_ptr(), in(reg) 1_u64, options(nostack))
+        asm!("lock *(u32 *)({} + 0) += {}", in(reg) counter.as_ptr(), in(reg) u64::from(amount), options(nostack))
     };
 }
 

@@ -11,22 +11,24 @@ mod path;
 mod raw;
 mod requests;
 pub mod scope_filter;
+mod socket;
 mod tallies;
 mod task;
 mod user;
 
 pub use cgroup::Cgroup;
 pub use context::{
-    Context, Sequence, cpu_number, current_task_address, now, random, take_branches,
+    Context, Sequence, cpu_number, current_task_address, jiffies, now, random, take_branches,
     take_kernel_stack, take_user_stack,
 };
 pub use file::{OpenFile, remote_device_of, waits_on_socket};
 pub use limits::pass_limits;
-pub use maps::{Constants, Lookup, Ring, Scratch, Table, add, add_one};
+pub use maps::{Constants, Lookup, Ring, Scratch, Table, add, add_one, add_word, entry_of};
 pub use meter::Timer;
 pub use path::{Path, PathStep};
 pub use raw::{Address, Object, Struct, barrier, copy, fence, has, instance, layout, read_once};
 pub use requests::{AioContext, IoRing};
+pub use socket::Socket;
 pub use tallies::{count_error, count_latency};
 pub use task::{
     Queue, SystemCall, Task, call_arguments, identify, is_in_compat_call, registers_of, visible_id,

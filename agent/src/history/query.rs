@@ -43,7 +43,7 @@ impl History {
             period.mark_as_interval();
             sum.add_with_stacks_of(&period, &wanted);
         }
-        sum.episodes = episodes.finish();
+        episodes.finish(&mut sum);
         let Some(end) = sum.end() else { return sum };
         // Only the newest period has the open waits, and a freed thread is in the one in which it ended.
         let was_stuck = |wait: &&OpenWait| wait.is_stuck() && wait.start() < end;
@@ -63,7 +63,7 @@ impl History {
             let Some(span) = packed.rest.coverage.threads.span else { continue };
             if span.end <= window.0.start {
                 packed.times().for_each(|(name, seconds, held_up)| {
-                    finder.recall(name, span, &seconds, &held_up)
+                    finder.recall(name, span, (&seconds, &held_up), packed.rest.traffic.get(name))
                 });
             }
         }

@@ -9,10 +9,7 @@ use std::{
     time::Duration,
 };
 
-use nix::{
-    poll::{PollFd, PollFlags, poll},
-    time::ClockId,
-};
+use nix::poll::{PollFd, PollFlags, poll};
 use stallscope_collectors::platform::{
     Batch, Lean, Priority, Problem, Session, State, clock, lock, pause,
 };
@@ -128,7 +125,7 @@ impl Attempt {
 
     /// Promises to be heard from again within this time.
     fn send_heartbeat(&mut self, within: Duration) {
-        let cpu = ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(self.cpu, Duration::from);
+        let cpu = clock::thread_time();
         if self.is_current() {
             let mut heartbeat = lock(&self.shared.heartbeat);
             let now = clock::now();

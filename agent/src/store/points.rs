@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stallscope_collectors::platform::{
-    Batch, BlameEntry, Point, WorkloadTimes,
+    Batch, BlameEntry, Point, Share, WorkloadTimes,
     metric::{HELD_UP, OLDEST_STALL, STUCK_THREADS, THREAD_SECONDS, THREADS},
     workload::LiveCulprit,
 };
@@ -33,13 +33,12 @@ pub fn of(mut batch: Batch) -> impl Iterator<Item = (Point, Option<LiveCulprit>)
     }
     let blame = batch.blame.into_iter().filter_map(|BlameEntry { victim, blame, metric }| {
         let metric = metric.filter(|_| blame.seconds > 0.0)?;
-        let point = Point {
-            metric,
-            workload: Some(victim),
-            labels: Vec::new(),
-            value: blame.seconds.into(),
-        };
-        Some((point, Some(blame.culprit)))
+        Some(Share { metric, workload: victim, culprit: blame.culprit, seconds: blame.seconds })
+    });
+    let blame = blame.chain(batch.shares).map(|Share { metric, workload, culprit, seconds }| {
+        let point =
+            Point { metric, workload: Some(workload), labels: Vec::new(), value: seconds.into() };
+        (point, Some(culprit))
     });
     let mut all: Vec<_> =
         batch.points.into_iter().chain(others).map(|point| (point, None)).chain(blame).collect();

@@ -34,10 +34,11 @@ pub struct Span {
 }
 
 impl Trace {
-    /// What the history keeps of it. `None` if its workload is left out.
+    /// What the history keeps of it. `None` if its workload is left out, or it is an exchange on a
+    /// socket: long polls would crowd out every stall.
     pub fn summary(&self) -> Option<SlowEvent> {
         let events = || self.spans.iter().map(|span| &span.event);
-        let root = events().next()?;
+        let root = events().next().filter(|root| root.side.is_none())?;
         let waits =
             events().filter_map(|event| Some((event.end.since(event.start), event.wait.as_ref()?)));
         let longest = waits.max_by_key(|&(length, _)| length).map(|(_, wait)| wait);
@@ -146,6 +147,7 @@ impl Correlator {
 /// Groups events under those that nothing encloses, each group in the order of [`Trace::spans`].
 fn nests(mut events: Vec<Event>) -> Vec<Vec<Event>> {
     events.sort_by(|a, b| a.start.cmp(&b.start).then(b.end.cmp(&a.end)));
+    let alone: Vec<_> = events.extract_if(.., |event| event.side.is_some()).collect();
     let mut nests: Vec<Vec<Event>> = Vec::new();
     for event in events {
         match nests.last_mut() {
@@ -153,6 +155,7 @@ fn nests(mut events: Vec<Event>) -> Vec<Vec<Event>> {
             _ => nests.push(vec![event]),
         }
     }
+    nests.extend(alone.into_iter().map(|event| vec![event]));
     nests
 }
 

@@ -39,6 +39,7 @@ mod real;
 mod recordings;
 mod runqueue;
 mod schedstat;
+mod sockets;
 mod stacks;
 mod states;
 mod storage;
@@ -54,6 +55,9 @@ fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
     if let Some(script) = args.strip_prefix(&[support::puppet::SUBCOMMAND.to_owned()]) {
         return support::puppet::main(script);
+    }
+    if args.first().is_some_and(|first| first == support::peer::SUBCOMMAND) {
+        return support::peer::main(&args);
     }
     if args.first().is_some_and(|first| first == incidents::SUBCOMMAND) {
         return incidents::main(&args);
@@ -92,6 +96,7 @@ fn main() -> ExitCode {
         recordings::tests(),
         runqueue::tests(),
         schedstat::tests(),
+        sockets::tests(),
         stacks::tests(),
         states::tests(),
         storage::tests(),

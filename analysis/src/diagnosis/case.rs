@@ -1,9 +1,15 @@
 //! What a rule gets to look at.
 
-use stallscope_model::{Blame, Episode, Identity, Moment, Period, Span, ThreadState, Usage};
+use stallscope_model::{
+    Blame, Episode, Identity, Moment, Period, Span, ThreadState, Timings, Traffic, Usage,
+};
 
-use super::types::{Confidence, Diagnosis, Kind, When, Words};
+use super::types::{Confidence, Diagnosis, Kind, PASSED_ON, When, Words};
 use crate::{ratio, stall::DECIDING_TIME, text};
+
+/// Of the time in which a workload has slow answers.
+const EXPLAINS: f64 = 0.3;
+const MIN_SLOW_ANSWERS: f64 = 10.0;
 
 /// One workload, over an episode or a whole period.
 pub struct Case<'a> {
@@ -71,6 +77,57 @@ impl<'a> Case<'a> {
         )
     }
 
+    pub fn traffic(&self) -> Option<&'a Traffic> {
+        self.figures.traffic.get(self.name)
+    }
+
+    pub fn answers(&self) -> Timings {
+        self.traffic().map(|traffic| traffic.answers).unwrap_or_default()
+    }
+
+    pub fn usual_answer(&self) -> Option<f64> {
+        self.episode?.usual_answer
+    }
+
+    /// Such as "answers in 310 ms (usually 2 ms)".
+    pub fn answers_in_words(&self) -> Option<String> {
+        let answers = self.answers();
+        let verb = self.when().tense("answers", "answered");
+        let usual = self.usual_answer().map(|usual| format!(" (usually {})", text::seconds(usual)));
+        let usual = usual.unwrap_or_default();
+        // The mean would hide a few slow ones.
+        let has_tail =
+            answers.slow_seconds > answers.seconds / 2.0 && answers.slow < 0.9 * answers.count;
+        Some(if has_tail {
+            let share = match answers.slow / answers.count {
+                ..0.01 => "some".into(),
+                share => text::percent(share),
+            };
+            format!(
+                "{verb} {share} of its requests in {}{usual}",
+                text::seconds(answers.slow_mean()?)
+            )
+        } else {
+            format!("{verb} in {}{usual}", text::seconds(answers.mean()?))
+        })
+    }
+
+    /// Whether waits of so many seconds are enough to be why its answers are slow. One thread that
+    /// waits can hold up any number of requests.
+    pub fn explains_answers(&self, seconds: f64) -> bool {
+        let waited = self.answers().waited();
+        waited > 0.0 && seconds >= EXPLAINS * waited.min(self.figures.length().as_secs_f64())
+    }
+
+    /// Whether its callers feel those waits: most of its answers' time is in slow ones, which they
+    /// explain.
+    pub fn slows_answers(&self, seconds: f64) -> bool {
+        let answers = self.answers();
+        answers.slow >= MIN_SLOW_ANSWERS
+            && answers.slow_seconds >= answers.seconds / 2.0
+            && self.explains_answers(seconds)
+    }
+
     pub fn when(&self) -> When {
         let mut span = self.figures.coverage.threads.span.unwrap_or_default();
         span.start = self.episode.map_or(span.start, |episode| episode.began);
@@ -89,8 +146,22 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// Adds how the workload answers to what a rule has found.
+    pub fn with_answers(&self, mut found: Diagnosis) -> Diagnosis {
+        let Some(words) = self.answers_in_words() else { return found };
+        if !found.kind.is_of_calls() {
+            found.words.figures += &format!(". It {words}");
+        }
+        if let Some(evidence) = found.evidence.as_object_mut() {
+            evidence.insert("answer_seconds".into(), self.answers().mean().into());
+            evidence.insert("usual_answer_seconds".into(), self.usual_answer().into());
+        }
+        found
+    }
+
     /// For a rule to fill in.
     pub fn diagnosis(&self, kind: Kind, seconds: f64, words: Words, remedy: String) -> Diagnosis {
+        let severity = ratio(seconds, seconds + self.usage.running());
         Diagnosis {
             workload: self.name.clone(),
             kind,
@@ -107,7 +178,13 @@ impl<'a> Case<'a> {
             words,
             accomplices: Vec::new(),
             shadows: &[],
-            severity: ratio(seconds, seconds + self.usage.running()),
+            severity,
+            // A resolver's answers, for one, aren't timed.
+            explains_answers: match self.answers().waited() {
+                0.0 => severity >= PASSED_ON,
+                _ => self.explains_answers(seconds),
+            },
+            needs_cause: false,
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Asks every rule about every workload that was held up, and puts the answers in order.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_model::{Identity, Period};
+use stallscope_model::{Episode, Identity, Period};
 
 use super::{
     case::Case,
     chain,
-    rules::{OF_EPISODES, OF_WHOLE_PERIODS},
+    rules::{OF_CALLS, OF_EPISODES, OF_WHOLE_PERIODS},
     types::Diagnosis,
 };
 
@@ -34,38 +34,72 @@ pub fn diagnose(period: &Period) -> Diagnoses {
     let held_up = period.workloads.iter().filter(|(_, usage)| usage.held_up.total() > 0.0);
     let waits = period.open_waits.iter().chain(&period.freed);
     let stuck = waits.filter(|wait| wait.is_stuck()).map(|wait| &wait.thread.workload);
-    let mut names: FxHashSet<_> = held_up.map(|(name, _)| name).chain(stuck).collect();
+    let calling = period.traffic.iter().filter(|(_, traffic)| !traffic.calls.is_empty());
+    let calling = calling.map(|(name, _)| name).chain(period.call_episodes.keys());
+    let mut names: FxHashSet<_> =
+        held_up.map(|(name, _)| name).chain(stuck).chain(calling).collect();
     // It stands for many, and nothing can be done about it.
     names.remove(&Identity::overflow());
-    let own = Diagnoses(
-        names.into_iter().map(|name| (name.clone(), own_diagnoses(name, period))).collect(),
-    );
+    let own =
+        confirmed(names.into_iter().map(|name| (name, own_diagnoses(name, period))).collect());
     let listed =
         own.0.iter().filter(|(name, all)| !all.is_empty() && !period.context.contains(*name));
     let follow = |diagnosis| chain::follow(diagnosis, &|name| own.leading(name), &[]);
     Diagnoses(listed.map(|(name, all)| (name.clone(), all.iter().map(follow).collect())).collect())
 }
 
+/// Keeps those that need a cause only if they have one, from the end of each chain to its start.
+fn confirmed(candidates: Vec<(&Identity, Vec<Diagnosis>)>) -> Diagnoses {
+    let mut standing = Diagnoses::default();
+    let rounds = match candidates.iter().flat_map(|(_, all)| all).any(|one| one.needs_cause) {
+        true => Period::MAX_HOPS,
+        false => 1,
+    };
+    for _ in 0..rounds {
+        let stands = |one: &&Diagnosis| {
+            let next = one.culprit.as_ref().and_then(|culprit| standing.leading(culprit));
+            !one.needs_cause || next.is_some_and(|next| one.is_due_to(next))
+        };
+        let kept = |(name, all): &(&Identity, Vec<_>)| {
+            // A cause that came back is listed once.
+            let mut seen = FxHashSet::default();
+            let is_new = |one: &&Diagnosis| seen.insert((one.kind, one.culprit.clone()));
+            ((*name).clone(), all.iter().filter(stands).filter(is_new).cloned().collect())
+        };
+        standing = Diagnoses(candidates.iter().map(kept).collect());
+    }
+    standing
+}
+
+/// Each of a workload's episodes, or else the whole period.
+fn cases<'a>(
+    name: &'a Identity,
+    period: &'a Period,
+    episodes: Option<&'a Vec<Episode>>,
+) -> Vec<Case<'a>> {
+    let parts = episodes.into_iter().flatten();
+    let parts: Vec<_> = parts.filter_map(|part| Case::new(name, period, Some(part))).collect();
+    if parts.is_empty() { Case::new(name, period, None).into_iter().collect() } else { parts }
+}
+
 fn own_diagnoses(name: &Identity, period: &Period) -> Vec<Diagnosis> {
-    let whole = Case::new(name, period, None);
-    let episodes = period.episodes.get(name).into_iter().flatten();
-    let episodes: Vec<_> =
-        episodes.filter_map(|part| Case::new(name, period, Some(part))).collect();
-    let cases = if episodes.is_empty() { whole.as_slice() } else { &episodes };
     let mut found = Vec::new();
-    for case in cases {
+    for case in &cases(name, period, period.episodes.get(name)) {
         let together: Vec<_> = OF_EPISODES.iter().filter_map(|rule| rule(case)).collect();
         let shadows: Vec<_> = together.iter().flat_map(|cause| cause.shadows).copied().collect();
-        found.extend(together.into_iter().map(|one| (shadows.contains(&one.kind), one)));
+        let marked = |one: Diagnosis| (shadows.contains(&one.kind), case.with_answers(one));
+        found.extend(together.into_iter().map(marked));
     }
-    let of_whole = OF_WHOLE_PERIODS.iter().filter_map(|rule| rule(whole.as_ref()?));
-    found.extend(of_whole.map(|one| (false, one)));
+    for case in &cases(name, period, period.call_episodes.get(name)) {
+        let of_calls = OF_CALLS.iter().flat_map(|rule| rule(case));
+        found.extend(of_calls.map(|one| (false, case.with_answers(one))));
+    }
+    for case in &cases(name, period, None) {
+        found.extend(OF_WHOLE_PERIODS.iter().filter_map(|rule| rule(case)).map(|one| (false, one)));
+    }
 
     let class =
         |(is_shadow, one): &(bool, Diagnosis)| (one.is_hint(), !one.when.ongoing, *is_shadow);
     found.sort_by(|a, b| class(a).cmp(&class(b)).then(b.1.seconds.total_cmp(&a.1.seconds)));
-    // A cause that came back is listed once.
-    let mut seen = FxHashSet::default();
-    let found = found.into_iter().map(|(_, diagnosis)| diagnosis);
-    found.filter(|one| seen.insert((one.kind, one.culprit.clone()))).collect()
+    found.into_iter().map(|(_, diagnosis)| diagnosis).collect()
 }

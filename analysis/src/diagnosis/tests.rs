@@ -330,7 +330,8 @@ fn history(periods: impl Iterator<Item = Period>) -> Period {
         finder.add(&next);
         sum.add(&next);
     }
-    Period { episodes: finder.finish(), ..sum }
+    finder.finish(&mut sum);
+    sum
 }
 
 #[test]

@@ -60,6 +60,12 @@ impl Tracker {
     pub fn add(&mut self, later: &Period) -> Vec<Change> {
         // Without threads' figures, the window would never be emptied.
         if later.length().is_zero() && later.workloads.is_empty() {
+            if self.window.coverage.sockets.measured > self.window.length() + LONGEST_PAUSE {
+                self.window = Period::default();
+            }
+            if later.coverage.sockets.span.is_some() {
+                self.window.add(later);
+            }
             return Vec::new();
         }
         self.window.add(later);

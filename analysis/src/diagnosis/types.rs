@@ -4,7 +4,7 @@ use serde::{Serialize, Serializer};
 use stallscope_model::{Identity, ThreadState};
 
 /// A culprit that loses less of its own time has another reason not to answer.
-const PASSED_ON: f64 = 0.75;
+pub(super) const PASSED_ON: f64 = 0.75;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -12,11 +12,25 @@ pub enum Kind {
     CpuOwnThreads,
     CpuQuota,
     MountHung,
+    Child,
+    SlowPeer,
+    Dns,
+    Connect,
+    Network,
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] =
-        [Self::CpuNeighbour, Self::CpuOwnThreads, Self::CpuQuota, Self::MountHung];
+    pub const ALL: [Self; 9] = [
+        Self::CpuNeighbour,
+        Self::CpuOwnThreads,
+        Self::CpuQuota,
+        Self::MountHung,
+        Self::Child,
+        Self::SlowPeer,
+        Self::Dns,
+        Self::Connect,
+        Self::Network,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -24,15 +38,22 @@ impl Kind {
             Self::CpuOwnThreads => "cpu_own_threads",
             Self::CpuQuota => "cpu_quota",
             Self::MountHung => "mount_hung",
+            Self::Child => "child",
+            Self::SlowPeer => "slow_peer",
+            Self::Dns => "dns",
+            Self::Connect => "connect",
+            Self::Network => "network",
         }
     }
 
-    /// The states whose waits it explains, the usual one first.
+    /// The states whose waits it explains, the usual one first. An event loop that waits for a peer
+    /// looks idle, so those kinds have none.
     pub fn states(self) -> &'static [ThreadState] {
         match self {
             Self::CpuNeighbour | Self::CpuOwnThreads => &[ThreadState::Runqueue],
             Self::CpuQuota => &[ThreadState::Throttled],
             Self::MountHung => &[ThreadState::Io, ThreadState::Memory, ThreadState::Kernel],
+            Self::Child | Self::SlowPeer | Self::Dns | Self::Connect | Self::Network => &[],
         }
     }
 
@@ -41,8 +62,14 @@ impl Kind {
     pub(super) fn waits_for_culprit(self) -> bool {
         match self {
             Self::CpuNeighbour | Self::CpuOwnThreads | Self::CpuQuota => false,
-            Self::MountHung => true,
+            Self::Child | Self::Network => false,
+            Self::MountHung | Self::SlowPeer | Self::Dns | Self::Connect => true,
         }
+    }
+
+    /// Whether it is found from a workload's calls, and not from its threads' states.
+    pub fn is_of_calls(self) -> bool {
+        self.states().is_empty()
     }
 }
 
@@ -92,6 +119,12 @@ pub struct Diagnosis {
     /// The share of its time with work to do that it lost, for ranking.
     #[serde(skip)]
     pub(super) severity: f64,
+    /// It is large enough to be why the workload answers slowly.
+    #[serde(skip)]
+    pub(super) explains_answers: bool,
+    /// It stands only if the culprit has a diagnosis that explains its answers.
+    #[serde(skip)]
+    pub(super) needs_cause: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -125,11 +158,22 @@ impl Diagnosis {
 
     /// The hop at which something must change.
     pub fn root(&self) -> &Self {
-        match &self.next {
-            Some(next) if self.kind.waits_for_culprit() && next.severity >= PASSED_ON => {
-                next.root()
-            }
-            _ => self,
-        }
+        self.to_root().last().unwrap_or(self)
+    }
+
+    /// The part of the chain that ends at the [root](Self::root).
+    pub(super) fn to_root(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |hop| {
+            hop.next.as_deref().filter(|next| hop.is_due_to(next))
+        })
+    }
+
+    pub(super) fn is_due_to(&self, next: &Self) -> bool {
+        let is_enough = if self.kind.is_of_calls() {
+            next.explains_answers
+        } else {
+            next.severity >= PASSED_ON
+        };
+        self.kind.waits_for_culprit() && is_enough
     }
 }

@@ -1,6 +1,6 @@
 //! Diagnoses that have one root cause, as a few lines.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde::Serialize;
 use stallscope_model::Identity;
@@ -9,8 +9,7 @@ use super::types::{Diagnosis, Kind, When};
 use crate::text::{list, seconds};
 
 /// Completes "Not seen: ...".
-pub const NOT_SEEN: &str =
-    "waits for other services, and for locks or garbage collection inside a program";
+pub const NOT_SEEN: &str = "waits for locks or garbage collection inside a program";
 const MAX_NAMED: usize = 3;
 
 #[derive(Serialize)]
@@ -58,6 +57,15 @@ fn root_cause(diagnosis: &Diagnosis) -> RootCause<'_> {
             let name = root.culprit.as_deref().or(source).or(root.resource.as_deref());
             RootCause::Resource(root.kind, name.unwrap_or_default())
         }
+        Kind::Child => RootCause::Resource(root.kind, &root.workload),
+        Kind::SlowPeer | Kind::Dns | Kind::Connect | Kind::Network => {
+            // Each of a cycle's members sees it end somewhere else.
+            let members = diagnosis.chain().map(|hop| &hop.workload);
+            let members = members.skip_while(|name| Some(*name) != root.culprit.as_ref());
+            let name = members.filter(|_| root.cycle).min().or(root.culprit.as_ref());
+            let name = name.map(|name| &**name).or(root.resource.as_deref());
+            RootCause::Resource(root.kind, name.unwrap_or_default())
+        }
     }
 }
 
@@ -73,8 +81,8 @@ impl Verdict {
         }
         let mut groups: Vec<_> = groups.into_values().collect();
         for group in &mut groups {
-            // A victim leads, and not the hog that waits behind itself.
-            let key = |one: &Diagnosis| one.culprit.is_none();
+            // The longest chain leads, and a victim before the hog that waits behind itself.
+            let key = |one: &Diagnosis| (Reverse(one.to_root().count()), one.culprit.is_none());
             group.sort_by(|a, b| {
                 key(a)
                     .cmp(&key(b))

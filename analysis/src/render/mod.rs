@@ -93,6 +93,8 @@ pub fn render(period: &Period, format: Format, states: Option<&States>) -> io::R
         for workload in &mut report.workloads {
             workload.diagnoses = diagnoses.of(&workload.name).to_vec();
         }
+        // One that waits for a peer has no stalled thread.
+        report.workloads.sort_by_key(|workload| !workload.stalled && workload.leading().is_none());
         add_findings(&mut report);
         report
     };

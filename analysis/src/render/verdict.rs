@@ -3,11 +3,11 @@
 use stallscope_model::ThreadState;
 
 use crate::{
-    diagnosis::{NOT_SEEN, Verdict},
+    diagnosis::{Diagnosis, NOT_SEEN, Verdict},
     finding::stuck_for,
     ratio,
     report::{Report, WorkloadReport},
-    text::{count, list, percent, wrap_at},
+    text::{count, list, percent, seconds, wrap_at},
 };
 
 const WIDTH: usize = 72;
@@ -21,7 +21,7 @@ pub fn render(report: &Report) -> String {
     if let Some(more @ 1..) = verdicts.len().checked_sub(MAX_VERDICTS) {
         parts.push(format!("... and {}; --json lists them all.\n", count(more, "more cause")));
     }
-    let unexplained = report.workloads.iter().filter_map(unexplained);
+    let unexplained = report.workloads.iter().filter_map(|workload| unexplained(workload, report));
     parts.extend(unexplained.take(MAX_UNEXPLAINED).map(|sentence| wrap_at(WIDTH, 0, &sentence)));
     if parts.is_empty() {
         parts.push(nothing(report));
@@ -35,8 +35,11 @@ fn paragraphs(verdict: &Verdict) -> String {
 }
 
 /// A stall of which no rule is sure. Those that judge CPUs give a hint where they are in doubt.
-fn unexplained(workload: &WorkloadReport) -> Option<String> {
-    if let Some(first) = workload.diagnoses.first() {
+fn unexplained(workload: &WorkloadReport, report: &Report) -> Option<String> {
+    // Every idle consumer of a queue has a hint about its peer.
+    let is_asked_about = report.workloads.len() <= MAX_UNEXPLAINED;
+    let is_shown = |one: &&Diagnosis| is_asked_about || !one.is_hint() || !one.kind.is_of_calls();
+    if let Some(first) = workload.diagnoses.iter().find(is_shown) {
         return first.is_hint().then(|| format!("Only a hint: {}", first.summary));
     }
     let cause = workload.cause?;
@@ -60,14 +63,31 @@ fn nothing(report: &Report) -> String {
     let whom =
         if names.len() > 2 { format!("any of {} workloads", names.len()) } else { list(&names, 2) };
     let has_cpu_waits = report.workloads.iter().any(|workload| workload.stalled);
-    let lines = [
-        "Ruled out: a neighbour's CPU use, too many threads, a CPU limit and a hung mount.".into(),
-        format!("Not seen: {NOT_SEEN}."),
-    ];
+    let ruled_out = "Ruled out: a neighbour's CPU use, too many threads, a CPU limit";
+    let lines = match report.has_sockets {
+        true => [
+            format!(
+                "{ruled_out}, a hung mount, and requests that wait for a peer, DNS or the network."
+            ),
+            format!("Not seen: {NOT_SEEN}."),
+        ],
+        false => [
+            format!("{ruled_out} and a hung mount."),
+            format!("Not seen: waits for other services, and {NOT_SEEN}."),
+        ],
+    };
+    let answer = match &report.workloads[..] {
+        [only] => only.answers.as_ref().and_then(|answers| answers.mean_seconds),
+        _ => None,
+    };
+    let answer =
+        answer.map(|mean| format!(" It answers in {}.", seconds(mean))).unwrap_or_default();
     let mild = has_cpu_waits.then(|| {
         "The waits for a CPU below are those of a busy node, and show no fault.".to_owned()
     });
     let lines: String =
         mild.into_iter().chain(lines).map(|line| wrap_at(WIDTH, 2, &line)).collect();
-    wrap_at(WIDTH, 0, &format!("Nothing that was measured holds up {whom}.")) + "\n" + &lines
+    wrap_at(WIDTH, 0, &format!("Nothing that was measured holds up {whom}.{answer}"))
+        + "\n"
+        + &lines
 }

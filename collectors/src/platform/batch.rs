@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use stallscope_model::{
-    Blame, BranchProfile, ByState, Clocks, Controls, Coverage, Increment, Level, Moment, NodeCpu,
-    OpenWait, Period, Sample, Span,
+    Blame, BranchProfile, ByState, Call, Clocks, Controls, Coverage, Increment, Level, Moment,
+    NodeCpu, OpenWait, Period, Sample, Span, Traffic,
 };
 
 use super::{
     metric::{DROPPED, Label, Metric, Value},
-    workload::{Workload, name_culprit, name_thread},
+    workload::{LiveCulprit, Workload, name_culprit, name_thread},
 };
 
 /// Counters and histograms hold what was gained, so a reader can fold workloads together, or keep a
@@ -25,6 +25,9 @@ pub struct Batch {
     pub withdrawn: Vec<&'static Metric>,
     pub threads: Option<ThreadFigures>,
     pub blame: Vec<BlameEntry>,
+    pub traffic: Option<Vec<(Arc<Workload>, Traffic<Arc<Workload>>)>>,
+    /// Like `points`, for metrics that have a culprit.
+    pub shares: Vec<Share>,
     /// The seconds in which at least one of the node's threads was in each state.
     pub pressure: Option<ByState>,
     pub branches: Option<BranchProfile>,
@@ -75,6 +78,14 @@ pub struct BlameEntry {
     pub metric: Option<&'static Metric>,
 }
 
+#[derive(Debug)]
+pub struct Share {
+    pub metric: &'static Metric,
+    pub workload: Arc<Workload>,
+    pub culprit: LiveCulprit,
+    pub seconds: f64,
+}
+
 impl Batch {
     pub fn new(start: Moment, end: Moment) -> Self {
         Self { start, end, ..Self::default() }
@@ -117,7 +128,8 @@ impl Batch {
     /// that were removed younger than `min_age` count towards their surviving ancestors.
     pub fn increment(&self, min_age: Duration, clocks: Clocks) -> Option<Increment> {
         let has_time = self.threads.is_some() || !self.blame.is_empty();
-        if !has_time && self.pressure.is_none() && self.branches.is_none() {
+        if !has_time && self.pressure.is_none() && self.branches.is_none() && self.traffic.is_none()
+        {
             return None;
         }
         let span = Span { start: self.start, end: self.end };
@@ -138,6 +150,12 @@ impl Batch {
             let resource = blame.resource.clone();
             period.usage(&victim).add_blame(&Blame { state, culprit, resource, seconds, held_up });
         }
+        if let Some(traffic) = &self.traffic {
+            period.coverage.sockets = Coverage::of(span);
+            for (workload, traffic) in traffic {
+                add_traffic(&mut period, workload, traffic, min_age, self.end);
+            }
+        }
         if let Some(pressure) = self.pressure {
             period.coverage.pressure = Coverage::of(span);
             period.pressure = pressure;
@@ -147,6 +165,25 @@ impl Batch {
             period.branches = branches.clone();
         }
         Some(Increment { period, samples })
+    }
+}
+
+fn add_traffic(
+    period: &mut Period,
+    workload: &Arc<Workload>,
+    traffic: &Traffic<Arc<Workload>>,
+    min_age: Duration,
+    now: Moment,
+) {
+    let Some(name) = workload.or_surviving_ancestor(min_age, now).shown() else { return };
+    let sum = period.traffic.entry(name.clone()).or_default();
+    sum.answers += &traffic.answers;
+    sum.replies += traffic.replies;
+    for call in &traffic.calls {
+        let peer = name_culprit(&call.peer, min_age, now).for_victim(&name, Level::Container);
+        let mut named = Call::new(call.awaited, peer, call.target.clone());
+        named.add(call);
+        sum.add_call(&named);
     }
 }
 

@@ -44,6 +44,11 @@ pub fn now() -> Moment {
     Moment::from_nanos((own.as_nanos().cast_signed() - ClockOffsets::get().monotonic).max(0) as u64)
 }
 
+/// The CPU time that this thread has used.
+pub fn thread_time() -> Duration {
+    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
+}
+
 pub fn both() -> Clocks {
     Clocks { monotonic: now(), wall: SystemTime::now() }
 }

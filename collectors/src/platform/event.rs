@@ -29,6 +29,14 @@ pub struct Event {
     pub failure: Option<Label>,
     /// It only groups the events inside it, and is left out if another encloses it.
     pub is_placeholder: bool,
+    /// If it is an exchange on a socket. A thread may have many at once, so they don't nest.
+    pub side: Option<Side>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Client,
+    Server,
 }
 
 #[derive(Clone, Debug)]
@@ -60,6 +68,7 @@ impl Event {
             counted_in: Vec::new(),
             failure: None,
             is_placeholder: false,
+            side: None,
         }
     }
 

@@ -24,11 +24,11 @@ pub mod symbols;
 pub(crate) mod timing;
 pub mod workload;
 
-pub use batch::{Batch, BlameEntry, Point, ThreadFigures, WorkloadTimes};
+pub use batch::{Batch, BlameEntry, Point, Share, ThreadFigures, WorkloadTimes};
 pub use bpf::{Costs, ProgramTimes};
 pub use collector::{Collector, Lean, Priority, Sampling, Session};
 pub use cpus::CpuSet;
-pub use event::{Attribute, Event, OpenCall, WaitDetails};
+pub use event::{Attribute, Event, OpenCall, Side, WaitDetails};
 pub use host::Host;
 pub use last_branches::{LastBranches, Step};
 pub use problem::{Problem, State};

@@ -61,6 +61,19 @@ impl Services {
         }
     }
 
+    /// The cgroups of the scope and of the context. `None` if only a process or a command is measured.
+    pub(crate) fn measured_cgroups(&self) -> Option<Scope> {
+        match (&self.scope, &self.context) {
+            (Scope::Node, _) => Some(Scope::Node),
+            (Scope::Cgroups(own), Some(context @ Scope::Cgroups(others))) => {
+                let outside = own.iter().filter(|path| !context.contains_cgroup(path.as_str()));
+                Some(Scope::Cgroups(others.iter().chain(outside).cloned().collect()))
+            }
+            (Scope::Cgroups(_), None) => Some(self.scope.clone()),
+            (_, context) => context.clone(),
+        }
+    }
+
     /// What names the workloads that programs report.
     pub(crate) fn resolver(&self) -> Result<Resolver, State> {
         Ok(Resolver::new(self.cgroups()?, self.scope.clone(), &self.directory))

@@ -1,4 +1,4 @@
-//! Runs the off-CPU collector on a target for a while.
+//! Runs the off-CPU and socket collectors on a target for a while.
 
 use std::{
     future::pending,
@@ -9,7 +9,7 @@ use std::{
 
 use stallscope_collectors::{
     offcpu,
-    platform::{Batch, clock, lock, workload::Scope},
+    platform::{Batch, Collector, clock, lock, workload::Scope},
 };
 use stallscope_model::{Moment, Period};
 
@@ -60,7 +60,11 @@ pub async fn measure(
         stack_threshold: usual.stack_threshold.min(STACK_THRESHOLD),
         ..usual
     };
-    let runtime = Runtime::start(vec![Arc::new(collector)], services, recorder.clone())?;
+    let mut collectors: Vec<Arc<dyn Collector>> = vec![Arc::new(collector)];
+    if config.collectors.sockets.enabled {
+        collectors.push(Arc::new(config.collectors.sockets.clone()));
+    }
+    let runtime = Runtime::start(collectors, services, recorder.clone())?;
     runtime.started().await;
     require_measuring(&runtime)?;
 

@@ -16,7 +16,7 @@ use opentelemetry_sdk::{
     trace::{SpanData, SpanEvents, SpanExporter, SpanLinks},
 };
 use stallscope_analysis::text::printable;
-use stallscope_collectors::platform::{Attribute, LastBranches, WaitDetails, lock};
+use stallscope_collectors::platform::{Attribute, LastBranches, Side, WaitDetails, lock};
 use stallscope_model::Frames;
 
 use super::{MAX_RETRY_TIME, PIECE_ITEMS, Request, pack, resource::Resources};
@@ -99,7 +99,11 @@ fn data(trace: [u8; 16], span: &Span) -> SpanData {
         ),
         parent_span_id: span.parent.map_or(SpanId::INVALID, SpanId::from_bytes),
         parent_span_is_remote: false,
-        span_kind: SpanKind::Internal,
+        span_kind: match event.side {
+            Some(Side::Client) => SpanKind::Client,
+            Some(Side::Server) => SpanKind::Server,
+            None => SpanKind::Internal,
+        },
         name: event.name.clone(),
         start_time: span.start,
         end_time: span.end,

@@ -1,11 +1,11 @@
-//! The incidents. In each, the cgroup `victim` suffers, and `culprit` is to blame.
+//! The incidents of CPUs and mounts. In each, the cgroup `victim` suffers, and `culprit` is to blame.
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
 
 use super::stage::Stage;
 
-type Step = fn(&mut Stage) -> Result<()>;
+pub type Step = fn(&mut Stage) -> Result<()>;
 
 pub struct Incident {
     pub name: &'static str,
@@ -18,12 +18,14 @@ pub struct Incident {
 pub struct Fault {
     pub kind: &'static str,
     pub has_culprit: bool,
-    /// How the resource's name ends.
+    /// How the resource's name begins or ends.
     pub resource: Option<&'static str>,
+    /// The kind of the cgroup `root`'s diagnosis, and how many hops come before it.
+    pub chain: Option<(&'static str, usize)>,
     pub strike: Step,
 }
 
-const fn content(name: &'static str, start: Step) -> Incident {
+pub const fn content(name: &'static str, start: Step) -> Incident {
     Incident { name, start, fault: None }
 }
 
@@ -31,7 +33,13 @@ const fn neighbour(name: &'static str, start: Step, strike: Step) -> Incident {
     Incident {
         name,
         start,
-        fault: Some(Fault { kind: "cpu_neighbour", has_culprit: true, resource: None, strike }),
+        fault: Some(Fault {
+            kind: "cpu_neighbour",
+            has_culprit: true,
+            resource: None,
+            chain: None,
+            strike,
+        }),
     }
 }
 
@@ -39,7 +47,13 @@ const fn own_threads(name: &'static str, start: Step, strike: Step) -> Incident 
     Incident {
         name,
         start,
-        fault: Some(Fault { kind: "cpu_own_threads", has_culprit: false, resource: None, strike }),
+        fault: Some(Fault {
+            kind: "cpu_own_threads",
+            has_culprit: false,
+            resource: None,
+            chain: None,
+            strike,
+        }),
     }
 }
 
@@ -51,6 +65,7 @@ const fn quota(name: &'static str, start: Step, strike: Step) -> Incident {
             kind: "cpu_quota",
             has_culprit: false,
             resource: Some("/victim"),
+            chain: None,
             strike,
         }),
     }
@@ -65,6 +80,7 @@ const fn mount(name: &'static str, start: Step) -> Incident {
             kind: "mount_hung",
             has_culprit: true,
             resource: Some("/mount"),
+            chain: None,
             strike,
         }),
     }

@@ -1,8 +1,10 @@
 //! The scoreboard: incidents in real programs, each after its healthy twin.
 
 mod catalogue;
+mod peers;
 mod score;
 mod stage;
+mod wire;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,7 +16,7 @@ use clap::Parser;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 
-use self::catalogue::{ALL, Fault, Incident};
+use self::catalogue::{Fault, Incident};
 use self::score::{Score, score};
 use self::stage::Stage;
 use crate::harness::{Test, case};
@@ -31,7 +33,7 @@ const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recordings/
 
 pub fn tests() -> Vec<Test> {
     let needs = [machine::two_cpus, machine::cpu_controller, machine::go, || {
-        machine::programs(&["xz", "bindfs", "python3"])
+        machine::programs(&["xz", "bindfs", "python3", "ip"])
     }];
     let live = case!(two_are_right_when_staged).host_only();
     vec![
@@ -50,6 +52,10 @@ struct Arguments {
     save: Option<PathBuf>,
     /// Only the incidents whose names hold one of these
     names: Vec<String>,
+}
+
+fn all() -> impl Iterator<Item = &'static Incident> {
+    catalogue::ALL.iter().chain(peers::ALL)
 }
 
 /// Its healthy twin, and then the fault.
@@ -79,8 +85,12 @@ fn look(stage: &Stage, save: Option<PathBuf>) -> Result<Report> {
 
 fn run(arguments: &Arguments) -> Result<ExitCode> {
     machine::root()?;
-    // No other program can then get caught in a hung mount.
-    unshare(CloneFlags::CLONE_NEWNS)?;
+    // No other program can then get caught in a hung mount, or in a bad network.
+    unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET)?;
+    ensure!(
+        Command::new("ip").args(["link", "set", "lo", "up"]).status()?.success(),
+        "no loopback"
+    );
     mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)?;
     cgroup::remove_leftovers();
     arguments.save.iter().try_for_each(fs::create_dir_all)?;
@@ -88,7 +98,7 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
         arguments.names.is_empty()
             || arguments.names.iter().any(|name| incident.name.contains(name))
     };
-    let incidents: Vec<_> = ALL.iter().filter(is_wanted).collect();
+    let incidents: Vec<_> = all().filter(is_wanted).collect();
     ensure!(!incidents.is_empty(), "no incident has such a name");
     let services = Services::build()?;
     let mut totals = BTreeMap::<_, BTreeMap<Score, u32>>::new();
@@ -131,7 +141,7 @@ pub fn main(args: &[String]) -> ExitCode {
 
 fn every_recording_gets_the_right_verdict() -> Result<()> {
     let mut misses = Vec::new();
-    for (name, fault) in ALL.iter().flat_map(phases) {
+    for (name, fault) in all().flat_map(phases) {
         let explain = Stallscope::command(&["explain", "--json", "--from"]);
         let output = explain.args(&[file(Path::new(RECORDINGS), &name)]).output()?;
         check_schema(&output.exits(0)?.json()?)?;

@@ -6,7 +6,7 @@ use crate::support::report::{Diagnosis, Report, Row};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Score {
     Right,
-    /// The right kind, without its culprit or resource.
+    /// The right kind, without its culprit, resource or chain.
     Partial,
     Silent,
     Wrong,
@@ -25,6 +25,15 @@ fn is_side_effect(row: &Row, diagnosis: &Diagnosis, fault: &Fault) -> bool {
         ("cpu_neighbour" | "cpu_own_threads", "cpu_neighbour") => {
             diagnosis.culprit.as_deref().map(role) == Some(source)
         }
+        // Those who call the victim wait for it, and the hops of a chain wait for each other.
+        (_, "slow_peer") if role(&row.name) == "clients" => {
+            diagnosis.culprit.as_deref().map(role) == Some("victim")
+        }
+        (_, kind) if fault.chain.is_some() => match role(&row.name) {
+            "culprit" => kind == "slow_peer",
+            "root" => fault.chain.is_some_and(|(last, _)| kind == last),
+            _ => kind.starts_with("cpu_") && role(&row.name) == "hog",
+        },
         _ => false,
     }
 }
@@ -32,14 +41,20 @@ fn is_side_effect(row: &Row, diagnosis: &Diagnosis, fault: &Fault) -> bool {
 fn of_victim(diagnosis: &Diagnosis, fault: &Fault) -> Score {
     let has_culprit =
         diagnosis.culprit.as_deref().map(|name| fault.has_culprit && role(name) == "culprit");
-    let has_resource = diagnosis
-        .resource
-        .as_ref()
-        .map(|name| fault.resource.is_some_and(|end| name.ends_with(end)));
+    let has_resource = diagnosis.resource.as_ref().map(|name| {
+        fault.resource.is_some_and(|part| name.ends_with(part) || name.starts_with(part))
+    });
+    let hops: Vec<_> = std::iter::successors(Some(diagnosis), |hop| hop.next.as_deref()).collect();
+    let has_chain = fault.chain.is_none_or(|(kind, before)| {
+        let is_told =
+            diagnosis.summary.contains(if kind == "slow_peer" { "in a cycle" } else { "/root " });
+        hops.get(before).is_some_and(|last| last.kind == kind) && is_told
+    });
     if diagnosis.kind != fault.kind || [has_culprit, has_resource].contains(&Some(false)) {
         Score::Wrong
     } else if has_culprit.is_some() == fault.has_culprit
         && has_resource.is_some() == fault.resource.is_some()
+        && has_chain
     {
         Score::Right
     } else {

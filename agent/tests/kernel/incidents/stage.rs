@@ -1,11 +1,11 @@
-//! Real programs in cgroups of their own, on two CPUs and on loopback.
+//! Real programs in cgroups of their own, on two CPUs and in a network namespace.
 
 use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use nix::mount::{MntFlags, umount2};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
@@ -64,7 +64,7 @@ impl<'a> Stage<'a> {
         self.folder.path().join(name)
     }
 
-    fn run_as(&mut self, user: Confinement, cgroup: &str, command: &str) -> Result<()> {
+    pub fn run_as(&mut self, user: Confinement, cgroup: &str, command: &str) -> Result<()> {
         let script =
             format!("cd '{}' && PORT={} && {command}", self.folder.path().display(), self.port);
         let process = launch_as(user, &self.cgroup(cgroup)?, Path::new("sh"), &["-c", &script])?;
@@ -111,9 +111,40 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
+    /// The Go service on a new `$PORT`, with these steps.
+    pub fn service(&mut self, cgroup: &str, steps: &str) -> Result<()> {
+        self.service_on("127.0.0.1", cgroup, steps)
+    }
+
+    pub fn service_on(&mut self, host: &str, cgroup: &str, steps: &str) -> Result<()> {
+        let program = self.services.program();
+        self.serve(cgroup, &format!("LISTEN={host}:$PORT exec {} serve {steps}", program.display()))
+    }
+
+    /// With the stage's own, in the scoreboard's mount namespace.
+    pub fn replace_resolv_conf(&self) -> Result<()> {
+        let own = self.path("resolv.conf");
+        Ok(mount(Some(&own), "/etc/resolv.conf", None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
+    }
+
+    /// Of the server that was started last.
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    /// Replaces a file at once, so that nobody reads half of it.
+    pub fn write(&self, name: &str, content: &str) -> Result<()> {
+        fs::write(self.path("new"), content)?;
+        Ok(fs::rename(self.path("new"), self.path(name))?)
+    }
+
     pub fn java(&mut self, rate: u32) -> Result<()> {
+        self.java_calling("", rate)
+    }
+
+    pub fn java_calling(&mut self, url: &str, rate: u32) -> Result<()> {
         fs::write(self.path("Service.java"), include_str!("Service.java"))?;
-        self.serve("victim", "exec java Service.java $PORT")?;
+        self.serve("victim", &format!("exec java Service.java $PORT {url}"))?;
         self.load(rate)?;
         // Its compilers are busy at first.
         sleep(2.0);
@@ -135,10 +166,19 @@ impl<'a> Stage<'a> {
 
     /// It serves the files of a folder, compressed.
     pub fn nginx(&mut self, root: &str) -> Result<()> {
+        self.nginx_with(&format!("root {root};"))
+    }
+
+    /// It passes requests on to the last server.
+    pub fn proxy(&mut self) -> Result<()> {
+        self.nginx_with(&format!("location / {{ proxy_pass http://{}; }}", self.address()))
+    }
+
+    fn nginx_with(&mut self, directives: &str) -> Result<()> {
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path .;"));
         let http = format!(
-            "access_log off; gzip on; {} server {{ listen 127.0.0.1:$PORT; root {root}; }}",
+            "access_log off; gzip on; {} server {{ listen 127.0.0.1:$PORT; {directives} }}",
             temporary.concat()
         );
         let config =

@@ -115,3 +115,17 @@ fn ring_forever(what: &str, file: &File, socket: &UnixStream) -> Result<Infallib
     };
     repeat(|| carry_out(&[read.clone(), idle.clone()]))
 }
+
+/// Sends a byte and receives one, with no system call that names the socket.
+pub fn exchange(socket: i32) -> Result<()> {
+    let mut ring = IoUring::new(2)?;
+    let send = opcode::Send::new(types::Fd(socket), block(), 1).build();
+    let receive = opcode::Recv::new(types::Fd(socket), block(), 1).build();
+    for entry in [send, receive] {
+        // SAFETY: the buffer is static.
+        unsafe { ring.submission().push(&entry)? };
+        ring.submit_and_wait(1)?;
+        ensure!(ring.completion().next().is_some_and(|done| done.result() == 1), "no byte went");
+    }
+    Ok(())
+}

@@ -14,6 +14,8 @@ pub mod functions;
 pub mod fuse;
 pub mod held;
 pub mod machine;
+pub mod network;
+pub mod peer;
 pub mod pods;
 pub mod process;
 pub mod profile;

@@ -113,6 +113,10 @@ impl Postgres {
         Ok(postgres)
     }
 
+    pub fn socket(&self) -> PathBuf {
+        self.folder.path().join(".s.PGSQL.5432")
+    }
+
     fn pgbench(&self, cgroup: &Cgroup, args: &[&str]) -> Result<Logged> {
         let host = format!("--host={}", self.folder.path().display());
         launch(cgroup, &program("pgbench")?, &[&[&*host], args].concat())

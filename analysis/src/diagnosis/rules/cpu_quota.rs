@@ -20,7 +20,8 @@ const SHARE: f64 = 0.15;
 pub fn rule(case: &Case) -> Option<Diagnosis> {
     let Case { name, usage, whole, .. } = *case;
     let held_up = usage.held_up[Throttled];
-    if !case.reaches(held_up, FLOOR) || ratio(held_up, usage.seconds.active()) < SHARE {
+    let is_felt = ratio(held_up, usage.seconds.active()) >= SHARE || case.slows_answers(held_up);
+    if !case.reaches(held_up, FLOOR) || !is_felt {
         return None;
     }
     let own_cgroup = whole.controls.cgroup_of(name);

@@ -1,9 +1,15 @@
 //! A rule for each kind of diagnosis. Their thresholds come from the scoreboard's real programs.
 
+mod calls;
+mod child;
+mod connect;
 mod cpu_neighbour;
 mod cpu_own_threads;
 mod cpu_quota;
+mod dns;
 mod mount_hung;
+mod network;
+mod slow_peer;
 
 use super::{case::Case, types::Diagnosis};
 
@@ -11,5 +17,8 @@ pub type Rule = fn(&Case) -> Option<Diagnosis>;
 
 /// Those that judge rates, which a long period would dilute.
 pub const OF_EPISODES: &[Rule] = &[cpu_neighbour::rule, cpu_own_threads::rule, cpu_quota::rule];
+/// Those that judge waits for peers, which have episodes of their own. Each peer can give one.
+pub const OF_CALLS: &[fn(&Case) -> Vec<Diagnosis>] =
+    &[slow_peer::rule, dns::rule, connect::rule, network::rule, child::rule];
 /// Those that judge single waits.
 pub const OF_WHOLE_PERIODS: &[Rule] = &[mount_hung::rule];

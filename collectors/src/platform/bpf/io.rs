@@ -3,7 +3,7 @@
 
 use std::{
     fs::File,
-    io,
+    io::{self, Read},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
@@ -39,6 +39,11 @@ impl Walk {
     /// For a program that writes its findings elsewhere.
     pub fn run(&self) -> io::Result<()> {
         io::copy(&mut self.open()?, &mut io::sink()).map(drop)
+    }
+
+    /// Like [`run`](Self::run), up to the first task for which the program writes anything.
+    pub fn run_once(&self) -> io::Result<()> {
+        self.open()?.read_exact(&mut [0])
     }
 }
 

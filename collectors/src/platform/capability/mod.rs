@@ -29,7 +29,7 @@ pub(crate) use self::{privileges::Namespace, tracefs::Tracefs};
 use crate::platform::{Host, Problem};
 
 /// The hooks that some collector can use.
-const TRACEPOINTS: [&str; 12] = [
+const TRACEPOINTS: [&str; 15] = [
     "sched_switch",
     "sched_waking",
     "sched_migrate_task",
@@ -42,9 +42,16 @@ const TRACEPOINTS: [&str; 12] = [
     "sched_process_free",
     "sys_enter",
     "sys_exit",
+    "inet_sock_set_state",
+    "sock_send_length",
+    "sk_data_ready",
 ];
-const FUNCTIONS: [&str; 5] = [
+const FUNCTIONS: [&str; 9] = [
     "bpf_iter_task",
+    "sock_def_readable",
+    "tcp_sendmsg",
+    "udp_sendmsg",
+    "udpv6_sendmsg",
     "finish_task_switch",
     "trace_call_bpf_faultable",
     branch_support::INTEL_SNAPSHOT,

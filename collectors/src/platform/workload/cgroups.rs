@@ -136,6 +136,12 @@ impl Cgroups {
         inner.tree.live(clock::now())
     }
 
+    pub fn live_ids(&self) -> Vec<CgroupId> {
+        let mut inner = self.lock();
+        inner.drain();
+        inner.tree.live_ids()
+    }
+
     /// What was lost since the last call, by reason.
     pub fn take_losses(&self) -> [(&'static str, u64); 2] {
         let mut inner = self.lock();

@@ -96,9 +96,11 @@ impl Tree {
 
     /// Every cgroup that has held a thread, and is still there.
     pub fn live(&mut self, now: Moment) -> Vec<Arc<Workload>> {
-        let live = self.nodes.iter().filter(|(_, node)| node.removed.is_none());
-        let ids: Vec<CgroupId> = live.map(|(id, _)| *id).collect();
-        ids.into_iter().filter_map(|id| self.get(id, now)).collect()
+        self.live_ids().into_iter().filter_map(|id| self.get(id, now)).collect()
+    }
+
+    pub fn live_ids(&self) -> Vec<CgroupId> {
+        self.nodes.iter().filter(|(_, node)| node.removed.is_none()).map(|(id, _)| *id).collect()
     }
 
     /// Forgets what is gone or unused, and returns it.

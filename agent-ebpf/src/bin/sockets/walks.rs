@@ -1,0 +1,251 @@
+//! What user space asks for: the waits that last, and the listeners.
+//!
+//! Both run from the task iterator, which the agent needs anyway. Some kernels refuse the others.
+
+use bytemuck::Pod;
+use stallscope_ebpf::{
+    checked_once, declare,
+    kernel::{Address, Context, Lookup, Ring, Socket, jiffies, now, read_once, visible_id},
+    layout::Field,
+    opaque,
+    sockets::{DNS_PORT, LASTING, Lasting, Listener, Loss, Role, Way},
+    workload::WorkloadId,
+};
+
+use crate::{
+    CONTROL, SETTINGS, lose,
+    owner::{note_owner, workload_of},
+    peers,
+    table::{self, Found},
+    tcp, unix,
+};
+
+/// No resolver library waits for longer.
+const LONGEST_LOOKUP: u64 = 30_000_000_000;
+
+/// The verifier follows every round of a loop, so a long one is two, in functions of their own.
+const ROUNDS: u32 = 1024;
+
+declare! {
+    /// The records of one walk.
+    map FINDINGS: Ring = Ring::new(512 << 10);
+}
+
+#[inline(always)]
+fn report<T: Pod>(record: &T) -> Option<()> {
+    FINDINGS.send(record, size_of::<T>()).or_else(|| {
+        lose(Loss::FindingsFull);
+        None
+    })
+}
+
+/// Does it all for the first task, after which the reader stops.
+pub fn walk_connections(context: Context) -> Option<()> {
+    context.object::<1>()?;
+    for block in 0..ROUNDS {
+        if visit_places(block * ROUNDS) == 0 {
+            break;
+        }
+    }
+    context.sequence()?.write(&0_u8);
+    Some(())
+}
+
+checked_once! {
+    /// Fails at the end of the table.
+    fn visit_places(first: u32) {
+        for index in 0..ROUNDS {
+            (visit_place(first + index) != 0).then_some(())?;
+        }
+        Some(())
+    }
+
+    fn visit_place(place: u32) {
+        let found = Found::at(place.into())?;
+        if found.socket.get() != 0 && found.is_running() {
+            report_wait(found.place);
+        }
+        Some(())
+    }
+
+    fn report_wait(place: u64) {
+        let found = Found::at(place)?;
+        let (first, last) = (found.first.get(), found.last.get());
+        let time = now();
+        (time.saturating_sub(first) >= LASTING).then_some(())?;
+        if is_waiting(place, time) == 0 {
+            found.last.set(0);
+            return None;
+        }
+        let mut lasting = Lasting { first, last, ..Lasting::default() };
+        if found.is_server() {
+            lasting.is_server = 1;
+            lasting.link.workload_id = found.workload_id();
+            lasting.link.served = peers::endpoint_of(found);
+        } else if found.workload_id() == WorkloadId::UNKNOWN {
+            return None;
+        } else {
+            peers::describe(&mut lasting.link, found);
+        }
+        lasting.is_unread = is_unread(place) as u8;
+        lasting.is_on_the_way = (found.is(Role::TcpClient) && found.sock().is_unheard()).into();
+        report(&lasting)
+    }
+}
+
+checked_once! {
+    /// Whether a running clock still belongs to an open socket.
+    fn is_waiting(place: u64, time: u64) {
+        let found = Found::at(place)?;
+        let socket = found.sock();
+        let is_open = if found.is(Role::Connecting) {
+            socket.state() == Socket::SYN_SENT
+        } else if found.is(Role::TcpClient) {
+            matches!(socket.state(), Socket::ESTABLISHED | Socket::FIN_WAIT1 | Socket::FIN_WAIT2)
+        } else if found.is(Role::TcpServer) {
+            // It can send with no hook to see it, as by `sendfile` on older kernels.
+            socket.state() == Socket::ESTABLISHED && socket.has_not_sent_since_data()
+        } else if found.is(Role::UnixServer) {
+            socket.peer().inode() == found.inode.get() && !socket.is_shut()
+        } else if found.is(Role::UnixClient) {
+            socket.inode() == found.inode.get() && !socket.is_shut()
+        } else {
+            socket.inode() == found.inode.get() && time - found.last.get() < LONGEST_LOOKUP
+        };
+        is_open.then_some(())
+    }
+
+    fn is_unread(place: u64) {
+        let found = Found::at(place)?;
+        let socket = found.sock();
+        let is_unread = if found.is(Role::TcpClient) {
+            let server = peers::server_of(socket.address());
+            socket.has_closed_window() || server != 0 && Socket::at(server).has_unread()
+        } else if found.is(Role::TcpServer) {
+            socket.has_unread()
+        } else if found.is(Role::UnixClient) {
+            socket.peer().has_queued_data()
+        } else {
+            found.is(Role::UnixServer) && socket.has_queued_data()
+        };
+        is_unread.then_some(())
+    }
+}
+
+/// Visits the open files of each process in scope.
+pub fn walk_sockets(context: Context) -> Option<()> {
+    context.object::<1>()?;
+    let task = Address(context.number::<1>());
+    (task.follow(Field::TaskLeader) == task).then_some(())?;
+    let workload_id = Some(workload_of(task)).filter(|&id| id != WorkloadId::UNKNOWN)?;
+    for block in 0..ROUNDS {
+        if visit_files(task.0, workload_id.0, block * ROUNDS) == 0 {
+            break;
+        }
+    }
+    Some(())
+}
+
+checked_once! {
+    /// Fails at the end of the table.
+    fn visit_files(task: u64, workload_id: u64, first: u32) {
+        let table = Address(task).follow(Field::TaskFiles).follow(Field::FilesTable);
+        let size: u32 = table.read(Field::TableSize);
+        let files = table.follow(Field::TableFiles).plus(first as usize * 8);
+        for index in 0..ROUNDS {
+            (opaque((first + index).into()) < size.into()).then_some(())?;
+            visit_file(task, workload_id, files.plus(index as usize * 8).0);
+        }
+        Some(())
+    }
+
+    /// `entry` is a place in a table of open files.
+    fn visit_file(task: u64, workload_id: u64, entry: u64) {
+        let file = Some(Address(entry).load::<Address>()).filter(|file| file.0 != 0)?;
+        visit_socket(Socket::of_file(file)?, Address(task), WorkloadId(workload_id))
+    }
+}
+
+#[inline(always)]
+fn visit_socket(socket: Socket, task: Address, workload_id: WorkloadId) -> Option<()> {
+    let family = socket.family();
+    let protocol = socket.protocol(family);
+    let is_listening = socket.state() == Socket::LISTEN;
+    let way = match protocol {
+        Socket::TCP | Socket::MPTCP if is_listening => Way::Tcp,
+        Socket::UDP if socket.local_port() == DNS_PORT => Way::Udp,
+        _ if family == Socket::UNIX && is_listening => Way::Unix,
+        _ => {
+            (CONTROL.entry(0)?.finds_old_waits.get() != 0).then_some(())?;
+            if protocol == Socket::TCP {
+                find_old_tcp_wait(socket.address(), task.0, workload_id.0);
+            } else if family == Socket::UNIX {
+                find_old_unix_wait(socket.address(), task.0, workload_id.0);
+            }
+            return None;
+        }
+    };
+    let is_unix = way == Way::Unix;
+    report(&Listener {
+        workload_id,
+        endpoint: if is_unix {
+            socket.unix_endpoint()
+        } else {
+            socket.inet_endpoint(way == Way::Udp)
+        },
+        network: socket.network(),
+        pid: visible_id(task.follow(Field::TaskLeader)),
+        queue: socket.0.read(Field::SockAccepting),
+        backlog: socket.0.read(Field::SockBacklog),
+        drops: socket.0.read(Field::SockDrops),
+        way: way as u32,
+    })
+}
+
+#[inline(always)]
+fn resume(found: Found, task: Address, workload_id: WorkloadId, since: u64) {
+    note_owner(found, task, workload_id);
+    found.identified.set(found.clock.get());
+    found.weight.set(1);
+    found.start(since);
+}
+
+checked_once! {
+    fn find_old_tcp_wait(socket: u64, task: u64, workload_id: u64) {
+        let (socket, task) = (Socket::at(socket), Address(task));
+        table::find(socket).is_none().then_some(())?;
+        let (role, ticks) = match socket.state() {
+            Socket::SYN_SENT => (Role::Connecting, 0),
+            Socket::ESTABLISHED if socket.was_accepted() => {
+                (Role::TcpServer, socket.ticks_waited(true, jiffies())?)
+            }
+            Socket::ESTABLISHED => (Role::TcpClient, socket.ticks_waited(false, jiffies())?),
+            _ => return None,
+        };
+        let found = table::claim(socket, role)?;
+        let age = u64::from(ticks) * read_once(&SETTINGS.nanoseconds_per_jiffy);
+        resume(found, task, WorkloadId(workload_id), found.clock.get().saturating_sub(age).max(1));
+        if role == Role::TcpServer {
+            found.heard.set(socket.written());
+            found.sent.set(found.heard.get());
+            peers::publish_tcp(socket.address());
+        } else {
+            found.sent.set(tcp::mark_of_send(found, socket));
+        }
+        Some(())
+    }
+
+    /// A Unix socket keeps no times, so only a request that hasn't been read shows.
+    fn find_old_unix_wait(socket: u64, task: u64, workload_id: u64) {
+        let (socket, task) = (Socket::at(socket), Address(task));
+        table::find(socket).is_none().then_some(())?;
+        let (client, server) = unix::ends(socket)?;
+        server.has_queued_data().then_some(())?;
+        let is_client = socket.address() == client.address();
+        let role = if is_client { Role::UnixClient } else { Role::UnixServer };
+        let found = unix::entry(socket, role, client.inode())?;
+        resume(found, task, WorkloadId(workload_id), found.clock.get());
+        found.sent.set(1);
+        Some(())
+    }
+}

@@ -1,0 +1,246 @@
+//! Which of a workload's calls do harm, for the rules about peers.
+//!
+//! A long poll, a watch and a blocking pop are slow replies too. They differ from a fault in that
+//! nobody waits for the workload meanwhile.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use stallscope_model::{Awaited, Call, Culprit, Identity, Timings, Traffic};
+
+use crate::{
+    diagnosis::{
+        case::Case,
+        types::{Confidence, Diagnosis, Kind, Words},
+    },
+    ratio, text,
+};
+
+/// Requests that are held up on average, by calls that ended and by calls that haven't.
+const ENDED_FLOOR: f64 = 0.05;
+const OPEN_FLOOR: f64 = 0.3;
+/// Of the time of its slow answers.
+const SHARE: f64 = 0.5;
+/// Polls are held for a second or more. A proxy passes some on among its other requests, so waits of
+/// that length count only if they are this share of its requests.
+pub const POLL: f64 = 0.9;
+const POLL_SHARE: f64 = 0.05;
+/// With fewer answers a second, all quick, it only answers health checks.
+const SERVING: f64 = 0.5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Harm {
+    /// It has no callers, and does little but wait.
+    Unknown,
+    /// Callers wait, but these calls explain only a part of that.
+    Partial,
+    Callers,
+}
+
+/// A workload's waits for one peer, under all its addresses.
+pub struct Wait<'a> {
+    pub call: Call<()>,
+    pub peer: Option<&'a Identity>,
+    /// The one that had the most of it.
+    pub target: Option<&'a str>,
+    pub harm: Harm,
+    /// Whether the evidence is calls that haven't ended.
+    pub is_open: bool,
+    pub seconds: f64,
+    /// Of the time of the workload's slow answers.
+    share: f64,
+}
+
+/// The calls of one kind, added up by peer. Those to other machines go together by port, since a
+/// service there has many addresses.
+pub fn by_peer<'a>(case: &Case<'a>, awaited: Awaited) -> Vec<(Wait<'a>, f64)> {
+    let calls = case.traffic().into_iter().flat_map(|traffic| &traffic.calls);
+    let mut groups = BTreeMap::<_, Vec<&Call>>::new();
+    for call in calls.filter(|call| call.awaited == awaited) {
+        let target = call.target.as_deref().unwrap_or_default();
+        let service = match call.peer {
+            Culprit::Itself(_) if awaited == Awaited::Reply => continue,
+            Culprit::Workload(_) => "",
+            _ => target.rsplit(':').next().unwrap_or_default(),
+        };
+        groups.entry((call.peer.neighbour(), service)).or_default().push(call);
+    }
+    let sum = |((peer, _), calls): ((_, _), Vec<&'a Call>)| {
+        let mut call = Call::new(awaited, Culprit::Other, None);
+        calls.iter().for_each(|one| call.add(one));
+        let size = |call: &Call| {
+            held_at_most(call) + call.held.open + call.refused + call.timings.waited() / 100.0
+        };
+        let largest = calls.iter().max_by(|a, b| size(a).total_cmp(&size(b)));
+        let target = largest.and_then(|call| call.target.as_deref());
+        let wait = Wait {
+            call,
+            peer,
+            target,
+            harm: Harm::Unknown,
+            is_open: false,
+            seconds: 0.0,
+            share: 0.0,
+        };
+        (wait, calls.into_iter().map(held_at_most).sum())
+    };
+    groups.into_iter().map(sum).collect()
+}
+
+/// An answer that follows a call at once is charged to it whole, which can be too much.
+fn held_at_most(call: &Call) -> f64 {
+    call.held.ended.min(call.timings.slow_seconds)
+}
+
+pub fn has_callers(case: &Case) -> bool {
+    let answers = case.answers();
+    answers.waited() > 0.0 || case.reaches(answers.count, SERVING)
+}
+
+/// The waits of this kind that may do harm, the clearest first.
+pub fn waits<'a>(case: &Case<'a>, awaited: Awaited) -> Vec<Wait<'a>> {
+    let Some(traffic) = case.traffic() else { return Vec::new() };
+    let judge = |(wait, held): (Wait<'a>, f64)| {
+        let (harm, seconds, share, is_open) = if has_callers(case) {
+            let ended = of_ended(case, traffic, &wait.call, held).map(|(a, b, c)| (a, b, c, false));
+            let open = of_open(case, &traffic.answers, &wait.call).map(|(a, b, c)| (a, b, c, true));
+            // Calls of a few seconds are of both sorts, and the ended ones say more.
+            let size = |one: &(Harm, f64, f64, bool)| one.1 * if one.3 { 0.5 } else { 1.0 };
+            ended
+                .into_iter()
+                .chain(open)
+                .max_by(|a, b| a.0.cmp(&b.0).then(size(a).total_cmp(&size(b))))?
+        } else {
+            let Timings { slow_seconds, open_seconds, .. } = wait.call.timings;
+            let waited = wait.call.timings.waited();
+            let is_idle = case.usage.running() < waited / 4.0;
+            (case.reaches(waited, OPEN_FLOOR) && is_idle).then_some(())?;
+            (Harm::Unknown, waited, 0.0, open_seconds > 2.0 * slow_seconds)
+        };
+        Some(Wait { harm, seconds, share, is_open, ..wait })
+    };
+    let mut waits: Vec<_> = by_peer(case, awaited).into_iter().filter_map(judge).collect();
+    waits.sort_by(|a, b| b.harm.cmp(&a.harm).then(b.seconds.total_cmp(&a.seconds)));
+    waits
+}
+
+fn of_ended(
+    case: &Case,
+    traffic: &Traffic,
+    call: &Call<()>,
+    held: f64,
+) -> Option<(Harm, f64, f64)> {
+    let answers = &traffic.answers;
+    // A request that passes through two of its own processes is answered twice.
+    let inner = traffic
+        .calls
+        .iter()
+        .filter(|call| call.awaited == Awaited::Reply && matches!(call.peer, Culprit::Itself(_)));
+    let slow_seconds = answers.slow_seconds - inner.map(held_at_most).sum::<f64>();
+    let is_polling = call.timings.slow_mean()? >= POLL && answers.slow < POLL_SHARE * answers.count;
+    let is_slow = answers.slow >= 2.0 && answers.slow_seconds >= answers.seconds / 2.0;
+    (is_slow && !is_polling && case.reaches(held, ENDED_FLOOR)).then_some(())?;
+    let share = ratio(held, slow_seconds).min(1.0);
+    if share >= SHARE {
+        Some((Harm::Callers, held, share))
+    } else {
+        // Requests that queue for a pool's connections wait for longer than any call.
+        (call.held.ended >= SHARE * slow_seconds).then_some((Harm::Partial, held, share))
+    }
+}
+
+fn of_open(case: &Case, answers: &Timings, call: &Call<()>) -> Option<(Harm, f64, f64)> {
+    let held = call.held.open;
+    case.reaches(held, OPEN_FLOOR).then_some(())?;
+    let share = ratio(held, answers.open_seconds - answers.unread_seconds).min(1.0);
+    let is_common = case.threads(held) >= POLL_SHARE * case.threads(answers.count) * 6.0;
+    let is_clear = share >= SHARE && is_common || is_unread(call) || call.network.open > held / 2.0;
+    Some((if is_clear { Harm::Callers } else { Harm::Partial }, held, share))
+}
+
+/// No long poll is left unread.
+pub fn is_unread(call: &Call<()>) -> bool {
+    call.timings.unread_seconds > call.timings.open_seconds / 2.0
+}
+
+impl Wait<'_> {
+    /// The mean of the slow calls that ended.
+    pub fn length(&self) -> f64 {
+        self.call.timings.slow_mean().unwrap_or_default()
+    }
+
+    /// Whether the calls haven't ended, or took at least so many seconds.
+    pub fn lasts(&self, seconds: f64) -> bool {
+        self.is_open || self.length() >= seconds
+    }
+
+    /// The share of it that was spent on the way.
+    pub fn network_share(&self) -> f64 {
+        let Call { network, timings, .. } = self.call;
+        match self.is_open {
+            true => ratio(network.open, timings.open_seconds),
+            false => ratio(network.ended, timings.slow_seconds),
+        }
+    }
+
+    /// The peer's name if it has one, or else its address.
+    pub fn whom(&self) -> &str {
+        self.peer.map(|peer| &**peer).or(self.target).unwrap_or("another service")
+    }
+
+    /// Both, where there are both.
+    pub fn whom_and_where(&self) -> String {
+        match (self.peer, self.target) {
+            (Some(peer), Some(target)) => format!("{peer}, {target}"),
+            _ => self.whom().into(),
+        }
+    }
+
+    /// `what` completes "... is waiting for".
+    pub fn figures(&self, case: &Case, what: &str) -> String {
+        let (name, when) = (case.name, case.when());
+        let open = case.threads(self.seconds).round().max(1.0) as usize;
+        match (self.harm, self.is_open) {
+            (_, true) => format!(
+                "{name} {} {} waiting for {what}, with no end so far",
+                when.tense("has", "had"),
+                text::count(open, if self.harm == Harm::Unknown { "call" } else { "request" }),
+            ),
+            (Harm::Unknown, false) => format!(
+                "{name} {} for {what}, {} each time",
+                when.tense("waits", "waited"),
+                text::seconds(self.length()),
+            ),
+            (_, false) => format!(
+                "{name} {}. {} of that {} waiting for {what}",
+                case.answers_in_words().unwrap_or_default(),
+                text::percent(self.share),
+                when.tense("is", "was"),
+            ),
+        }
+    }
+
+    pub fn diagnosis(&self, case: &Case, kind: Kind, words: Words, remedy: String) -> Diagnosis {
+        let Call { timings, unanswered, refused, full_backlog, .. } = self.call;
+        let mut diagnosis = case.diagnosis(kind, self.seconds, words, remedy);
+        diagnosis.evidence = json!({
+            "share_of_answers": (self.harm != Harm::Unknown).then_some(self.share),
+            "slow_calls": timings.slow,
+            "slow_call_seconds": timings.slow_mean(),
+            "open_calls": case.threads(timings.open_seconds),
+            "unread_calls": case.threads(timings.unread_seconds),
+            "network_share": self.network_share(),
+            "unanswered": unanswered,
+            "refused": refused,
+            "full_backlog": full_backlog,
+        });
+        diagnosis.culprit = self.peer.cloned();
+        diagnosis.resource = self.target.map(String::from);
+        diagnosis.explains_answers = true;
+        if self.harm == Harm::Partial {
+            diagnosis.confidence = Confidence::Likely;
+            diagnosis.needs_cause = true;
+        }
+        diagnosis
+    }
+}

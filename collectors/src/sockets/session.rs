@@ -1,0 +1,287 @@
+//! Reads the socket programs once a second, and names those at both ends for each report.
+
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
+    time::Duration,
+};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_ebpf::{
+    sockets::{Control, Endpoint, Link, Loss, Trace, Way},
+    workload::WorkloadId,
+};
+use stallscope_model::{Call, Culprit, Moment, Period, Traffic};
+
+use super::{
+    Config, NAME,
+    figures::{Figures, open_ages},
+    lasting::{self, Wait},
+    metrics::{ANSWER, REPLY_WAIT},
+    peers::Peers,
+    programs::{Programs, THINNING_STEPS},
+    spans, targets,
+};
+use crate::platform::{
+    Batch, Event, Problem, Sampling, Services, Session, Share, State,
+    bpf::{Plain, parse, take_all},
+    clock,
+    workload::{LiveCulprit, Resolver, Scope, Workload},
+};
+
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// With more links than this, it reports early.
+const MAX_LINKS: usize = 8192;
+/// How old the list of listeners may be when a peer is in doubt, and when one merely is slow.
+const URGENT_WALK: Duration = Duration::from_millis(900);
+const USUAL_WALK: Duration = Duration::from_secs(30);
+/// The walk visits every open file of the node, so it waits this many times as long as it took.
+const WALK_PAUSE: u32 = 300;
+
+pub struct Sockets {
+    programs: Programs,
+    resolver: Resolver,
+    /// Its scope is the cgroups that the programs measure.
+    measured: Resolver,
+    peers: Peers,
+    figures: Figures,
+    looked: Moment,
+    next_walk: Moment,
+    /// The endpoints whose owners the last walk was to find.
+    sought: FxHashSet<Endpoint>,
+    thinning: u8,
+    /// The summed ages of open calls: at the last look, and at the last report.
+    open: FxHashMap<Link, f64>,
+    open_reported: FxHashMap<Link, f64>,
+    events: Option<Vec<Event>>,
+    /// From a look between two reports.
+    failure: Option<Problem>,
+}
+
+impl Sockets {
+    pub fn start(config: &Config, services: &Services) -> Result<Self, State> {
+        let cgroups = services.measured_cgroups();
+        let mut measured = services.resolver()?;
+        measured.scope = cgroups.clone().unwrap_or(Scope::Node);
+        let mut session = Self {
+            resolver: services.resolver()?,
+            measured,
+            programs: Programs::load(config, services, cgroups.as_ref())?,
+            peers: Peers::new(services.host.procfs.clone()),
+            figures: Figures::default(),
+            looked: clock::now(),
+            next_walk: Moment::default(),
+            sought: FxHashSet::default(),
+            thinning: 0,
+            open: FxHashMap::default(),
+            open_reported: FxHashMap::default(),
+            events: services.wants_events.then(Vec::new),
+            failure: None,
+        };
+        session.find_old_waits().map_err(State::Failed)?;
+        Ok(session)
+    }
+
+    fn find_old_waits(&mut self) -> Result<(), Problem> {
+        self.programs.scope_map.update(&self.measured);
+        self.reach();
+        self.programs.set(Control { thinning: 0, finds_old_waits: 1 })?;
+        self.peers.note_listeners(self.programs.listeners()?, clock::now());
+        self.programs.set(Control::default())?;
+        self.look()?;
+        self.open_reported.clone_from(&self.open);
+        self.figures = Figures::default();
+        Ok(())
+    }
+
+    fn look(&mut self) -> Result<(), Problem> {
+        let (mut servers, mut links) = (Vec::new(), Vec::new());
+        let answers = take_all(&self.programs.answers, |server, answers| {
+            self.figures.add_answers(server.workload_id, &answers);
+            servers.push(server);
+        });
+        let replies = take_all(&self.programs.replies, |link, replies| {
+            self.figures.add_replies(link, &replies);
+            links.push(link);
+        });
+        answers.and(replies).map_err(|error| Problem::unexpected("reading tallies", &error))?;
+        let now = clock::now();
+        self.peers.note_traffic(servers.iter(), links.iter(), now);
+        let waits = self.lasting(now)?;
+        self.figures.add_lasting(&waits, std::mem::replace(&mut self.looked, now), now);
+        self.open = open_ages(&waits, now);
+        links.extend(self.open.keys());
+        self.walk_if_needed(&links, now)?;
+        self.reach();
+        Ok(())
+    }
+
+    fn lasting(&mut self, now: Moment) -> Result<Vec<Wait>, Problem> {
+        let mut records = self.programs.lasting()?;
+        for link in records.iter_mut().map(|record| &mut record.link) {
+            // A server that has never answered on a connection is known by its port.
+            if link.workload_id == WorkloadId::UNKNOWN {
+                link.workload_id = self.peers.of(link).workload_id.unwrap_or_default();
+            }
+        }
+        Ok(lasting::sort_out(records, now.as_nanos()))
+    }
+
+    /// `links` are those that had anything new.
+    fn walk_if_needed(&mut self, links: &[Link], now: Moment) -> Result<(), Problem> {
+        let (mut is_wanted, mut is_urgent, mut unnamed) = (false, false, FxHashSet::default());
+        for link in links.iter().filter(|link| targets::way(link) != Way::Child) {
+            let call = &self.figures.calls[link];
+            let waited = call.timings.waited();
+            let is_unnamed =
+                link.served != Endpoint::UNKNOWN && self.peers.of(link).workload_id.is_none();
+            is_wanted |= waited > 0.0 || is_unnamed;
+            if waited > 0.0 {
+                unnamed.extend(is_unnamed.then_some(link.served));
+                // A listen queue may be overflowing.
+                is_urgent |= targets::way(link) == Way::Connect && waited > 0.5
+                    || link.served != Endpoint::UNKNOWN
+                        && call.network.ended + call.network.open > waited / 4.0;
+            }
+        }
+        is_urgent |= !unnamed.is_subset(&self.sought);
+        let age = now.since(self.peers.walked.unwrap_or_default());
+        if now >= self.next_walk
+            && (is_urgent && age >= URGENT_WALK || is_wanted && age >= USUAL_WALK)
+        {
+            let before = clock::thread_time();
+            self.peers.note_listeners(self.programs.listeners()?, now);
+            self.next_walk = now + clock::thread_time().saturating_sub(before) * WALK_PAUSE;
+            self.sought = unnamed;
+        }
+        Ok(())
+    }
+
+    /// Lets the programs take addresses from the target, and from those that it waits for.
+    fn reach(&mut self) {
+        let Some(reached) = &mut self.programs.reached else { return };
+        let all = self.resolver.cgroups.live_ids().into_iter().map(WorkloadId::of);
+        let all = all.chain([WorkloadId::FOLLOWED]);
+        let mut ids: FxHashSet<_> =
+            all.filter(|&id| self.resolver.in_scope(id).is_some()).collect();
+        for _ in 0..Period::MAX_HOPS {
+            let calls = self.figures.calls.iter();
+            let slow =
+                calls.filter(|(link, call)| ids.contains(&link.workload_id) && call.is_troubled());
+            let peers: Vec<_> =
+                slow.filter_map(|(link, _)| self.peers.of(link).workload_id).collect();
+            ids.extend(peers);
+        }
+        for id in ids {
+            // With no room, its peers have only their names.
+            let _ = reached.insert(Plain(id), 0, 0);
+        }
+    }
+
+    /// `None` if it is in a namespace that is left out, so that not even its address is shown.
+    fn peer_of(&self, link: &Link) -> Option<LiveCulprit> {
+        let workload = self.peers.of(link).workload_id.and_then(|id| self.resolver.workload(id));
+        match workload {
+            Some(workload) => workload.name_unless_hidden().map(|_| Culprit::Workload(workload)),
+            None => Some(Culprit::Other),
+        }
+    }
+
+    fn write(&self, batch: &mut Batch, figures: Figures) {
+        let mut traffic = FxHashMap::<WorkloadId, Traffic<Arc<Workload>>>::default();
+        for (id, (timings, histogram)) in figures.answers {
+            traffic.entry(id).or_default().answers = timings;
+            if let Some(workload) = self.resolver.workload(id).filter(|_| timings.count > 0.0) {
+                batch.workload(&ANSWER, &workload, [], histogram);
+            }
+        }
+        for (link, figures) in figures.calls {
+            let Some(workload) = self.resolver.workload(link.workload_id) else { continue };
+            let way = targets::way(&link);
+            let peer = self.peer_of(&link);
+            let own = traffic.entry(link.workload_id).or_default();
+            if !matches!(way, Way::Child | Way::Connect) {
+                own.replies += figures.timings.count - figures.unanswered;
+            }
+            if figures.is_troubled() {
+                let target = peer.as_ref().and_then(|_| targets::text(&link, &self.programs.paths));
+                let peer = peer.clone().unwrap_or(Culprit::Other);
+                let mut call = Call::new(targets::awaited(&link), peer, target.map(Arc::from));
+                call.add(&figures);
+                call.full_backlog = self.peers.of(&link).full_backlog;
+                own.calls.push(call);
+            }
+            // What a wait had reached at the last report has been counted.
+            let age = |ages: &FxHashMap<Link, f64>| ages.get(&link).copied().unwrap_or_default();
+            let seconds = figures.timings.seconds + age(&self.open) - age(&self.open_reported);
+            if way != Way::Child && seconds > 0.0 {
+                let culprit = peer.unwrap_or(Culprit::Other);
+                batch.shares.push(Share { metric: &REPLY_WAIT, workload, culprit, seconds });
+            }
+        }
+        let named = |(id, traffic)| Some((self.resolver.workload(id)?, traffic));
+        batch.traffic = Some(traffic.into_iter().filter_map(named).collect());
+    }
+
+    fn drain_traces(&mut self) {
+        let mut traces = Vec::new();
+        self.programs
+            .traces
+            .drain(|bytes| traces.extend(parse::<Trace>(bytes).map(|(one, _)| one)));
+        traces.retain(|trace| self.resolver.may_report(&trace.thread_info));
+        let event = |trace: &Trace| {
+            let is_answer = trace.is_answer != 0;
+            let peer = if is_answer { Some(Culprit::Other) } else { self.peer_of(&trace.link) };
+            spans::event(trace, peer, &self.resolver, &self.programs.paths)
+        };
+        let events: Vec<_> = traces.iter().map(event).collect();
+        if let Some(all) = &mut self.events {
+            all.extend(events);
+        }
+    }
+}
+
+impl Session for Sockets {
+    fn collect(&mut self, batch: &mut Batch) -> Result<(), Problem> {
+        self.failure.take().map_or_else(|| self.look(), Err)?;
+        let mut figures = std::mem::take(&mut self.figures);
+        figures.forgive_fallbacks();
+        self.write(batch, figures);
+        self.open_reported.clone_from(&self.open);
+        // Sockets that find no place are passed over, which is sampling and no loss.
+        batch.dropped(NAME, "map_full", self.programs.losses.take(Loss::TalliesFull as usize));
+        batch.dropped(NAME, "records_full", self.programs.losses.take(Loss::FindingsFull as usize));
+        batch.dropped(NAME, "skipped_run", self.programs.attached.take_skipped());
+        if self.events.is_some() {
+            batch.dropped(NAME, "ring_full", self.programs.losses.take(Loss::TracesFull as usize));
+            self.programs.limits.write(batch, NAME);
+        }
+        Ok(())
+    }
+
+    fn thin(&mut self, wanted: Sampling) -> Result<Option<Moment>, State> {
+        let thinning = wanted.events.min(THINNING_STEPS);
+        if std::mem::replace(&mut self.thinning, thinning) != thinning {
+            let control = Control { thinning: thinning.into(), finds_old_waits: 0 };
+            self.programs.set(control).map_err(State::Failed)?;
+        }
+        Ok(None)
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.programs.traces.as_fd()]
+    }
+
+    fn drain(&mut self) -> bool {
+        self.programs.scope_map.update(&self.measured);
+        if self.failure.is_none() && clock::now().since(self.looked) >= LOOK_INTERVAL {
+            self.failure = self.look().err();
+        }
+        self.drain_traces();
+        self.failure.is_some() || self.figures.calls.len() > MAX_LINKS
+    }
+
+    fn take_events(&mut self) -> Vec<Event> {
+        self.events.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+}
