@@ -231,12 +231,14 @@ pub struct Trace {
 
 /// How much of a slow answer, from `asked` to `answered`, a wait for a peer accounts for.
 ///
-/// A wait that isn't inside the answer belongs to something else, such as a long poll. If the answer
-/// follows at once, the workload's earlier waits for that peer are taken to have filled the rest.
+/// A wait that isn't inside the answer belongs to something else, such as a long poll, unless it
+/// `is_shared`, as one lookup is by the requests that come meanwhile. If the answer follows at once,
+/// the workload's earlier waits for that peer are taken to have filled the rest.
 #[inline(always)]
-pub fn held_up(asked: u64, answered: u64, wait: Exchange) -> u64 {
+pub fn held_up(asked: u64, answered: u64, wait: Exchange, is_shared: bool) -> u64 {
     // The clocks of busy connections are only as fine as the kernel's tick.
     const SLACK: u64 = 4_000_000;
+    let wait = if is_shared { Exchange { start: wait.start.max(asked), ..wait } } else { wait };
     if wait.start + SLACK < asked || wait.end > answered + SLACK {
         0
     } else if answered.saturating_sub(wait.end) <= wait.length() / 8 {
@@ -280,12 +282,14 @@ mod tests {
     fn only_a_wait_inside_an_answer_holds_it_up() {
         const MS: u64 = 1_000_000;
         let held = |start, end| {
-            held_up(1000 * MS, 1300 * MS, Exchange { start: start * MS, end: end * MS }) / MS
+            held_up(1000 * MS, 1300 * MS, Exchange { start: start * MS, end: end * MS }, false) / MS
         };
         assert_eq!(held(1001, 1299), 300);
         assert_eq!(held(1200, 1299), 300, "the last of several calls");
         assert_eq!(held(1050, 1150), 100, "other work followed");
         assert_eq!(held(300, 1299), 0, "a long poll");
         assert_eq!(held(600, 900), 0, "it was over before the request");
+        let lookup = Exchange { start: 300 * MS, end: 1299 * MS };
+        assert_eq!(held_up(1000 * MS, 1300 * MS, lookup, true), 300 * MS);
     }
 }

@@ -53,7 +53,9 @@ fn sysctl_is(expected: &str) -> Result<()> {
 }
 
 fn daemon() -> Stallscope {
-    Stallscope::node_wide_daemon().set("collectors.offcpu.enabled", "false")
+    Stallscope::node_wide_daemon()
+        .set("collectors.offcpu.enabled", "false")
+        .set("collectors.sockets.enabled", "false")
 }
 
 fn per_cpu_agent() -> Result<Agent> {

@@ -185,6 +185,7 @@ impl<'a> Case<'a> {
                 _ => self.explains_answers(seconds),
             },
             needs_cause: false,
+            is_mere_client: false,
         }
     }
 }

@@ -22,13 +22,25 @@ pub fn follow<'a>(
     let subject = if root.workload == own.workload { "it" } else { &root.workload };
     let is_in_cycle =
         hop.chain().any(|last| last.cycle && last.culprit.as_ref() == Some(&own.workload));
+    let cycle = if is_in_cycle {
+        "; they hold each other up, in a cycle"
+    } else if root.cycle && root.kind.is_of_calls() {
+        "; those hold each other up, in a cycle"
+    } else {
+        ""
+    };
     let summary = format!(
-        "{} {} slow because {subject} {}{}.",
+        "{} {} slow because {subject} {}{cycle}.",
         own.workload,
         own.when.tense("is", "was"),
         root.words.cause,
-        if is_in_cycle { "; they hold each other up, in a cycle" } else { "" },
     );
-    let remedy = root.remedy.clone();
+    let remedy = match &root.culprit {
+        Some(first) if root.cycle && root.kind.is_of_calls() => format!(
+            "Break the cycle: don't have {} call {first} while {first} waits for an answer, or give that call a timeout.",
+            root.workload
+        ),
+        _ => root.remedy.clone(),
+    };
     Diagnosis { summary, remedy, ..hop }
 }

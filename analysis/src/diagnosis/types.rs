@@ -125,6 +125,9 @@ pub struct Diagnosis {
     /// It stands only if the culprit has a diagnosis that explains its answers.
     #[serde(skip)]
     pub(super) needs_cause: bool,
+    /// It waits for a peer, and nobody is known to wait for it.
+    #[serde(skip)]
+    pub(super) is_mere_client: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

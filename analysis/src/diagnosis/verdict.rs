@@ -81,8 +81,10 @@ impl Verdict {
         }
         let mut groups: Vec<_> = groups.into_values().collect();
         for group in &mut groups {
-            // The longest chain leads, and a victim before the hog that waits behind itself.
-            let key = |one: &Diagnosis| (Reverse(one.to_root().count()), one.culprit.is_none());
+            // The service with the longest chain leads, and a victim before the hog that waits behind itself.
+            let key = |one: &Diagnosis| {
+                (one.is_mere_client, Reverse(one.to_root().count()), one.culprit.is_none())
+            };
             group.sort_by(|a, b| {
                 key(a)
                     .cmp(&key(b))

@@ -21,7 +21,9 @@ pub fn render(report: &Report) -> String {
     if let Some(more @ 1..) = verdicts.len().checked_sub(MAX_VERDICTS) {
         parts.push(format!("... and {}; --json lists them all.\n", count(more, "more cause")));
     }
-    let unexplained = report.workloads.iter().filter_map(|workload| unexplained(workload, report));
+    // Every idle consumer of a queue has a hint about its peer.
+    let shows_peer_hints = verdicts.is_empty() && report.workloads.len() <= MAX_UNEXPLAINED;
+    let unexplained = report.workloads.iter().filter_map(|one| unexplained(one, shows_peer_hints));
     parts.extend(unexplained.take(MAX_UNEXPLAINED).map(|sentence| wrap_at(WIDTH, 0, &sentence)));
     if parts.is_empty() {
         parts.push(nothing(report));
@@ -35,10 +37,8 @@ fn paragraphs(verdict: &Verdict) -> String {
 }
 
 /// A stall of which no rule is sure. Those that judge CPUs give a hint where they are in doubt.
-fn unexplained(workload: &WorkloadReport, report: &Report) -> Option<String> {
-    // Every idle consumer of a queue has a hint about its peer.
-    let is_asked_about = report.workloads.len() <= MAX_UNEXPLAINED;
-    let is_shown = |one: &&Diagnosis| is_asked_about || !one.is_hint() || !one.kind.is_of_calls();
+fn unexplained(workload: &WorkloadReport, shows_peer_hints: bool) -> Option<String> {
+    let is_shown = |one: &&Diagnosis| shows_peer_hints || !one.is_hint() || !one.kind.is_of_calls();
     if let Some(first) = workload.diagnoses.iter().find(is_shown) {
         return first.is_hint().then(|| format!("Only a hint: {}", first.summary));
     }

@@ -23,6 +23,7 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
     let stage = Stage::set(Work::Calls, 100_000)?;
     let settings = [
         ("collectors.offcpu.enabled", "false"),
+        ("collectors.sockets.enabled", "false"),
         ("collectors.funclat.functions", FUNCTION),
         ("collectors.funclat.mechanism", "fexit"),
     ];

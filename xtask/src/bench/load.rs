@@ -12,6 +12,7 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::unistd::{AccessFlags, Pid, access};
 
+use super::sockets;
 use crate::bench::load::thread::sleep;
 use crate::process::{self, Owned};
 
@@ -27,6 +28,12 @@ pub enum Work {
     Switches,
     /// The same on every CPU at once.
     SwitchesEverywhere,
+    /// Two threads pass a byte through a TCP connection on loopback, on one CPU.
+    RoundTrips,
+    /// The same with a CPU each.
+    RoundTripsApart,
+    /// The same on one CPU, with a new connection for each byte.
+    Connections,
     /// `access("/tmp", F_OK)`, as fast as it goes.
     Calls,
     PacedCalls,
@@ -37,7 +44,7 @@ pub enum Work {
 /// What one stretch of the load did.
 pub struct Burst {
     pub elapsed: Duration,
-    /// Switches or calls.
+    /// Switches, round trips or calls.
     pub events: u64,
 }
 
@@ -100,6 +107,11 @@ pub fn serve(work: Work) -> Result<()> {
     let cpus = (0..CpuSet::count()).rev().filter(|&cpu| allowed.is_set(cpu) == Ok(true));
     let cpus: Vec<_> =
         cpus.take(if work == Work::SwitchesEverywhere { usize::MAX } else { 1 }).collect();
+    if matches!(work, Work::RoundTrips | Work::RoundTripsApart | Work::Connections) {
+        let other = (0..cpus[0]).rev().find(|&cpu| allowed.is_set(cpu) == Ok(true));
+        let other = if work == Work::RoundTripsApart { other } else { Some(cpus[0]) };
+        return sockets::serve(work, [other.context("it needs two CPUs")?, cpus[0]]);
+    }
     // Each peer stays on the CPU where it was made, and this thread on the last of those.
     let mut rallies = cpus.iter().map(|&cpu| Rally::start(cpu)).collect::<Result<Vec<_>>>()?;
     let mut own = rallies.pop().context("no CPU is allowed")?;
@@ -157,7 +169,7 @@ impl Rally {
     }
 }
 
-fn pin(cpu: usize) -> Result<()> {
+pub(super) fn pin(cpu: usize) -> Result<()> {
     let mut only = CpuSet::new();
     only.set(cpu)?;
     Ok(sched_setaffinity(Pid::from_raw(0), &only)?)

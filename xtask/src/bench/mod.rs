@@ -9,6 +9,7 @@ mod redis;
 mod rounds;
 mod scale;
 mod schedstat;
+mod sockets;
 mod summary;
 mod switch;
 mod syscalls;
@@ -31,6 +32,8 @@ enum Benchmark {
     Switch,
     /// The same with every CPU switching, in one cgroup
     SwitchAll,
+    /// BPF time per TCP round trip between two threads: on one CPU, on two, and on new connections
+    Sockets,
     /// The throughput that Redis loses, beside `runqlat` and `offcputime`
     Redis,
     /// Memory, CPU time and scrape time with 250 and 2,500 pods, and the time to be ready
@@ -97,6 +100,7 @@ pub fn run(options: &Options) -> Result<()> {
         match benchmark {
             Benchmark::Switch => switch::run(&agent, load::Work::Switches, options)?,
             Benchmark::SwitchAll => switch::run(&agent, load::Work::SwitchesEverywhere, options)?,
+            Benchmark::Sockets => sockets::run(&agent, options)?,
             Benchmark::Redis => redis::run(&agent, options)?,
             Benchmark::Scale => scale::run(&agent, options)?,
             Benchmark::Schedstat => schedstat::run(&agent, options)?,

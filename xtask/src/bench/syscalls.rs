@@ -18,6 +18,7 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
     let agent = |name, calls, endpoint| {
         let settings = [
             ("collectors.offcpu.enabled", "false"),
+            ("collectors.sockets.enabled", "false"),
             ("collectors.syscalls.enabled", "true"),
             ("collectors.syscalls.calls", calls),
             ("otlp.endpoint", endpoint),

@@ -145,8 +145,8 @@ checked_once! {
     fn charge(place: u64, workload_id: u64, asked: u64, answered: u64, count: u64) {
         let recent = RECENT.entry(place as u32)?;
         let wait = Exchange { start: recent.start.get(), end: recent.end.get() };
-        let held = held_up(asked, answered, wait);
         let link = recent.link.get();
+        let held = held_up(asked, answered, wait, link.way == Way::Udp as u16);
         (held != 0 && link.workload_id.0 == workload_id).then_some(())?;
         let replies = tally_of(&REPLIES, &link, &NO_REPLIES)?;
         add(&replies.held_nanoseconds, held * count.max(recent.weight.get()));

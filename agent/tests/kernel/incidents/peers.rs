@@ -1,6 +1,7 @@
 //! The incidents of services that call others. The cgroup `victim` calls `culprit`, and in a chain
 //! that leads on to `root`.
 
+use std::fs::File;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,7 +10,7 @@ use nix::sys::signal::Signal;
 use super::catalogue::{Fault, Incident, Step, content};
 use super::stage::Stage;
 use super::wire::{self, FAR, Quality};
-use crate::support::clock::{sleep, wait_until};
+use crate::support::clock::wait_until;
 use crate::support::sys::Confinement;
 
 const LOOPBACK: &str = "127.0.0.1:";
@@ -261,13 +262,11 @@ pub const ALL: &[Incident] = &[
     content("redis-cli-blocks-on-an-empty-queue", |stage| redis_and(stage, "blpop jobs 0")),
     content("redis-cli-polls-an-empty-queue", |stage| redis_and(stage, "blpop jobs 0.5")),
     content("curl-downloads-a-large-file", |stage| {
-        stage.run("culprit", "truncate -s 1G files/large")?;
+        File::create(stage.path("files/large"))?.set_len(1 << 30)?;
         stage.serve(
             "culprit",
             "exec python3 -m http.server -b 127.0.0.1 -d files $PORT 2>/dev/null",
         )?;
-        stage.run("victim", "exec curl -s --limit-rate 20M -o /dev/null 127.0.0.1:$PORT/large")?;
-        sleep(0.5);
-        Ok(())
+        stage.run("victim", "exec curl -s --limit-rate 20M -o /dev/null 127.0.0.1:$PORT/large")
     }),
 ];

@@ -244,6 +244,9 @@ impl Drop for Stage<'_> {
     fn drop(&mut self) {
         // A hung mount or a tight limit would hold up the others' end.
         let _ = umount2(&self.path("mount"), MntFlags::MNT_FORCE | MntFlags::MNT_DETACH);
+        if self.path("resolv.conf").exists() {
+            let _ = umount2("/etc/resolv.conf", MntFlags::MNT_DETACH);
+        }
         self.cgroups.iter().for_each(|cgroup| drop(cgroup.set_quota(2.0)));
         self.postgres = None;
         for cgroup in &self.cgroups {

@@ -13,7 +13,9 @@ use crate::{
         case::Case,
         types::{Confidence, Diagnosis, Kind, Words},
     },
-    ratio, text,
+    ratio,
+    stall::DECIDING_TIME,
+    text,
 };
 
 /// Requests that are held up on average, by calls that ended and by calls that haven't.
@@ -55,6 +57,8 @@ pub struct Wait<'a> {
 /// service there has many addresses.
 pub fn by_peer<'a>(case: &Case<'a>, awaited: Awaited) -> Vec<(Wait<'a>, f64)> {
     let calls = case.traffic().into_iter().flat_map(|traffic| &traffic.calls);
+    let answers = case.answers();
+    let held = |call: &Call| held_at_most(call, &answers);
     let mut groups = BTreeMap::<_, Vec<&Call>>::new();
     for call in calls.filter(|call| call.awaited == awaited) {
         let target = call.target.as_deref().unwrap_or_default();
@@ -69,7 +73,7 @@ pub fn by_peer<'a>(case: &Case<'a>, awaited: Awaited) -> Vec<(Wait<'a>, f64)> {
         let mut call = Call::new(awaited, Culprit::Other, None);
         calls.iter().for_each(|one| call.add(one));
         let size = |call: &Call| {
-            held_at_most(call) + call.held.open + call.refused + call.timings.waited() / 100.0
+            held(call) + call.held.open + call.refused + call.timings.waited() / 100.0
         };
         let largest = calls.iter().max_by(|a, b| size(a).total_cmp(&size(b)));
         let target = largest.and_then(|call| call.target.as_deref());
@@ -82,14 +86,17 @@ pub fn by_peer<'a>(case: &Case<'a>, awaited: Awaited) -> Vec<(Wait<'a>, f64)> {
             seconds: 0.0,
             share: 0.0,
         };
-        (wait, calls.into_iter().map(held_at_most).sum())
+        (wait, calls.into_iter().map(held).sum())
     };
     groups.into_iter().map(sum).collect()
 }
 
 /// An answer that follows a call at once is charged to it whole, which can be too much.
-fn held_at_most(call: &Call) -> f64 {
-    call.held.ended.min(call.timings.slow_seconds)
+fn held_at_most(call: &Call, answers: &Timings) -> f64 {
+    // Requests share a lookup that is underway.
+    let sharers = if call.awaited == Awaited::Lookup { answers.slow } else { 0.0 };
+    let most = call.timings.slow_mean().unwrap_or_default() * call.timings.slow.max(sharers);
+    call.held.ended.min(most)
 }
 
 pub fn has_callers(case: &Case) -> bool {
@@ -101,21 +108,21 @@ pub fn has_callers(case: &Case) -> bool {
 pub fn waits<'a>(case: &Case<'a>, awaited: Awaited) -> Vec<Wait<'a>> {
     let Some(traffic) = case.traffic() else { return Vec::new() };
     let judge = |(wait, held): (Wait<'a>, f64)| {
-        let (harm, seconds, share, is_open) = if has_callers(case) {
-            let ended = of_ended(case, traffic, &wait.call, held).map(|(a, b, c)| (a, b, c, false));
-            let open = of_open(case, &traffic.answers, &wait.call).map(|(a, b, c)| (a, b, c, true));
-            // Calls of a few seconds are of both sorts, and the ended ones say more.
-            let size = |one: &(Harm, f64, f64, bool)| one.1 * if one.3 { 0.5 } else { 1.0 };
+        let call = &wait.call;
+        // Calls of a few seconds are seen both open and ended, and the ended ones say more.
+        let is_open = call.timings.open_seconds > 3.0 * call.timings.slow_seconds;
+        let ((harm, seconds, share), is_open) = if has_callers(case) {
+            let ended = of_ended(case, traffic, call, held).map(|found| (found, false));
+            let open = of_open(case, &traffic.answers, call).map(|found| (found, true));
             ended
                 .into_iter()
                 .chain(open)
-                .max_by(|a, b| a.0.cmp(&b.0).then(size(a).total_cmp(&size(b))))?
+                .max_by_key(|&((harm, ..), open)| (harm, open == is_open))?
         } else {
-            let Timings { slow_seconds, open_seconds, .. } = wait.call.timings;
-            let waited = wait.call.timings.waited();
+            let waited = call.timings.waited();
             let is_idle = case.usage.running() < waited / 4.0;
             (case.reaches(waited, OPEN_FLOOR) && is_idle).then_some(())?;
-            (Harm::Unknown, waited, 0.0, open_seconds > 2.0 * slow_seconds)
+            ((Harm::Unknown, waited, 0.0), is_open)
         };
         Some(Wait { harm, seconds, share, is_open, ..wait })
     };
@@ -136,7 +143,8 @@ fn of_ended(
         .calls
         .iter()
         .filter(|call| call.awaited == Awaited::Reply && matches!(call.peer, Culprit::Itself(_)));
-    let slow_seconds = answers.slow_seconds - inner.map(held_at_most).sum::<f64>();
+    let slow_seconds =
+        answers.slow_seconds - inner.map(|call| held_at_most(call, answers)).sum::<f64>();
     let is_polling = call.timings.slow_mean()? >= POLL && answers.slow < POLL_SHARE * answers.count;
     let is_slow = answers.slow >= 2.0 && answers.slow_seconds >= answers.seconds / 2.0;
     (is_slow && !is_polling && case.reaches(held, ENDED_FLOOR)).then_some(())?;
@@ -151,10 +159,14 @@ fn of_ended(
 
 fn of_open(case: &Case, answers: &Timings, call: &Call<()>) -> Option<(Harm, f64, f64)> {
     let held = call.held.open;
-    case.reaches(held, OPEN_FLOOR).then_some(())?;
+    let may_be_poll = call.awaited == Awaited::Reply;
+    case.reaches(held, if may_be_poll { OPEN_FLOOR } else { OPEN_FLOOR / 2.0 }).then_some(())?;
     let share = ratio(held, answers.open_seconds - answers.unread_seconds).min(1.0);
-    let is_common = case.threads(held) >= POLL_SHARE * case.threads(answers.count) * 6.0;
-    let is_clear = share >= SHARE && is_common || is_unread(call) || call.network.open > held / 2.0;
+    let recent_answers = case.threads(answers.count) * DECIDING_TIME.as_secs_f64();
+    let is_common = case.threads(held) >= POLL_SHARE * recent_answers;
+    let is_clear = is_common && (share >= SHARE || !may_be_poll)
+        || is_unread(call)
+        || call.network.open > held / 2.0;
     Some((if is_clear { Harm::Callers } else { Harm::Partial }, held, share))
 }
 
@@ -211,7 +223,14 @@ impl Wait<'_> {
                 when.tense("waits", "waited"),
                 text::seconds(self.length()),
             ),
-            (_, false) => format!(
+            (Harm::Partial, false) => format!(
+                "{name} {}. Its requests {} in line for {what}, where a call {} {}",
+                case.answers_in_words().unwrap_or_default(),
+                when.tense("wait", "waited"),
+                when.tense("takes", "took"),
+                text::seconds(self.length()),
+            ),
+            (Harm::Callers, false) => format!(
                 "{name} {}. {} of that {} waiting for {what}",
                 case.answers_in_words().unwrap_or_default(),
                 text::percent(self.share),
@@ -237,6 +256,7 @@ impl Wait<'_> {
         diagnosis.culprit = self.peer.cloned();
         diagnosis.resource = self.target.map(String::from);
         diagnosis.explains_answers = true;
+        diagnosis.is_mere_client = self.harm == Harm::Unknown;
         if self.harm == Harm::Partial {
             diagnosis.confidence = Confidence::Likely;
             diagnosis.needs_cause = true;
