@@ -334,6 +334,8 @@ pub const ABSENT: u32 = u32::MAX;
 pub struct Layout {
     /// Indexed by [`Field`].
     pub offsets: [u32; Field::COUNT],
+    /// Indexed by [`Field`]: its struct's id in BTF, or 0 if the kernel can't cast to that.
+    pub parents: [u32; Field::COUNT],
     /// A [`SwitchOrder`].
     pub switch_order: u32,
     /// Whether `bpf_task_pt_regs` exists.

@@ -27,6 +27,9 @@ pub mod workload;
 /// What the loader replaces with a number of its choice in each copy of a program.
 pub const INSTANCE_MARK: i32 = 0x5ca1_ab1e;
 
+/// What the loader replaces with a call of `bpf_rdonly_cast`, where the kernel has that.
+pub const CAST_MARK: i32 = 0x5ca1_ca57;
+
 /// Hides a value from the optimiser, which would otherwise turn branch-free code back into
 /// branches, or drop a bound that the verifier needs to see.
 #[inline(always)]

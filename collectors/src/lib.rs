@@ -29,13 +29,20 @@ macro_rules! registry {
 
             /// Every collector, enabled or not.
             pub fn all(&self) -> Vec<Arc<dyn Collector>> {
-                vec![$(Arc::new(self.$name.clone())),*]
+                let mut all = self.clone();
+                all.sockets.enabled = self.has_sockets();
+                vec![$(Arc::new(all.$name)),*]
             }
         }
     };
 }
 
 impl Registry {
+    /// Diagnoses need both collectors, and whoever turns `offcpu` off may have no privileges for BPF.
+    fn has_sockets(&self) -> bool {
+        self.sockets.enabled && self.offcpu.enabled
+    }
+
     /// Finds settings of two collectors that can't both hold.
     pub fn check(&self) -> Result<(), &'static str> {
         let takes_snapshots = self.funclat.is_enabled() && self.funclat.lbr;

@@ -6,7 +6,10 @@ use core::{arch::asm, ptr};
 use aya_ebpf::{bindings::BPF_F_USER_STACK, helpers::generated as helpers};
 use bytemuck::Pod;
 
-use super::{Address, Object, raw::depth};
+use super::{
+    Address, Object,
+    raw::{depth, number},
+};
 use crate::shared::Shared;
 
 /// A program's arguments.
@@ -36,10 +39,10 @@ impl Context {
         Object::new(self.argument::<N>())
     }
 
-    /// A pointer among the arguments, as a number: the verifier allows no arithmetic on the pointer.
+    /// A pointer among the arguments, as a number.
     #[inline(always)]
     pub fn number<const N: usize>(self) -> u64 {
-        self.address().plus(N * 8).load()
+        number(self.argument::<N>())
     }
 
     /// Where the arguments are: for a kprobe, a `struct pt_regs`.
@@ -117,6 +120,13 @@ pub fn cpu_number() -> u32 {
 pub fn random() -> u32 {
     // SAFETY: the helper has no preconditions.
     unsafe { helpers::bpf_get_prandom_u32() }
+}
+
+/// Its process's id and its own, in the kernel's first PID namespace.
+#[inline(always)]
+pub fn current_thread_id() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { helpers::bpf_get_current_pid_tgid() }
 }
 
 #[inline(always)]

@@ -18,8 +18,8 @@ mod user;
 
 pub use cgroup::Cgroup;
 pub use context::{
-    Context, Sequence, cpu_number, current_task_address, jiffies, now, random, take_branches,
-    take_kernel_stack, take_user_stack,
+    Context, Sequence, cpu_number, current_task_address, current_thread_id, jiffies, now, random,
+    take_branches, take_kernel_stack, take_user_stack,
 };
 pub use file::{OpenFile, remote_device_of, waits_on_socket};
 pub use limits::pass_limits;

@@ -45,6 +45,14 @@ pub fn barrier(mut value: u64) -> u64 {
     value
 }
 
+/// A pointer as a number, on which the verifier allows arithmetic. A CPU does nothing for it.
+#[inline(always)]
+pub(super) fn number(mut pointer: u64) -> u64 {
+    // SAFETY: both architectures are little-endian, so the value stays as it is.
+    unsafe { asm!("{0} = le64 {0}", inout(reg) pointer, options(pure, nomem, nostack)) };
+    pointer
+}
+
 /// Keeps the compiler from moving memory accesses across this point. It orders nothing for a CPU.
 #[inline(always)]
 pub fn fence() {
@@ -218,6 +226,42 @@ impl Address {
     #[inline(always)]
     pub fn follow(self, field: Field) -> Self {
         Self(self.read(field))
+    }
+
+    /// Like [`read`](Self::read), for an integer. Since Linux 6.3 it is a plain load.
+    #[inline(always)]
+    pub fn peek<T: Pod>(self, field: Field) -> T {
+        self.cast(field).map_or_else(|| self.read(field), |object| object.read(field))
+    }
+
+    /// Like [`follow`](Self::follow), in the way of [`peek`](Self::peek).
+    #[inline(always)]
+    pub fn peek_pointer(self, field: Field) -> Self {
+        Self(self.cast(field).map_or_else(|| self.read(field), |object| number(object.read(field))))
+    }
+
+    /// As the struct that has this field. The verifier turns the call into a move.
+    #[inline(always)]
+    fn cast(self, field: Field) -> Option<Object> {
+        let parent = layout(|layout| &layout.parents[field as usize]);
+        (parent != 0).then(|| {
+            let object;
+            // SAFETY: the call takes any address, and the registers that it may change are named.
+            unsafe {
+                asm!(
+                    "r0 = {}",
+                    const crate::CAST_MARK,
+                    lateout("r0") object,
+                    inlateout("r1") self.0 => _,
+                    inlateout("r2") u64::from(parent) => _,
+                    lateout("r3") _,
+                    lateout("r4") _,
+                    lateout("r5") _,
+                    options(pure, nomem, nostack),
+                );
+            }
+            Object(object)
+        })
     }
 
     /// Copies up to `length` bytes, and returns how many.

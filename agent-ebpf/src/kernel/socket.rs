@@ -35,9 +35,9 @@ impl Socket {
     /// `None` if the file is something else.
     #[inline(always)]
     pub fn of_file(file: Address) -> Option<Self> {
-        let socket = file.follow(Field::FilePrivate);
-        (socket.at(Field::SocketInode) == file.follow(Field::FileInode))
-            .then(|| Self(socket.follow(Field::SocketState)))
+        let socket = file.peek_pointer(Field::FilePrivate);
+        (socket.at(Field::SocketInode) == file.peek_pointer(Field::FileInode))
+            .then(|| Self(socket.peek_pointer(Field::SocketState)))
     }
 
     #[inline(always)]
@@ -47,7 +47,7 @@ impl Socket {
 
     #[inline(always)]
     pub fn family(self) -> u16 {
-        self.0.read(Field::SockFamily)
+        self.0.peek(Field::SockFamily)
     }
 
     /// 0 unless it is of IPv4 or IPv6.
@@ -55,8 +55,8 @@ impl Socket {
     pub fn protocol(self, family: u16) -> u16 {
         const RAW: u16 = 3;
         let is_inet = family == Self::INET || family == Self::INET6;
-        if is_inet && self.0.read::<u16>(Field::SockType) != RAW {
-            self.0.read(Field::SockProtocol)
+        if is_inet && self.0.peek::<u16>(Field::SockType) != RAW {
+            self.0.peek(Field::SockProtocol)
         } else {
             0
         }
@@ -64,32 +64,32 @@ impl Socket {
 
     #[inline(always)]
     pub fn state(self) -> u8 {
-        self.0.read(Field::SockState)
+        self.0.peek(Field::SockState)
     }
 
     /// Whether kernel code, such as NFS's, takes its data, by ways that may have no hook.
     #[inline(always)]
     pub fn is_kernels(self) -> bool {
-        self.0.follow(Field::SockUserData).0 != 0
+        self.0.peek_pointer(Field::SockUserData).0 != 0
     }
 
     /// Whether its owner will neither send nor read again.
     #[inline(always)]
     pub fn is_shut(self) -> bool {
-        self.0.read::<u8>(Field::SockShutdown) == 3
+        self.0.peek::<u8>(Field::SockShutdown) == 3
     }
 
     /// 0 once it is closed.
     #[inline(always)]
     pub fn inode(self) -> u32 {
-        let socket = self.0.follow(Field::SockSocket);
-        if socket.0 == 0 { 0 } else { socket.at(Field::SocketInode).read(Field::InodeNumber) }
+        let socket = self.0.peek_pointer(Field::SockSocket);
+        if socket.0 == 0 { 0 } else { socket.at(Field::SocketInode).peek(Field::InodeNumber) }
     }
 
     #[inline(always)]
     pub fn network(self) -> u32 {
         if has(Field::SockNetwork) {
-            self.0.follow(Field::SockNetwork).read(Field::NetworkInode)
+            self.0.peek_pointer(Field::SockNetwork).peek(Field::NetworkInode)
         } else {
             0
         }
@@ -97,7 +97,7 @@ impl Socket {
 
     #[inline(always)]
     fn host(self, ipv4: Field, ipv6: Field) -> Host {
-        if self.family() == Self::INET6 { self.0.read(ipv6) } else { mapped(self.0.read(ipv4)) }
+        if self.family() == Self::INET6 { self.0.read(ipv6) } else { mapped(self.0.peek(ipv4)) }
     }
 
     #[inline(always)]
@@ -112,12 +112,12 @@ impl Socket {
 
     #[inline(always)]
     pub fn local_port(self) -> u16 {
-        self.0.read(Field::SockLocalPort)
+        self.0.peek(Field::SockLocalPort)
     }
 
     #[inline(always)]
     pub fn remote_port(self) -> u16 {
-        u16::from_be(self.0.read(Field::SockRemotePort))
+        u16::from_be(self.0.peek(Field::SockRemotePort))
     }
 
     #[inline(always)]
@@ -127,15 +127,15 @@ impl Socket {
 
     #[inline(always)]
     pub fn has_queued_data(self) -> bool {
-        self.0.read::<u32>(Field::SockQueueLength) != 0
+        self.0.peek::<u32>(Field::SockQueueLength) != 0
     }
 
     /// The address and the port from which the newest datagram in its queue came.
     #[inline(always)]
     pub fn newest_source(self) -> (Host, u16) {
-        let packet = self.0.follow(Field::SockQueueTail);
+        let packet = self.0.peek_pointer(Field::SockQueueTail);
         let header =
-            |field| packet.follow(Field::PacketHead).plus(packet.read::<u16>(field).into());
+            |field| packet.peek_pointer(Field::PacketHead).plus(packet.peek::<u16>(field).into());
         let ip = header(Field::PacketNetwork);
         let host =
             if ip.load::<u8>() >> 4 == 6 { ip.plus(8).load() } else { mapped(ip.plus(12).load()) };
@@ -148,44 +148,44 @@ impl Socket {
     /// Where the next byte that it is given will be in the stream.
     #[inline(always)]
     pub fn written(self) -> u32 {
-        self.0.read(Field::TcpWritten)
+        self.0.peek(Field::TcpWritten)
     }
 
     #[inline(always)]
     pub fn has_unacknowledged(self) -> bool {
-        self.0.read::<u32>(Field::TcpUnacknowledged) != self.written()
+        self.0.peek::<u32>(Field::TcpUnacknowledged) != self.written()
     }
 
     /// Whether the other end has no room, since it isn't reading.
     #[inline(always)]
     pub fn has_closed_window(self) -> bool {
-        self.0.read::<u32>(Field::TcpWindow) == 0
+        self.0.peek::<u32>(Field::TcpWindow) == 0
     }
 
     /// Whether it has had to send something again, and still has no acknowledgement.
     #[inline(always)]
     pub fn is_unheard(self) -> bool {
-        self.0.read::<u8>(Field::TcpTimeouts) != 0
+        self.0.peek::<u8>(Field::TcpTimeouts) != 0
             && self.has_unacknowledged()
             && !self.has_closed_window()
     }
 
     #[inline(always)]
     pub fn has_not_sent_since_data(self) -> bool {
-        let sent = self.0.read::<u32>(Field::TcpSentAt);
-        sent.wrapping_sub(self.0.read(Field::TcpReceivedAt)) as i32 <= 0
+        let sent = self.0.peek::<u32>(Field::TcpSentAt);
+        sent.wrapping_sub(self.0.peek(Field::TcpReceivedAt)) as i32 <= 0
     }
 
     #[inline(always)]
     pub fn has_unread(self) -> bool {
-        self.0.read::<u32>(Field::TcpRead) != self.0.read::<u32>(Field::TcpExpected)
+        self.0.peek::<u32>(Field::TcpRead) != self.0.peek::<u32>(Field::TcpExpected)
     }
 
     /// Whether it came from a listener, whose backlog it inherits. Since that can be 0, there is a
     /// second sign: only a client counts its SYN among the bytes that were acknowledged.
     #[inline(always)]
     pub fn was_accepted(self) -> bool {
-        let word = |field| self.0.read::<u32>(field);
+        let word = |field| self.0.peek::<u32>(field);
         word(Field::SockBacklog) != 0 || {
             let in_flight = word(Field::TcpNext).wrapping_sub(word(Field::TcpUnacknowledged));
             let sent = word(Field::TcpBytesSent).wrapping_sub(word(Field::TcpBytesResent));
@@ -197,7 +197,7 @@ impl Socket {
     /// addresses between them.
     #[inline(always)]
     pub fn connection_id(self, is_server: bool) -> u64 {
-        let word = |field| self.0.read::<u32>(field);
+        let word = |field| self.0.peek::<u32>(field);
         let own = word(Field::TcpUnacknowledged).wrapping_sub(word(Field::TcpBytesAcknowledged));
         let other = word(Field::TcpExpected).wrapping_sub(word(Field::TcpBytesReceived));
         let (client, server) = if is_server { (other, own) } else { (own.wrapping_add(1), other) };
@@ -209,8 +209,8 @@ impl Socket {
     pub fn time_on_the_way(self, sent: u64) -> u64 {
         // A peer holds an acknowledgement back for 40 ms, in the hope of sending it with its reply.
         const DELAYED_ACK: u64 = 50_000_000;
-        let acknowledged = self.0.read::<u64>(Field::TcpDeliveredAt) * 1000;
-        let shortest: u32 = self.0.at(Field::TcpShortestTrips).read(Field::SampleValue);
+        let acknowledged = self.0.peek::<u64>(Field::TcpDeliveredAt) * 1000;
+        let shortest: u32 = self.0.at(Field::TcpShortestTrips).peek(Field::SampleValue);
         let shortest = if shortest == u32::MAX { 0 } else { u64::from(shortest) * 1000 };
         acknowledged.saturating_sub(sent + DELAYED_ACK).max(shortest)
     }
@@ -221,7 +221,7 @@ impl Socket {
     pub fn ticks_waited(self, is_server: bool, jiffy: u32) -> Option<u32> {
         /// With more than this one way and nothing back, it is a stream and no request.
         const MAX_SEGMENTS: u32 = 8;
-        let word = |field| self.0.read::<u32>(field);
+        let word = |field| self.0.peek::<u32>(field);
         let since_send = jiffy.wrapping_sub(word(Field::TcpSentAt));
         let since_data = jiffy.wrapping_sub(word(Field::TcpReceivedAt));
         let (sent, received) = (word(Field::TcpSegmentsSent), word(Field::TcpSegmentsReceived));
@@ -249,31 +249,31 @@ impl Socket {
     #[inline(always)]
     pub fn is_stream(self) -> bool {
         const DATAGRAM: u16 = 2;
-        self.0.read::<u16>(Field::SockType) != DATAGRAM
+        self.0.peek::<u16>(Field::SockType) != DATAGRAM
     }
 
     #[inline(always)]
     pub fn peer(self) -> Self {
-        Self(self.0.follow(Field::UnixPeer))
+        Self(self.0.peek_pointer(Field::UnixPeer))
     }
 
     /// How many sockets have its name. Those that a listener has accepted share the listener's.
     #[inline(always)]
     pub fn namesakes(self) -> u32 {
-        let name = self.0.follow(Field::UnixAddress);
-        if name.0 == 0 { 0 } else { name.read(Field::UnixUsers) }
+        let name = self.0.peek_pointer(Field::UnixAddress);
+        if name.0 == 0 { 0 } else { name.peek(Field::UnixUsers) }
     }
 
     #[inline(always)]
     pub fn unix_endpoint(self) -> Endpoint {
-        Endpoint { place: scramble(self.0.follow(Field::UnixAddress).0), host: 0 }
+        Endpoint { place: scramble(self.0.peek_pointer(Field::UnixAddress).0), host: 0 }
     }
 
     #[inline(always)]
     pub fn load_path(self, path: &mut Path) {
         const FAMILY_BYTES: usize = 2;
-        let name = self.0.follow(Field::UnixAddress);
-        let length = (name.read::<u32>(Field::UnixLength) as usize).saturating_sub(FAMILY_BYTES);
+        let name = self.0.peek_pointer(Field::UnixAddress);
+        let length = (name.peek::<u32>(Field::UnixLength) as usize).saturating_sub(FAMILY_BYTES);
         let bytes = name.at(Field::UnixName).plus(FAMILY_BYTES);
         path.length = bytes.load_bytes(&mut path.bytes, length) as u32;
     }

@@ -13,7 +13,7 @@ use crate::{
 /// A connection that has exchanges more often than this has only some of them timed.
 const BUSY_GAP: u64 = 2_000_000;
 /// The most that are passed over in a row, on average, before any thinning.
-const MAX_STRIDE: u32 = 127;
+const MAX_STRIDE: u32 = 255;
 /// After this long, the next exchange is timed in any case.
 const MAX_UNTIMED: u64 = 100_000_000;
 
@@ -246,8 +246,8 @@ mod tests {
         let (timed, readings) = serve([10_000, 50_000].into_iter().cycle().take(200_000), 5_000);
         assert!(readings < 8_000, "{readings}");
         let count_of = |length| timed.iter().filter(|t| t.0 == length).map(|t| t.1).sum::<u64>();
-        assert!((199_700..=200_000).contains(&(count_of(10_000) + count_of(50_000))));
-        assert!((90_000..110_000).contains(&count_of(50_000)), "{}", count_of(50_000));
+        assert!((199_400..=200_000).contains(&(count_of(10_000) + count_of(50_000))));
+        assert!((85_000..115_000).contains(&count_of(50_000)), "{}", count_of(50_000));
     }
 
     #[test]

@@ -1,18 +1,21 @@
 //! Whose a socket is: the workload that sends on it. The kernel's own record names the cgroup that
 //! made the listener, which may be systemd's, and only on cgroup v2.
 
-use aya_ebpf::maps::HashMap;
+use aya_ebpf::maps::{HashMap, PerCpuArray};
 use bytemuck::Zeroable;
 use stallscope_ebpf::{
     checked_once, declare,
     kernel::{
-        Address, Cgroup, Context, Lookup, Task, current_task_address, identify, read_once,
+        Address, Cgroup, Context, Lookup, Task, current_task_address, current_thread_id, identify,
+        read_once,
         scope_filter::{is_in_subtrees, is_scoped, key_of, scope_filter},
         visible_id,
     },
     layout::Field,
     shared::Shared,
-    shared_struct, thread_table,
+    shared_struct,
+    sockets::scramble,
+    thread_table,
     workload::{Caller, HasCaller, ThreadInfo, WorkloadId},
 };
 
@@ -20,6 +23,7 @@ use crate::{SETTINGS, table::Found};
 
 /// A process can change cgroup, or hand a socket on.
 const TRUSTED_FOR: u64 = 1_000_000_000;
+const SENDER_PLACES: u32 = 64;
 
 shared_struct! {
     /// A thread of the followed command.
@@ -37,7 +41,18 @@ impl HasCaller for Thread {
 
 thread_table!(Thread, 0);
 
+shared_struct! {
+    pub struct Sender {
+        pub id: u64,
+        pub identified: u64,
+        pub owner: ThreadInfo,
+    }
+}
+
 declare! {
+    /// Threads that have sent lately, since one may make thousands of connections a second. Each CPU
+    /// has its own, so that no two write one entry.
+    map SENDERS: PerCpuArray<Sender> = PerCpuArray::with_max_entries(SENDER_PLACES, 0);
     /// The workloads that were asked about, and those that their calls have led to.
     map REACHED: HashMap<WorkloadId, u8> = HashMap::with_max_entries(1, 0);
 }
@@ -74,12 +89,12 @@ pub fn note_sender(found: Found, time: u64) {
 }
 
 #[inline(always)]
-pub fn note_owner(found: Found, task: Address, workload_id: WorkloadId) {
-    let mut owner = ThreadInfo::zeroed();
+pub fn describe(owner: &Shared<ThreadInfo>, task: Address, workload_id: WorkloadId) {
+    let mut found = ThreadInfo::zeroed();
     if workload_id != WorkloadId::UNKNOWN {
-        identify(&mut owner, task, workload_id);
+        identify(&mut found, task, workload_id);
     }
-    found.owner.set(owner);
+    owner.set(found);
 }
 
 checked_once! {
@@ -117,10 +132,22 @@ checked_once! {
             found.weight.set(1);
         }
         found.identified.set(time);
-        if found.weight.get() != 0 {
-            let task = current_task_address();
-            note_owner(found, task, workload_of(task));
+        (found.weight.get() != 0).then_some(())?;
+        let id = current_thread_id();
+        let known = SENDERS.entry(scramble(id) as u32 % SENDER_PLACES)?;
+        if known.id.get() == id && time.wrapping_sub(known.identified.get()) <= TRUSTED_FOR {
+            found.owner.set(known.owner.get());
+            // Another thread may have preempted this one, and taken the place.
+            if known.id.get() == id {
+                return Some(());
+            }
         }
+        let task = current_task_address();
+        describe(&found.owner, task, workload_of(task));
+        known.id.set(0);
+        known.owner.set(found.owner.get());
+        known.identified.set(time);
+        known.id.set(id);
         Some(())
     }
 }

@@ -173,7 +173,7 @@ checked_once! {
         peers::describe(&mut link, found);
         let replies = tally_of(&REPLIES, &link, &NO_REPLIES)?;
         let has_failed = outcome == Outcome::Failed as u64;
-        let is_refused = || found.sock().0.read::<u32>(Field::SockError) == ECONNREFUSED;
+        let is_refused = || found.sock().0.peek::<u32>(Field::SockError) == ECONNREFUSED;
         if has_failed && found.is(Role::Connecting) && is_refused() {
             add(&replies.refused, count);
             return None;
@@ -266,11 +266,11 @@ checked_once! {
 /// `wait`, on a pipe or in an event loop, so no thread's state would show it.
 pub fn on_exit(_: Context) -> Option<()> {
     let task = current_task_address();
-    (task.follow(Field::TaskLeader) == task).then_some(())?;
-    let parent = task.follow(Field::TaskParent);
+    (task.peek_pointer(Field::TaskLeader) == task).then_some(())?;
+    let parent = task.peek_pointer(Field::TaskParent);
     // One that hasn't run another program is a worker, such as a database's for one connection.
-    (task.read::<u32>(Field::TaskExecs) != parent.read::<u32>(Field::TaskExecs)).then_some(())?;
-    let life = Exchange { start: task.read(Field::TaskStartTime), end: now() };
+    (task.peek::<u32>(Field::TaskExecs) != parent.peek::<u32>(Field::TaskExecs)).then_some(())?;
+    let life = Exchange { start: task.peek(Field::TaskStartTime), end: now() };
     life.is_slow().then_some(())?;
     let workload_id = Some(workload_of(parent)).filter(|&id| id != WorkloadId::UNKNOWN)?;
     let name = if may_tell(workload_id) { task.read(Field::TaskName) } else { [0; 2] };

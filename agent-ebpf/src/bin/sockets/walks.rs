@@ -14,7 +14,7 @@ use stallscope_ebpf::{
 
 use crate::{
     CONTROL, SETTINGS, lose,
-    owner::{note_owner, workload_of},
+    owner::{describe, workload_of},
     peers,
     table::{self, Found},
     tcp, unix,
@@ -136,7 +136,7 @@ checked_once! {
 pub fn walk_sockets(context: Context) -> Option<()> {
     context.object::<1>()?;
     let task = Address(context.number::<1>());
-    (task.follow(Field::TaskLeader) == task).then_some(())?;
+    (task.peek_pointer(Field::TaskLeader) == task).then_some(())?;
     let workload_id = Some(workload_of(task)).filter(|&id| id != WorkloadId::UNKNOWN)?;
     for block in 0..ROUNDS {
         if visit_files(task.0, workload_id.0, block * ROUNDS) == 0 {
@@ -150,7 +150,7 @@ checked_once! {
     /// Fails at the end of the table.
     fn visit_files(task: u64, workload_id: u64, first: u32) {
         let table = Address(task).follow(Field::TaskFiles).follow(Field::FilesTable);
-        let size: u32 = table.read(Field::TableSize);
+        let size: u32 = table.peek(Field::TableSize);
         let files = table.follow(Field::TableFiles).plus(first as usize * 8);
         for index in 0..ROUNDS {
             (opaque((first + index).into()) < size.into()).then_some(())?;
@@ -195,16 +195,16 @@ fn visit_socket(socket: Socket, task: Address, workload_id: WorkloadId) -> Optio
         },
         network: socket.network(),
         pid: visible_id(task.follow(Field::TaskLeader)),
-        queue: socket.0.read(Field::SockAccepting),
-        backlog: socket.0.read(Field::SockBacklog),
-        drops: socket.0.read(Field::SockDrops),
+        queue: socket.0.peek(Field::SockAccepting),
+        backlog: socket.0.peek(Field::SockBacklog),
+        drops: socket.0.peek(Field::SockDrops),
         way: way as u32,
     })
 }
 
 #[inline(always)]
 fn resume(found: Found, task: Address, workload_id: WorkloadId, since: u64) {
-    note_owner(found, task, workload_id);
+    describe(&found.owner, task, workload_id);
     found.identified.set(found.clock.get());
     found.weight.set(1);
     found.start(since);

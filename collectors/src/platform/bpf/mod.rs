@@ -196,7 +196,7 @@ impl<'a> Loading<'a> {
     }
 
     fn prepare(&mut self, name: &str, target: Target, instance: u32) -> Result<Program, State> {
-        let program = self.object.program(name, target, instance);
+        let program = self.object.program(name, target, instance, self.types.cast());
         program.map_err(|refusal| explain(&format!("loading the program {name}"), &refusal))
     }
 

@@ -19,12 +19,15 @@ use aya_obj::{
         bpf_prog_type as Kind,
     },
 };
-use stallscope_ebpf::{INSTANCE_MARK, meter};
+use stallscope_ebpf::{CAST_MARK, INSTANCE_MARK, meter};
 
 use super::sys;
 
 const LOAD_WIDE: u8 = 0x18;
 const MOVE_CONSTANT: u8 = 0xb7;
+const CALL: u8 = 0x85;
+/// The source register of a call to a kernel function.
+const KERNEL_FUNCTION: u8 = 2;
 /// The most that 5.10 takes, and it fails a load whose log doesn't fit.
 const LOG_BYTES: usize = (1 << 24) - 1;
 
@@ -115,12 +118,14 @@ impl Object {
         Ok(Map::from_map_data(MapData::from_fd(descriptor)?)?)
     }
 
-    /// A copy of a program, in which `kernel::instance` gives `instance`.
+    /// A copy of a program, in which `kernel::instance` gives `instance`. `cast` is the id of
+    /// `bpf_rdonly_cast`, or 0.
     pub fn program(
         &mut self,
         name: &str,
         target: Target,
         instance: u32,
+        cast: u32,
     ) -> Result<Program, LoadError> {
         let program = self.linked.programs.get(name).ok_or(LoadError::Unknown)?;
         let function =
@@ -141,6 +146,10 @@ impl Object {
                 instruction.imm = place as i32;
             } else if (instruction.code, instruction.imm) == (MOVE_CONSTANT, meter::COUNT_MARK) {
                 instruction.imm = self.programs.len() as i32;
+            } else if (instruction.code, instruction.imm) == (MOVE_CONSTANT, CAST_MARK) && cast != 0
+            {
+                (instruction.code, instruction.imm) = (CALL, cast as i32);
+                instruction.set_src_reg(KERNEL_FUNCTION);
             }
         }
         Ok(Program {

@@ -185,6 +185,10 @@ impl Btf {
         word(&self.data, at + 4)
     }
 
+    pub fn struct_id(&self, name: &str) -> Option<u32> {
+        self.find(kind::STRUCT, name)
+    }
+
     pub fn has_function(&self, name: &str) -> bool {
         self.function_id(name).is_some()
     }

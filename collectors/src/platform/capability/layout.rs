@@ -5,6 +5,8 @@ use stallscope_ebpf::layout::{ABSENT, Field, Layout, Shape, SwitchOrder};
 
 use super::btf::{Btf, Member, Type};
 
+/// Gives an address a type, so that its fields can be loaded without a helper.
+pub const CAST: &str = "bpf_rdonly_cast";
 /// A kernel stack on both architectures, unless BTF says otherwise.
 const DEFAULT_STACK_SIZE: u32 = 16 << 10;
 
@@ -24,6 +26,8 @@ pub struct Structure {
     pub fields: Vec<FoundField>,
     /// `None` if the tracepoint is missing, or has a prototype that isn't known.
     pub switch_order: Option<SwitchOrder>,
+    /// As [`Layout::parents`].
+    parents: Vec<u32>,
     regs_offset: u32,
     cpu_controller: u32,
     poll_bucket_size: u32,
@@ -36,7 +40,11 @@ impl Structure {
         let stack = btf.size_of("thread_union").unwrap_or(usual);
         // With FRED, x86 keeps 16 bytes free above the registers.
         let padding = if btf.has_function("fred_entry_from_user") { 16 } else { 0 };
+        // Linux 6.2 has the function too, but no guest tests that.
+        let casts = btf.has_function(CAST) && btf.tracepoint_id("sk_data_ready").is_some();
+        let parent = |field: &Field| btf.struct_id(field.spec().parent).filter(|_| casts);
         Self {
+            parents: Field::ALL.iter().map(|field| parent(field).unwrap_or(0)).collect(),
             fields: Field::ALL.iter().map(|&field| locate(btf, field)).collect(),
             switch_order: btf.tracepoint("sched_switch").as_deref().and_then(switch_order),
             regs_offset: stack.saturating_sub(padding + btf.size_of("pt_regs").unwrap_or(0)),
@@ -54,6 +62,7 @@ impl Structure {
     pub(super) fn layout(&self) -> Layout {
         Layout {
             offsets: std::array::from_fn(|field| self.fields[field].offset.unwrap_or(ABSENT)),
+            parents: std::array::from_fn(|field| self.parents[field]),
             switch_order: self.switch_order.unwrap_or(SwitchOrder::StateLast) as u32,
             regs_offset: self.regs_offset,
             // TIF_32BIT, and TS_COMPAT.

@@ -46,7 +46,8 @@ const TRACEPOINTS: [&str; 15] = [
     "sock_send_length",
     "sk_data_ready",
 ];
-const FUNCTIONS: [&str; 9] = [
+const FUNCTIONS: [&str; 10] = [
+    layout::CAST,
     "bpf_iter_task",
     "sock_def_readable",
     "tcp_sendmsg",
@@ -155,6 +156,11 @@ impl Types {
     /// 0 that a missing one gets.
     pub(crate) fn hook(&self, name: &str) -> u32 {
         self.hooks.iter().find(|(known, _)| *known == name).map_or(0, |&(_, id)| id)
+    }
+
+    /// The id of [`layout::CAST`], or 0.
+    pub(crate) fn cast(&self) -> u32 {
+        self.hook(layout::CAST)
     }
 
     pub fn has_function(&self, name: &str) -> bool {
