@@ -230,6 +230,7 @@ fields! {
         SockBacklog: Integer(4) => "sk_max_ack_backlog",
         SockDrops: Integer(4) => "sk_drops.counter",
         SockQueueLength: Integer(4) => "sk_receive_queue.qlen",
+        SockQueueHead: Pointer => "sk_receive_queue.next",
         SockQueueTail: Pointer => "sk_receive_queue.prev",
     }
     "net" {
@@ -260,6 +261,9 @@ fields! {
         TcpFirstSentAt: Integer(8) => "first_tx_mstamp",
         TcpDeliveredAt: Integer(8) => "delivered_mstamp",
         TcpShortestTrips: Inline => "rtt_min",
+    }
+    "mptcp_sock" {
+        MptcpFirst: Pointer => "first",
     }
     "minmax_sample" {
         SampleValue: Integer(4) => "v",

@@ -40,8 +40,8 @@ crate::shared_struct! {
     /// What user space changes while the programs run.
     #[derive(Debug, Default)]
     pub struct Control {
-        /// How many times the share of what is timed is halved.
-        pub thinning: u32,
+        /// Whether the walk over connections is to forget them all.
+        pub forgets: u32,
         /// Whether the walk over sockets is to look for waits that began before the programs did.
         pub finds_old_waits: u32,
     }
@@ -142,6 +142,8 @@ crate::shared_struct! {
     pub struct Replies {
         pub count: u64,
         pub nanoseconds: u64,
+        /// The part of that which was reported while they lasted.
+        pub reported_nanoseconds: u64,
         pub slow: u64,
         pub slow_nanoseconds: u64,
         /// The part of the slow ones that was spent on the way.
@@ -189,6 +191,10 @@ pub struct Lasting {
     /// When the first and the last part of the request were seen.
     pub first: u64,
     pub last: u64,
+    /// What it has gained since the last walk.
+    pub new_milliseconds: u32,
+    /// It changes whenever the server reads.
+    pub progress: u32,
     pub is_server: u8,
     /// The request has arrived, and the server hasn't read it.
     pub is_unread: u8,
@@ -233,7 +239,8 @@ pub struct Trace {
 ///
 /// A wait that isn't inside the answer belongs to something else, such as a long poll, unless it
 /// `is_shared`, as one lookup is by the requests that come meanwhile. If the answer follows at once,
-/// the workload's earlier waits for that peer are taken to have filled the rest.
+/// the workload's earlier waits for that peer are taken to have filled the rest. One that neither
+/// follows the request nor leads the answer may just be a short poll.
 #[inline(always)]
 pub fn held_up(asked: u64, answered: u64, wait: Exchange, is_shared: bool) -> u64 {
     // The clocks of busy connections are only as fine as the kernel's tick.
@@ -243,8 +250,10 @@ pub fn held_up(asked: u64, answered: u64, wait: Exchange, is_shared: bool) -> u6
         0
     } else if answered.saturating_sub(wait.end) <= wait.length() / 8 {
         answered - asked
-    } else {
+    } else if wait.start.saturating_sub(asked) <= wait.length() / 4 {
         wait.length().min(answered - asked)
+    } else {
+        0
     }
 }
 
@@ -286,7 +295,8 @@ mod tests {
         };
         assert_eq!(held(1001, 1299), 300);
         assert_eq!(held(1200, 1299), 300, "the last of several calls");
-        assert_eq!(held(1050, 1150), 100, "other work followed");
+        assert_eq!(held(1010, 1210), 200, "other work followed");
+        assert_eq!(held(1100, 1200), 0, "a short poll");
         assert_eq!(held(300, 1299), 0, "a long poll");
         assert_eq!(held(600, 900), 0, "it was over before the request");
         let lookup = Exchange { start: 300 * MS, end: 1299 * MS };

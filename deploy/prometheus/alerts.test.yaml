@@ -170,6 +170,60 @@ tests:
               description: The otlp component on n1 loses 2 records a second, for the reason queue_full.
               runbook: docs/alerts.md#stallscopedatalost
 
+  - name: a caller leaves the page to a peer that has a cause, and a peer that is always slow pages only at first
+    interval: 5m
+    input_series:
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", namespace="shop", owner="api", kind="slow_peer", culprit_namespace="shop", culprit="db"}', values: 0+300x12 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", namespace="shop", owner="db", kind="cpu_quota"}', values: 0+300x12 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/chat", kind="slow_peer"}', values: 0+300x320 }
+    alert_rule_test:
+      - { alertname: StallscopeDiagnosis, eval_time: 25h }
+      - alertname: StallscopeDiagnosis
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, namespace: shop, owner: db, kind: cpu_quota }
+            exp_annotations:
+              summary: shop/db is slow because it is at a CPU limit.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#cpu_quota
+          - exp_labels: { severity: warning, instance: n1, cgroup: /chat, kind: slow_peer }
+            exp_annotations:
+              summary: /chat is slow because it waits for replies from a service on another node.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#slow_peer
+
+  - name: each kind of wait for others has its words
+    interval: 1m
+    input_series:
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/dns", kind="dns", culprit_namespace="kube-system", culprit="coredns"}', values: 0+60x15 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/connect", kind="connect"}', values: 0+60x15 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/network", kind="network"}', values: 0+60x15 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/child", kind="child"}', values: 0+60x15 }
+    alert_rule_test:
+      - alertname: StallscopeDiagnosis
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, cgroup: /dns, kind: dns, culprit_namespace: kube-system, culprit: coredns }
+            exp_annotations:
+              summary: /dns is slow because it waits for name lookups at kube-system/coredns.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#dns
+          - exp_labels: { severity: warning, instance: n1, cgroup: /connect, kind: connect }
+            exp_annotations:
+              summary: /connect is slow because it can't connect to a service.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#connect
+          - exp_labels: { severity: warning, instance: n1, cgroup: /network, kind: network }
+            exp_annotations:
+              summary: /network is slow because it waits for a network that is slow or loses packets.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#network
+          - exp_labels: { severity: warning, instance: n1, cgroup: /child, kind: child }
+            exp_annotations:
+              summary: /child is slow because it waits for a command that it runs.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#child
+
   - name: an incident pages once, with its verdict, and a brief diagnosis doesn't
     interval: 1m
     input_series:

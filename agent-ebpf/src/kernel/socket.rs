@@ -79,6 +79,12 @@ impl Socket {
         self.0.peek::<u8>(Field::SockShutdown) == 3
     }
 
+    /// journald, for one, shuts that half of a log's stream.
+    #[inline(always)]
+    pub fn can_receive(self) -> bool {
+        self.0.peek::<u8>(Field::SockShutdown) & 1 == 0
+    }
+
     /// 0 once it is closed.
     #[inline(always)]
     pub fn inode(self) -> u32 {
@@ -125,9 +131,11 @@ impl Socket {
         Endpoint::inet(self.network(), self.local_host(), self.local_port(), is_udp)
     }
 
+    /// Something that tells the oldest packet in its queue from the next. `None` if there is none.
     #[inline(always)]
-    pub fn has_queued_data(self) -> bool {
-        self.0.peek::<u32>(Field::SockQueueLength) != 0
+    pub fn oldest_queued(self) -> Option<u32> {
+        (self.0.peek::<u32>(Field::SockQueueLength) != 0)
+            .then(|| self.0.peek_pointer(Field::SockQueueHead).0 as u32)
     }
 
     /// The address and the port from which the newest datagram in its queue came.
@@ -153,7 +161,7 @@ impl Socket {
 
     #[inline(always)]
     pub fn has_unacknowledged(self) -> bool {
-        self.0.peek::<u32>(Field::TcpUnacknowledged) != self.written()
+        self.acknowledged() != self.written()
     }
 
     /// Whether the other end has no room, since it isn't reading.
@@ -177,8 +185,21 @@ impl Socket {
     }
 
     #[inline(always)]
-    pub fn has_unread(self) -> bool {
-        self.0.peek::<u32>(Field::TcpRead) != self.0.peek::<u32>(Field::TcpExpected)
+    pub fn acknowledged(self) -> u32 {
+        self.0.peek(Field::TcpUnacknowledged)
+    }
+
+    /// Where in the stream its owner has stopped reading. `None` if it has read everything.
+    #[inline(always)]
+    pub fn unread_from(self) -> Option<u32> {
+        Some(self.0.peek(Field::TcpRead))
+            .filter(|&read| read != self.0.peek::<u32>(Field::TcpExpected))
+    }
+
+    /// Of an MPTCP listener, the socket that has its queue.
+    #[inline(always)]
+    pub fn first_subflow(self) -> Self {
+        if has(Field::MptcpFirst) { Self(self.0.follow(Field::MptcpFirst)) } else { self }
     }
 
     /// Whether it came from a listener, whose backlog it inherits. Since that can be 0, there is a
@@ -266,7 +287,12 @@ impl Socket {
 
     #[inline(always)]
     pub fn unix_endpoint(self) -> Endpoint {
-        Endpoint { place: scramble(self.0.peek_pointer(Field::UnixAddress).0), host: 0 }
+        let name = self.0.peek_pointer(Field::UnixAddress);
+        // A later name can be at the same address, so its end counts too.
+        let length = name.peek::<u32>(Field::UnixLength) as usize;
+        let end: u64 =
+            if length < 8 { 0 } else { name.at(Field::UnixName).plus(length - 8).load() };
+        Endpoint { place: scramble(scramble(name.0 ^ length as u64) ^ end), host: 0 }
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ use crate::{
 
 /// A connection that has exchanges more often than this has only some of them timed.
 const BUSY_GAP: u64 = 2_000_000;
-/// The most that are passed over in a row, on average, before any thinning.
+/// The most that are passed over in a row, on average.
 const MAX_STRIDE: u32 = 255;
 /// After this long, the next exchange is timed in any case.
 const MAX_UNTIMED: u64 = 100_000_000;
@@ -69,8 +69,8 @@ crate::shared_struct! {
         pub stride: u16,
         /// A [`Role`].
         pub role: u8,
-        /// How many connections it stands for while it is new and the collector is thinned.
-        pub weight: u8,
+        /// The server has spoken unasked, so what the client says next is no request.
+        pub is_pushed: u8,
         /// The length of the latest exchange, in microseconds.
         pub latest: u32,
         /// When its owner was looked up.
@@ -80,8 +80,8 @@ crate::shared_struct! {
         pub first: u64,
         /// Tells it from a later socket at the same address, where no hook sees the close.
         pub inode: u32,
-        /// The server has spoken unasked, so what the client says next is no request.
-        pub is_pushed: u32,
+        /// The milliseconds of this wait that walks have reported.
+        pub reported: u32,
         /// Where a socket that isn't connected sent its query.
         pub resolver: Host,
         /// The workload is unknown until it sends, and for ever if it is out of scope.
@@ -148,6 +148,7 @@ impl Shared<Connection> {
             self.first.set(time);
         }
         self.last.set(time);
+        self.reported.set(0);
         if time.wrapping_sub(self.timed.get()) > MAX_UNTIMED {
             self.skip.set(0);
         }
@@ -168,15 +169,14 @@ impl Shared<Connection> {
     /// How many exchanges one that was timed stands for. Chooses the next one, at random so that a
     /// pattern in the requests can't hide some of them.
     #[inline(always)]
-    pub fn weigh(&self, exchange: Exchange, thinning: u32, random: u32) -> u64 {
+    pub fn weigh(&self, exchange: Exchange, random: u32) -> u64 {
         if exchange.is_slow() {
             return 1;
         }
         let count = u64::from(self.untimed.get()) + 1;
-        let gap = BUSY_GAP << (thinning & 3);
         let stride = u32::from(self.stride.get());
-        let stride = if exchange.end.wrapping_sub(self.timed.get()) < count * gap {
-            (2 * stride + 1).min(MAX_STRIDE << (thinning & 3))
+        let stride = if exchange.end.wrapping_sub(self.timed.get()) < count * BUSY_GAP {
+            (2 * stride + 1).min(MAX_STRIDE)
         } else {
             stride / 2
         };
@@ -214,7 +214,7 @@ mod tests {
             connection.last.set(0);
             if !connection.passes_over(exchange) {
                 let random = super::super::scramble(now) as u32;
-                timed.push((exchange.length(), connection.weigh(exchange, 0, random)));
+                timed.push((exchange.length(), connection.weigh(exchange, random)));
             }
             now += pause;
         }

@@ -8,6 +8,7 @@ use crate::support::agent::{Agent, Stallscope};
 use crate::support::cgroup::Tree;
 use crate::support::clock::{sleep, wait_for_start};
 use crate::support::machine;
+use crate::support::network::Network;
 use crate::support::report::Report;
 use crate::support::scrape::{ANY, Scrape};
 use crate::support::workload::Workload;
@@ -17,6 +18,7 @@ const INTERVAL: f64 = 0.15;
 pub fn tests() -> Vec<Test> {
     let tests = [
         case!(a_storm_of_switches_is_thinned_to_fit_and_then_seen_in_full_again),
+        case!(a_storm_of_requests_thins_sockets_and_a_slow_peer_is_still_found),
         case!(a_storm_of_calls_takes_arguments_and_then_their_collector),
         case!(one_shot_commands_have_no_budget),
     ];
@@ -80,6 +82,27 @@ fn a_storm_of_switches_is_thinned_to_fit_and_then_seen_in_full_again() -> Result
     let window = agent.measure()?;
     window.first.since(&before).never_falls()?;
     window.conserves(&bystander.path(), 2)
+}
+
+fn a_storm_of_requests_thins_sockets_and_a_slow_peer_is_still_found() -> Result<()> {
+    let (tree, network) = (Tree::new()?, Network::new()?);
+    let start = |name, arguments| network.peer(&tree.child(name)?, arguments);
+    let _storm =
+        [start("storm", "--listen 127.0.0.1:1")?, start("storm", "--call 127.0.0.1:1 --pause 0")?];
+    let agent = frugal(Stallscope::daemon(&tree).set("metrics.min_age", "0s"))?.start()?;
+    agent.scrape_until("thinning", |scrape| sampled(scrape, "sockets") < Some(1.0))?;
+    let _incident = [
+        start("back", "--listen 127.0.0.1:2 --delay 300")?,
+        start("front", "--listen 127.0.0.1:3 --call 127.0.0.1:2")?,
+        start("client", "--call 127.0.0.1:3 --clients 4")?,
+    ];
+    let back = format!("{}/back", tree.path());
+    wait_for_start("the diagnosis", || {
+        sleep(1.0);
+        let scrape = agent.scrape()?;
+        ensure!(scrape.collector_state("sockets")? == "running");
+        Ok(scrape.value("stallscope_diagnosed_seconds_total", &[("culprit", &back)]).is_some())
+    })
 }
 
 fn sampled(scrape: &Scrape, collector: &str) -> Option<f64> {

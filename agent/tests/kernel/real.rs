@@ -91,7 +91,7 @@ fn none_is_stalled(report: &Report, scope: &str, workloads: &[&str]) -> Result<(
         let row = report.row(&format!("{scope}/{workload}"))?;
         ensure!(
             !row.stalled
-                && row.diagnoses.is_empty()
+                && row.diagnoses.iter().all(|one| one.kind == "slow_peer" && *workload == "front")
                 && row.cause.is_none()
                 && !row.finding.contains("CPU"),
             "{row:#?}"
@@ -103,7 +103,9 @@ fn none_is_stalled(report: &Report, scope: &str, workloads: &[&str]) -> Result<(
 
 fn a_light_load_a_slow_downstream_and_a_row_lock_are_no_stall() -> Result<()> {
     let run = RUN.get()?;
-    none_is_stalled(&run.light, &run.scope, &LIGHT)
+    none_is_stalled(&run.light, &run.scope, &LIGHT)?;
+    let front = run.light.row(&format!("{}/front", run.scope))?;
+    front.has_diagnosis("slow_peer", Some(&format!("{}/slow", run.scope)))
 }
 
 fn a_busy_postgres_and_a_service_beside_it_are_measured_and_not_stalled() -> Result<()> {

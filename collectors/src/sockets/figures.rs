@@ -2,10 +2,10 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_ebpf::{
-    sockets::{Answers, Link, Replies, Way},
+    sockets::{Answers, LASTING, Link, Replies, Way},
     workload::WorkloadId,
 };
-use stallscope_model::{Awaited, Call, Culprit, Histogram, Moment, Split, Timings};
+use stallscope_model::{Awaited, Call, Culprit, Histogram, Moment, Span, Timings};
 
 use super::{lasting::Wait, targets};
 
@@ -14,6 +14,8 @@ use super::{lasting::Wait, targets};
 pub struct Figures {
     pub answers: FxHashMap<WorkloadId, (Timings, Histogram)>,
     pub calls: FxHashMap<Link, Call<()>>,
+    /// The seconds by which each link's waits have grown, ended or not.
+    pub waited: FxHashMap<Link, f64>,
 }
 
 fn seconds(nanoseconds: u64) -> f64 {
@@ -25,37 +27,45 @@ impl Figures {
         self.calls.entry(link).or_insert_with(|| Call::new(Awaited::Reply, Culprit::Other, None))
     }
 
-    pub fn add_answers(&mut self, workload_id: WorkloadId, answers: &Answers) {
+    /// `weight` is how many times as long as the measuring the time is that it stands for.
+    pub fn add_answers(&mut self, workload_id: WorkloadId, answers: &Answers, weight: u64) {
         let (timings, histogram) = self.answers.entry(workload_id).or_default();
         for (bucket, &count) in answers.buckets.iter().enumerate() {
-            histogram.add(bucket, count.into());
-            timings.count += f64::from(count);
+            histogram.add(bucket, u64::from(count) * weight);
+            timings.count += f64::from(count) * weight as f64;
         }
-        histogram.sum += seconds(answers.nanoseconds);
-        timings.seconds += seconds(answers.nanoseconds);
-        timings.slow += answers.slow as f64;
-        timings.slow_seconds += seconds(answers.slow_nanoseconds);
+        histogram.sum += seconds(answers.nanoseconds * weight);
+        timings.seconds += seconds(answers.nanoseconds * weight);
+        timings.slow += (answers.slow * weight) as f64;
+        timings.slow_seconds += seconds(answers.slow_nanoseconds * weight);
     }
 
-    pub fn add_replies(&mut self, link: Link, replies: &Replies) {
+    pub fn add_replies(&mut self, link: Link, replies: &Replies, weight: u64) {
+        let count = |count: u64| (count * weight) as f64;
+        let time = |nanoseconds: u64| seconds(nanoseconds) * weight as f64;
         let call = self.call(link);
         call.timings += &Timings {
-            count: replies.count as f64,
-            seconds: seconds(replies.nanoseconds),
-            slow: replies.slow as f64,
-            slow_seconds: seconds(replies.slow_nanoseconds),
+            count: count(replies.count),
+            seconds: time(replies.nanoseconds),
+            slow: count(replies.slow),
+            slow_seconds: time(replies.slow_nanoseconds),
             ..Timings::default()
         };
-        call.held.ended += seconds(replies.held_nanoseconds);
-        call.network.ended += seconds(replies.network_nanoseconds);
-        call.unanswered += replies.unanswered as f64;
-        call.refused += replies.refused as f64;
+        call.held.ended += time(replies.held_nanoseconds);
+        call.network.ended += time(replies.network_nanoseconds);
+        call.unanswered += count(replies.unanswered);
+        // One alone may be a retry in the background, and stands for no others.
+        call.refused +=
+            if replies.refused > 1 { count(replies.refused) } else { replies.refused as f64 };
+        *self.waited.entry(link).or_default() +=
+            time(replies.nanoseconds.saturating_sub(replies.reported_nanoseconds));
     }
 
-    /// Adds the part of each wait that lies between `since` and `now`.
-    pub fn add_lasting(&mut self, waits: &[Wait], since: Moment, now: Moment) {
+    /// Adds the part of each wait that lies in `span`.
+    pub fn add_lasting(&mut self, waits: &[Wait], span: Span, weight: u64) {
         for Wait { record, start, holds_a_caller } in waits {
-            let open_seconds = now.since(Moment::from_nanos(*start).max(since)).as_secs_f64();
+            let inside = span.end.since(Moment::from_nanos(*start).max(span.start));
+            let open_seconds = inside.as_secs_f64() * weight as f64;
             let only_if = |condition| if condition { open_seconds } else { 0.0 };
             let unread_seconds = only_if(record.is_unread != 0);
             let timings = Timings { open_seconds, unread_seconds, ..Timings::default() };
@@ -65,8 +75,12 @@ impl Figures {
             }
             let call = self.call(record.link);
             call.timings += &timings;
-            call.held += Split { ended: 0.0, open: only_if(*holds_a_caller) };
-            call.network += Split { ended: 0.0, open: only_if(record.is_on_the_way != 0) };
+            call.held.open += only_if(*holds_a_caller);
+            call.network.open += only_if(record.is_on_the_way != 0);
+            if span.end.as_nanos().saturating_sub(record.last) >= LASTING {
+                *self.waited.entry(record.link).or_default() +=
+                    f64::from(record.new_milliseconds) / 1e3 * weight as f64;
+            }
         }
     }
 
@@ -85,14 +99,4 @@ impl Figures {
             }
         }
     }
-}
-
-/// The summed ages of the calls among these waits.
-pub fn open_ages(waits: &[Wait], now: Moment) -> FxHashMap<Link, f64> {
-    let mut ages = FxHashMap::<Link, f64>::default();
-    for wait in waits.iter().filter(|wait| wait.record.is_server == 0) {
-        let age = now.since(Moment::from_nanos(wait.record.last));
-        *ages.entry(wait.record.link).or_default() += age.as_secs_f64();
-    }
-    ages
 }

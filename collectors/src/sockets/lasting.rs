@@ -1,6 +1,6 @@
 //! Sorts out the waits that haven't ended: which are requests at all, and which hold a caller up.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_ebpf::{
     sockets::{LASTING, Lasting, Way},
     workload::WorkloadId,
@@ -10,8 +10,8 @@ use super::targets;
 
 /// The parts of one request come within this many nanoseconds. Otherwise it is a stream.
 const BURST: u64 = 250_000_000;
-/// A call that a request causes is made within this time, or within an eighth of its own length.
-const PROMPT: u64 = 100_000_000;
+/// A call that a request causes is made within an eighth of its own length, but within these times.
+const PROMPT: [u64; 2] = [100_000_000, 1_000_000_000];
 /// Times from before the agent, and those of busy connections, are in the kernel's ticks.
 const SLACK: u64 = 10_000_000;
 
@@ -22,13 +22,34 @@ pub struct Wait {
     pub holds_a_caller: bool,
 }
 
+/// The requests that were unread at the last look, and how far their servers had got.
+#[derive(Default)]
+pub struct Unread(FxHashSet<(u64, u32)>);
+
+impl Unread {
+    /// A reader that keeps up in batches has something unread at most times. It counts only if it
+    /// hasn't moved.
+    pub fn excuse_progress(&mut self, records: &mut [Lasting]) {
+        let before = std::mem::take(&mut self.0);
+        for record in records.iter_mut().filter(|record| record.is_unread != 0) {
+            let state = (record.first, record.progress);
+            self.0.insert(state);
+            record.is_unread = (!is_stream(record) || before.contains(&state)).into();
+        }
+    }
+}
+
+fn is_stream(record: &Lasting) -> bool {
+    record.last.saturating_sub(record.first) > BURST
+}
+
 fn start_of(record: &Lasting) -> Option<u64> {
     let is_stuck = record.is_unread != 0 || record.is_on_the_way != 0;
     // A lookup is repeated until it has an answer.
     if is_stuck || targets::way(&record.link) == Way::Udp {
         Some(record.first)
     } else {
-        (record.last.saturating_sub(record.first) <= BURST).then_some(record.last)
+        (!is_stream(record)).then_some(record.last)
     }
 }
 
@@ -50,7 +71,7 @@ pub fn sort_out(records: Vec<Lasting>, now: u64) -> Vec<Wait> {
         // These are never long polls, and are tried again and again for one request.
         let is_retried = matches!(targets::way(&wait.record.link), Way::Udp | Way::Connect)
             || wait.record.is_unread != 0;
-        let longest_gap = PROMPT.max((now - wait.start) / 8);
+        let longest_gap = ((now - wait.start) / 8).clamp(PROMPT[0], PROMPT[1]);
         let is_cause =
             |asked: &mut u64| is_retried || wait.start.saturating_sub(*asked) <= longest_gap;
         wait.holds_a_caller = earlier.pop_if(is_cause).is_some();
@@ -93,6 +114,23 @@ mod tests {
         assert_eq!(holding(&[call(1000, 1000)]), [false]);
         assert_eq!(holding(&[call(1000, 1000), request(5000)]), [false]);
         assert_eq!(holding(&[call(8000, 8000), request(5000)]), [false]);
+    }
+
+    #[test]
+    fn old_idle_connections_do_not_pair_up() {
+        let waits = sort_out(vec![request(1000), call(61_000, 61_000)], 86_400_000 * MS);
+        assert!(waits.iter().all(|wait| !wait.holds_a_caller));
+    }
+
+    #[test]
+    fn a_stream_is_unread_only_while_its_reader_stands_still() {
+        let mut unread = Unread::default();
+        let seen = [1, 2, 2].map(|progress| {
+            let mut records = [Lasting { is_unread: 1, progress, ..call(1000, 9000) }];
+            unread.excuse_progress(&mut records);
+            records[0].is_unread
+        });
+        assert_eq!(seen, [0, 0, 1]);
     }
 
     #[test]

@@ -13,7 +13,7 @@ pub static ANSWER: Metric = Metric {
 
 pub static REPLY_WAIT: Metric = Metric {
     name: "stallscope_reply_wait_seconds_total",
-    help: "Time that the workload's requests waited for a connection or a reply, also while they last, divided by peer. The culprit is the peer, or `other` if that isn't on this node.",
+    help: "Time that the workload's requests waited for a reply or a slow connection, also while they last, divided by peer. The culprit is the peer, or `other` if that isn't on this node.",
     kind: Kind::Counter,
     unit: Unit::Seconds,
     subject: Subject::Victim,

@@ -12,6 +12,7 @@ mod programs;
 mod session;
 mod spans;
 mod targets;
+mod windows;
 
 use std::time::Duration;
 
@@ -102,6 +103,7 @@ impl Collector for Config {
                         SockBacklog,
                         SockDrops,
                         SockQueueLength,
+                        SockQueueHead,
                         SockQueueTail,
                         PacketHead,
                         PacketNetwork,
@@ -148,7 +150,7 @@ impl Collector for Config {
     }
 
     fn thinning_steps(&self) -> u8 {
-        programs::THINNING_STEPS
+        windows::STEPS
     }
 
     fn start(&self, services: &Services) -> Result<Box<dyn Session>, State> {

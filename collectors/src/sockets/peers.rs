@@ -153,9 +153,11 @@ impl Peers {
         let in_network = |network| {
             let wanted =
                 Endpoint::inet(network, link.host, link.port, targets::way(link) == Way::Udp);
-            let listener = &self.listening_at(wanted)?.listener;
-            (listener.endpoint == wanted || self.hosts_of(listener).contains(&link.host))
-                .then_some(wanted)
+            let Listening { listener, is_overflowing, .. } = self.listening_at(wanted)?;
+            // IPVS makes every Service's address the node's own, so that alone shows nothing.
+            let is_behind = *is_overflowing || listener.queue > 0;
+            let has_address = || is_behind && self.hosts_of(listener).contains(&link.host);
+            (listener.endpoint == wanted || has_address()).then_some(wanted)
         };
         in_network(link.network).or_else(|| {
             let mut others = self.hosts.keys().copied().filter_map(in_network);

@@ -20,7 +20,6 @@ use crate::platform::{
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/sockets.o");
 
-pub const THINNING_STEPS: u8 = 3;
 const RING_BYTES: u32 = 64 << 10;
 /// Pairs of a workload and a peer or a port, between two reports.
 const MAX_LINKS: u32 = 4096;
@@ -32,7 +31,8 @@ const SEND_FUNCTIONS: [&str; 3] = ["tcp_sendmsg", "udp_sendmsg", "udpv6_sendmsg"
 
 pub struct Programs {
     pub attached: Attached,
-    _hooks: Vec<Hook>,
+    /// In the order in which they are attached.
+    hooks: Vec<Hook>,
     pub replies: HashMap<MapData, Plain<Link>, Plain<Replies>>,
     pub answers: HashMap<MapData, Plain<Server>, Plain<Answers>>,
     pub paths: HashMap<MapData, u64, Plain<Path>>,
@@ -98,9 +98,10 @@ impl Programs {
             loading.tracepoint("on_new_task", "task_newtask")?;
         }
         // Ends before beginnings, so that no clock is left running.
-        loading.tracepoint("on_state", "inet_sock_set_state")?;
-        loading.tracepoint("on_exit", "sched_process_exit")?;
-        let mut hooks = Vec::new();
+        let mut hooks = vec![
+            loading.tracepoint_hook("on_state", "inet_sock_set_state")?,
+            loading.tracepoint_hook("on_exit", "sched_process_exit")?,
+        ];
         if has_tracepoints {
             hooks.push(loading.tracepoint_hook("on_data", "sk_data_ready")?);
             hooks.push(loading.tracepoint_hook("on_send", "sock_send_length")?);
@@ -117,7 +118,7 @@ impl Programs {
             }
         }
         Ok(Self {
-            _hooks: hooks,
+            hooks,
             replies: loading.map("REPLIES")?,
             answers: loading.map("ANSWERS")?,
             paths: loading.map("PATHS")?,
@@ -132,6 +133,19 @@ impl Programs {
             socket_walk: loading.task_walk("walk_sockets")?,
             attached: loading.finish(),
         })
+    }
+
+    pub fn detach(&mut self) {
+        self.hooks.iter_mut().rev().for_each(Hook::detach);
+    }
+
+    /// Starts afresh, since sockets have come and gone unseen.
+    pub fn attach(&mut self) -> Result<(), State> {
+        self.set(Control { forgets: 1, finds_old_waits: 0 })
+            .and_then(|()| self.lasting())
+            .and_then(|_| self.set(Control::default()))
+            .map_err(State::Failed)?;
+        self.hooks.iter_mut().try_for_each(Hook::attach)
     }
 
     pub fn set(&mut self, control: Control) -> Result<(), Problem> {

@@ -8,19 +8,20 @@ use std::{
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_ebpf::{
-    sockets::{Control, Endpoint, Link, Loss, Trace, Way},
+    sockets::{Control, Endpoint, Link, Loss, Trace, Way, is_loopback},
     workload::WorkloadId,
 };
-use stallscope_model::{Call, Culprit, Moment, Period, Traffic};
+use stallscope_model::{Call, Culprit, Moment, Period, Span, Traffic};
 
 use super::{
     Config, NAME,
-    figures::{Figures, open_ages},
-    lasting::{self, Wait},
+    figures::Figures,
+    lasting::{self, Unread, Wait},
     metrics::{ANSWER, REPLY_WAIT},
     peers::Peers,
-    programs::{Programs, THINNING_STEPS},
+    programs::Programs,
     spans, targets,
+    windows::{Step, Windows},
 };
 use crate::platform::{
     Batch, Event, Problem, Sampling, Services, Session, Share, State,
@@ -49,10 +50,8 @@ pub struct Sockets {
     next_walk: Moment,
     /// The endpoints whose owners the last walk was to find.
     sought: FxHashSet<Endpoint>,
-    thinning: u8,
-    /// The summed ages of open calls: at the last look, and at the last report.
-    open: FxHashMap<Link, f64>,
-    open_reported: FxHashMap<Link, f64>,
+    unread: Unread,
+    windows: Windows,
     events: Option<Vec<Event>>,
     /// From a look between two reports.
     failure: Option<Problem>,
@@ -72,45 +71,54 @@ impl Sockets {
             looked: clock::now(),
             next_walk: Moment::default(),
             sought: FxHashSet::default(),
-            thinning: 0,
-            open: FxHashMap::default(),
-            open_reported: FxHashMap::default(),
+            unread: Unread::default(),
+            windows: Windows::default(),
             events: services.wants_events.then(Vec::new),
             failure: None,
         };
+        session.programs.scope_map.update(&session.measured);
+        session.reach();
         session.find_old_waits().map_err(State::Failed)?;
+        // The pause is for walks that come again and again.
+        session.next_walk = Moment::default();
         Ok(session)
     }
 
+    /// What they have waited so far was before the measuring, and isn't counted.
     fn find_old_waits(&mut self) -> Result<(), Problem> {
-        self.programs.scope_map.update(&self.measured);
-        self.reach();
-        self.programs.set(Control { thinning: 0, finds_old_waits: 1 })?;
-        self.peers.note_listeners(self.programs.listeners()?, clock::now());
+        self.programs.set(Control { forgets: 0, finds_old_waits: 1 })?;
+        self.walk(clock::now())?;
         self.programs.set(Control::default())?;
-        self.look()?;
-        self.open_reported.clone_from(&self.open);
-        self.figures = Figures::default();
+        self.looked = clock::now();
+        self.lasting(self.looked).map(drop)
+    }
+
+    fn walk(&mut self, now: Moment) -> Result<(), Problem> {
+        let before = clock::thread_time();
+        self.peers.note_listeners(self.programs.listeners()?, now);
+        self.next_walk = now + clock::thread_time().saturating_sub(before) * WALK_PAUSE;
         Ok(())
     }
 
     fn look(&mut self) -> Result<(), Problem> {
+        let Some(weight) = self.windows.weight() else { return Ok(()) };
         let (mut servers, mut links) = (Vec::new(), Vec::new());
         let answers = take_all(&self.programs.answers, |server, answers| {
-            self.figures.add_answers(server.workload_id, &answers);
+            self.figures.add_answers(server.workload_id, &answers, weight);
             servers.push(server);
         });
         let replies = take_all(&self.programs.replies, |link, replies| {
-            self.figures.add_replies(link, &replies);
+            self.figures.add_replies(link, &replies, weight);
             links.push(link);
         });
         answers.and(replies).map_err(|error| Problem::unexpected("reading tallies", &error))?;
         let now = clock::now();
         self.peers.note_traffic(servers.iter(), links.iter(), now);
         let waits = self.lasting(now)?;
-        self.figures.add_lasting(&waits, std::mem::replace(&mut self.looked, now), now);
-        self.open = open_ages(&waits, now);
-        links.extend(self.open.keys());
+        let span = Span { start: std::mem::replace(&mut self.looked, now), end: now };
+        self.figures.add_lasting(&waits, span, weight);
+        let calls = waits.iter().filter(|wait| wait.record.is_server == 0);
+        links.extend(calls.map(|wait| wait.record.link).collect::<FxHashSet<_>>());
         self.walk_if_needed(&links, now)?;
         self.reach();
         Ok(())
@@ -124,6 +132,7 @@ impl Sockets {
                 link.workload_id = self.peers.of(link).workload_id.unwrap_or_default();
             }
         }
+        self.unread.excuse_progress(&mut records);
         Ok(lasting::sort_out(records, now.as_nanos()))
     }
 
@@ -149,9 +158,7 @@ impl Sockets {
         if now >= self.next_walk
             && (is_urgent && age >= URGENT_WALK || is_wanted && age >= USUAL_WALK)
         {
-            let before = clock::thread_time();
-            self.peers.note_listeners(self.programs.listeners()?, now);
-            self.next_walk = now + clock::thread_time().saturating_sub(before) * WALK_PAUSE;
+            self.walk(now)?;
             self.sought = unnamed;
         }
         Ok(())
@@ -178,12 +185,14 @@ impl Sockets {
         }
     }
 
-    /// `None` if it is in a namespace that is left out, so that not even its address is shown.
+    /// `None` if it is, or may be, in a namespace that is left out. Not even its address is shown.
     fn peer_of(&self, link: &Link) -> Option<LiveCulprit> {
         let workload = self.peers.of(link).workload_id.and_then(|id| self.resolver.workload(id));
+        // Loopback doesn't leave the caller's pod.
+        let is_elsewhere = link.served == Endpoint::UNKNOWN || is_loopback(link.host);
         match workload {
             Some(workload) => workload.name_unless_hidden().map(|_| Culprit::Workload(workload)),
-            None => Some(Culprit::Other),
+            None => (self.resolver.shows_all || is_elsewhere).then_some(Culprit::Other),
         }
     }
 
@@ -195,6 +204,7 @@ impl Sockets {
                 batch.workload(&ANSWER, &workload, [], histogram);
             }
         }
+        let waited = figures.waited;
         for (link, figures) in figures.calls {
             let Some(workload) = self.resolver.workload(link.workload_id) else { continue };
             let way = targets::way(&link);
@@ -211,10 +221,10 @@ impl Sockets {
                 call.full_backlog = self.peers.of(&link).full_backlog;
                 own.calls.push(call);
             }
-            // What a wait had reached at the last report has been counted.
-            let age = |ages: &FxHashMap<Link, f64>| ages.get(&link).copied().unwrap_or_default();
-            let seconds = figures.timings.seconds + age(&self.open) - age(&self.open_reported);
-            if way != Way::Child && seconds > 0.0 {
+            let seconds = waited.get(&link).copied().unwrap_or_default();
+            // A quick handshake isn't worth a series, as it would be if its peer has no name yet.
+            let is_wait = way != Way::Child && (way != Way::Connect || figures.is_troubled());
+            if is_wait && seconds > 0.0 {
                 let culprit = peer.unwrap_or(Culprit::Other);
                 batch.shares.push(Share { metric: &REPLY_WAIT, workload, culprit, seconds });
             }
@@ -247,7 +257,6 @@ impl Session for Sockets {
         let mut figures = std::mem::take(&mut self.figures);
         figures.forgive_fallbacks();
         self.write(batch, figures);
-        self.open_reported.clone_from(&self.open);
         // Sockets that find no place are passed over, which is sampling and no loss.
         batch.dropped(NAME, "map_full", self.programs.losses.take(Loss::TalliesFull as usize));
         batch.dropped(NAME, "records_full", self.programs.losses.take(Loss::FindingsFull as usize));
@@ -260,12 +269,21 @@ impl Session for Sockets {
     }
 
     fn thin(&mut self, wanted: Sampling) -> Result<Option<Moment>, State> {
-        let thinning = wanted.events.min(THINNING_STEPS);
-        if std::mem::replace(&mut self.thinning, thinning) != thinning {
-            let control = Control { thinning: thinning.into(), finds_old_waits: 0 };
-            self.programs.set(control).map_err(State::Failed)?;
+        if self.windows.is_due(wanted.events, clock::now()) {
+            self.look().map_err(State::Failed)?;
+            match self.windows.advance(wanted.events, clock::now()) {
+                Step::Detach => self.programs.detach(),
+                Step::Attach => {
+                    self.programs.attach()?;
+                    self.looked = clock::now();
+                    if self.looked >= self.next_walk {
+                        self.find_old_waits().map_err(State::Failed)?;
+                    }
+                }
+                Step::Stay => {}
+            }
         }
-        Ok(None)
+        Ok(self.windows.next_change())
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {

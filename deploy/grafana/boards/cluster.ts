@@ -4,6 +4,7 @@ import { NODE_LINE, OWNER_LINE, WORKLOAD_ROW } from "../links.js";
 import { THREADS, figure, graph } from "../panels.js";
 import { ACTIVE, NODES, OWNER, OWNER_LEGEND, RANGE, STALLED, Scope, WORKLOAD } from "../promql.js";
 import { table } from "../table.js";
+import { callGraph, slowestAnswers } from "./calls.js";
 import { WORKLOAD_COLUMNS, diagnoses, ranking, stallsByState, stuckCount } from "./shared.js";
 
 const scope = new Scope(["node", "namespace"]);
@@ -95,6 +96,7 @@ export const cluster: Board = {
   sections: [
     diagnoses(scope),
     { title: "Who is stalled", lines: [figures, [ranking(scope)], [worstReplicas, stallsByState(scope), nodes]] },
+    { title: "Waiting for replies", lines: [[callGraph(scope), slowestAnswers(scope)]] },
     { title: "Why", lines: [[blame], [stuck]] },
   ],
 };

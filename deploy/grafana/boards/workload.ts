@@ -2,6 +2,7 @@ import { THREAD_STATES, colourOf } from "../colours.js";
 import type { Board } from "../dashboard.js";
 import { CPUS, type Panel, THREADS, figure, graph, heatmap } from "../panels.js";
 import { ACTIVE, STALLED, Scope } from "../promql.js";
+import { answerTime, peers } from "./calls.js";
 import { diagnoses, ranking, stuckCount } from "./shared.js";
 
 const scope = new Scope(["node", "namespace", "owner", "pod", "container", "cgroup"]);
@@ -163,6 +164,7 @@ export const workload: Board = {
   sections: [
     diagnoses(scope),
     { title: "Where the time goes", lines: [ratios, figures, states] },
+    { title: "Answers and replies", lines: [[answerTime(scope), peers(scope)]] },
     { title: "Waiting for a CPU", lines: [[blame, throttling], waits] },
     { title: "Threads", lines: [[stuck, switches]] },
     { title: "Each replica and container", lines: [[ranking(scope, "all")]] },

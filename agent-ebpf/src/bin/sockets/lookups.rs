@@ -83,7 +83,9 @@ pub fn arrived(socket: Socket) -> Option<()> {
     };
     let time = now();
     found.clock.set(time);
-    found.heard.update(|heard| heard.wrapping_add(1));
+    // On a socket that is kept, one lost datagram mustn't leave a lookup open for ever.
+    let is_old = found.is_running() && time.saturating_sub(found.first.get()) > RETRY;
+    found.heard.set(if is_old { found.sent.get() } else { found.heard.get().wrapping_add(1) });
     let open = found.sent.get().wrapping_sub(found.heard.get()) as i32;
     if open <= 0 && found.last.get() != 0 {
         if open == 0 {

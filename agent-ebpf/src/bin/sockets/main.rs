@@ -59,11 +59,6 @@ fn lose(what: Loss) {
     LOSSES.entry(what as u32).into_iter().for_each(|count| add(count, 1));
 }
 
-#[inline(always)]
-fn thinning() -> u32 {
-    CONTROL.entry(0).map_or(0, |control| control.thinning.get())
-}
-
 fn on_send(context: Context) -> Option<()> {
     (context.argument::<1>() as i32 > 0).then_some(())?;
     sent(Socket::at(context.number::<0>()))

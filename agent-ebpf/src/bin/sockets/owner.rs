@@ -127,12 +127,7 @@ checked_once! {
 
     fn note_current(place: u64, time: u64) {
         let found = Found::at(place)?;
-        if found.identified.get() != 0 {
-            // It has lasted, and so stands for itself.
-            found.weight.set(1);
-        }
         found.identified.set(time);
-        (found.weight.get() != 0).then_some(())?;
         let id = current_thread_id();
         let known = SENDERS.entry(scramble(id) as u32 % SENDER_PLACES)?;
         if known.id.get() == id && time.wrapping_sub(known.identified.get()) <= TRUSTED_FOR {

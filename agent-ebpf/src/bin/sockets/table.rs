@@ -12,7 +12,7 @@ use stallscope_ebpf::{
     sockets::{Connection, Role, scramble},
 };
 
-use crate::{SETTINGS, thinning};
+use crate::SETTINGS;
 
 /// How long a connection keeps its place without a sign of life, with and without a wait.
 const KEPT_WAITING: u64 = 120_000_000_000;
@@ -104,10 +104,7 @@ checked_once! {
             return 0;
         }
         let found = if until <= other_until { first } else { second };
-        // By time and not by socket, so that a request and the calls that it causes go together.
-        let share = 1 << (thinning() & 3);
-        let weight = if time >> 28 & (share - 1) == 0 { share as u8 } else { 0 };
-        found.set(Connection { socket, role: role as u8, weight, clock: time, ..Connection::zeroed() });
+        found.set(Connection { socket, role: role as u8, clock: time, ..Connection::zeroed() });
         found.place + 1
     }
 }

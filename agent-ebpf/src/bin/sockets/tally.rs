@@ -26,7 +26,6 @@ use crate::{
     owner::{may_tell, workload_of},
     peers,
     table::{self, Found},
-    thinning,
 };
 
 /// Workloads share this many rows, each with the latest slow wait for several peers.
@@ -45,7 +44,6 @@ shared_struct! {
         pub link: Link,
         pub start: u64,
         pub end: u64,
-        pub weight: u64,
     }
 }
 
@@ -99,26 +97,25 @@ pub fn reply(found: Found, exchange: Exchange) {
 /// How many exchanges this one stands for. `None` if it isn't to be counted.
 #[inline(always)]
 fn weigh(found: Found, exchange: Exchange) -> Option<u64> {
-    let count = found.weigh(exchange, thinning(), random()) * u64::from(found.weight.get());
-    (count != 0 && found.workload_id() != WorkloadId::UNKNOWN).then_some(count)
+    let count = found.weigh(exchange, random());
+    (found.workload_id() != WorkloadId::UNKNOWN).then_some(count)
 }
 
 #[inline(always)]
-fn add_slow(replies: &Shared<Replies>, wait: Exchange, weight: u64) {
-    add(&replies.slow, weight);
-    add(&replies.slow_nanoseconds, wait.length() * weight);
+fn add_slow(replies: &Shared<Replies>, wait: Exchange) {
+    add(&replies.slow, 1);
+    add(&replies.slow_nanoseconds, wait.length());
 }
 
 /// For the answer that may follow.
 #[inline(always)]
-fn remember(link: &Link, wait: Exchange, weight: u64) -> Option<()> {
+fn remember(link: &Link, wait: Exchange) -> Option<()> {
     let peer = link.host[0] ^ link.host[1] ^ link.served.place ^ link.served.host;
     let column = scramble(peer ^ u64::from(link.port) << 8 ^ u64::from(link.way)) as u32 % COLUMNS;
     let recent = RECENT.entry(row_of(link.workload_id) + column)?;
     recent.link.copy_from(link);
     recent.start.set(wait.start);
     recent.end.set(wait.end);
-    recent.weight.set(weight);
     Some(())
 }
 
@@ -133,30 +130,30 @@ checked_once! {
         add_word(answers.buckets.at(bucket as usize)?, count as u32);
         add(&answers.nanoseconds, exchange.length() * count);
         exchange.is_slow().then_some(())?;
-        add(&answers.slow, count);
-        add(&answers.slow_nanoseconds, exchange.length() * count);
+        add(&answers.slow, 1);
+        add(&answers.slow_nanoseconds, exchange.length());
         for column in 0..COLUMNS {
-            charge((row_of(workload_id) + column).into(), workload_id.0, start, end, count);
+            charge((row_of(workload_id) + column).into(), workload_id.0, start, end);
         }
         trace(place, start, end, Outcome::Replied as u64);
         Some(())
     }
 
-    fn charge(place: u64, workload_id: u64, asked: u64, answered: u64, count: u64) {
+    fn charge(place: u64, workload_id: u64, asked: u64, answered: u64) {
         let recent = RECENT.entry(place as u32)?;
         let wait = Exchange { start: recent.start.get(), end: recent.end.get() };
         let link = recent.link.get();
         let held = held_up(asked, answered, wait, link.way == Way::Udp as u16);
         (held != 0 && link.workload_id.0 == workload_id).then_some(())?;
         let replies = tally_of(&REPLIES, &link, &NO_REPLIES)?;
-        add(&replies.held_nanoseconds, held * count.max(recent.weight.get()));
+        add(&replies.held_nanoseconds, held);
         Some(())
     }
 
     pub fn count_reply(place: u64, start: u64, end: u64, outcome: u64) {
         let (found, exchange) = (Found::at(place)?, Exchange { start, end });
         let count = if found.is(Role::Lookup) || found.is(Role::Connecting) {
-            Some(found.weight.get().into()).filter(|&count| count != 0 && found.workload_id().0 != 0)?
+            (found.workload_id() != WorkloadId::UNKNOWN).then_some(1)?
         } else {
             weigh(found, exchange)?
         };
@@ -175,24 +172,26 @@ checked_once! {
         let has_failed = outcome == Outcome::Failed as u64;
         let is_refused = || found.sock().0.peek::<u32>(Field::SockError) == ECONNREFUSED;
         if has_failed && found.is(Role::Connecting) && is_refused() {
-            add(&replies.refused, count);
+            add(&replies.refused, 1);
             return None;
         }
         (!has_failed || exchange.is_slow()).then_some(())?;
         add(&replies.count, count);
         add(&replies.nanoseconds, exchange.length() * count);
         exchange.is_slow().then_some(())?;
+        add(&replies.reported_nanoseconds, u64::from(found.reported.get()) * 1_000_000);
+        found.reported.set(0);
         if has_failed {
-            add(&replies.unanswered, count);
+            add(&replies.unanswered, 1);
         }
         if found.is(Role::TcpClient) {
             let on_the_way = time_on_the_way(found.socket.get(), start, end, outcome);
-            add(&replies.network_nanoseconds, on_the_way.min(exchange.length()) * count);
+            add(&replies.network_nanoseconds, on_the_way.min(exchange.length()));
         }
-        add_slow(replies, exchange, count);
+        add_slow(replies, exchange);
         // A lookup holds its caller up from its first try.
         let start = if found.is(Role::Lookup) { found.first.get() } else { start };
-        remember(&link, Exchange { start, end }, count)
+        remember(&link, Exchange { start, end })
     }
 
     /// All that the server didn't take, if it is on this node. Otherwise what TCP can tell.
@@ -278,6 +277,6 @@ pub fn on_exit(_: Context) -> Option<()> {
     let replies = tally_of(&REPLIES, &link, &NO_REPLIES)?;
     add(&replies.count, 1);
     add(&replies.nanoseconds, life.length());
-    add_slow(replies, life, 1);
-    remember(&link, life, 1)
+    add_slow(replies, life);
+    remember(&link, life)
 }

@@ -84,7 +84,7 @@ pub fn arrived(found: Found, socket: Socket) -> Option<()> {
     }
     found.heard.set(mark);
     found.note_request(before, time);
-    if found.skip.get() == 0 && found.weight.get() != 0 {
+    if found.skip.get() == 0 {
         peers::publish_tcp(socket.address());
     }
     Some(())

@@ -62,7 +62,11 @@ checked_once! {
 
     fn visit_place(place: u32) {
         let found = Found::at(place.into())?;
-        if found.socket.get() != 0 && found.is_running() {
+        if found.socket.get() == 0 {
+            return Some(());
+        } else if CONTROL.entry(0)?.forgets.get() != 0 {
+            found.free();
+        } else if found.is_running() {
             report_wait(found.place);
         }
         Some(())
@@ -77,7 +81,12 @@ checked_once! {
             found.last.set(0);
             return None;
         }
-        let mut lasting = Lasting { first, last, ..Lasting::default() };
+        let age = (time.saturating_sub(last) / 1_000_000) as u32;
+        let new_milliseconds = age.saturating_sub(found.reported.get());
+        let mut lasting = Lasting { first, last, new_milliseconds, ..Lasting::default() };
+        if time.saturating_sub(last) >= LASTING {
+            found.reported.set(age);
+        }
         if found.is_server() {
             lasting.is_server = 1;
             lasting.link.workload_id = found.workload_id();
@@ -87,7 +96,8 @@ checked_once! {
         } else {
             peers::describe(&mut lasting.link, found);
         }
-        lasting.is_unread = is_unread(place) as u8;
+        let unread = unread(place);
+        (lasting.is_unread, lasting.progress) = ((unread != 0).into(), unread as u32);
         lasting.is_on_the_way = (found.is(Role::TcpClient) && found.sock().is_unheard()).into();
         report(&lasting)
     }
@@ -108,27 +118,30 @@ checked_once! {
         } else if found.is(Role::UnixServer) {
             socket.peer().inode() == found.inode.get() && !socket.is_shut()
         } else if found.is(Role::UnixClient) {
-            socket.inode() == found.inode.get() && !socket.is_shut()
+            socket.inode() == found.inode.get() && socket.can_receive()
         } else {
             socket.inode() == found.inode.get() && time - found.last.get() < LONGEST_LOOKUP
         };
         is_open.then_some(())
     }
 
-    fn is_unread(place: u64) {
-        let found = Found::at(place)?;
+    /// 0 if the server has read the request. Otherwise the low half is [`Lasting::progress`].
+    fn unread(place: u64) -> u64 {
+        let Some(found) = Found::at(place) else { return 0 };
         let socket = found.sock();
-        let is_unread = if found.is(Role::TcpClient) {
-            let server = peers::server_of(socket.address());
-            socket.has_closed_window() || server != 0 && Socket::at(server).has_unread()
+        let progress = if found.is(Role::TcpClient) {
+            match peers::server_of(socket.address()) {
+                0 => socket.has_closed_window().then(|| socket.acknowledged()),
+                server => Socket::at(server).unread_from(),
+            }
         } else if found.is(Role::TcpServer) {
-            socket.has_unread()
+            socket.unread_from()
         } else if found.is(Role::UnixClient) {
-            socket.peer().has_queued_data()
+            socket.peer().oldest_queued()
         } else {
-            found.is(Role::UnixServer) && socket.has_queued_data()
+            socket.oldest_queued().filter(|_| found.is(Role::UnixServer))
         };
-        is_unread.then_some(())
+        progress.map_or(0, |progress| 1 << 32 | u64::from(progress))
     }
 }
 
@@ -186,6 +199,7 @@ fn visit_socket(socket: Socket, task: Address, workload_id: WorkloadId) -> Optio
         }
     };
     let is_unix = way == Way::Unix;
+    let queue = if protocol == Socket::MPTCP { socket.first_subflow() } else { socket };
     report(&Listener {
         workload_id,
         endpoint: if is_unix {
@@ -195,9 +209,9 @@ fn visit_socket(socket: Socket, task: Address, workload_id: WorkloadId) -> Optio
         },
         network: socket.network(),
         pid: visible_id(task.follow(Field::TaskLeader)),
-        queue: socket.0.peek(Field::SockAccepting),
-        backlog: socket.0.peek(Field::SockBacklog),
-        drops: socket.0.peek(Field::SockDrops),
+        queue: queue.0.peek(Field::SockAccepting),
+        backlog: queue.0.peek(Field::SockBacklog),
+        drops: queue.0.peek(Field::SockDrops),
         way: way as u32,
     })
 }
@@ -206,7 +220,6 @@ fn visit_socket(socket: Socket, task: Address, workload_id: WorkloadId) -> Optio
 fn resume(found: Found, task: Address, workload_id: WorkloadId, since: u64) {
     describe(&found.owner, task, workload_id);
     found.identified.set(found.clock.get());
-    found.weight.set(1);
     found.start(since);
 }
 
@@ -240,7 +253,7 @@ checked_once! {
         let (socket, task) = (Socket::at(socket), Address(task));
         table::find(socket).is_none().then_some(())?;
         let (client, server) = unix::ends(socket)?;
-        server.has_queued_data().then_some(())?;
+        server.oldest_queued()?;
         let is_client = socket.address() == client.address();
         let role = if is_client { Role::UnixClient } else { Role::UnixServer };
         let found = unix::entry(socket, role, client.inode())?;

@@ -90,7 +90,7 @@ fn with_every_collector_only_branch_panels_are_empty() -> Result<()> {
 
 fn they_work_at_each_level_with_native_histograms_and_without() -> Result<()> {
     let mut scene = Scene::new()?;
-    let classic = "stallscope_runqueue_wait_seconds,stallscope_syscall_duration_seconds";
+    let classic = "stallscope_runqueue_wait_seconds,stallscope_syscall_duration_seconds,stallscope_answer_seconds";
     scene.add_agent("container", &[("metrics.classic_buckets", classic)])?;
     scene.add_agent("pod", &[("metrics.level", "pod")])?;
     scene.add_agent("owner", &[("metrics.level", "owner")])?;

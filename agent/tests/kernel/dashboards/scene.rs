@@ -17,7 +17,9 @@ use crate::support::agent::{Agent, Stallscope};
 use crate::support::cgroup::{Cgroup, Tree};
 use crate::support::clock::{sleep, wait_for};
 use crate::support::machine;
+use crate::support::network::Network;
 use crate::support::pods::Node;
+use crate::support::process::Logged;
 use crate::support::workload::Workload;
 
 /// In seconds, as is the window of a rate.
@@ -30,6 +32,7 @@ pub const VICTIM: &str = "api-7d9f8b6c5d-x2x4z";
 
 pub struct Scene {
     workloads: Vec<Workload>,
+    peers: Vec<Logged>,
     agents: Vec<(&'static str, Agent)>,
     traces: Receiver,
     refuser: Receiver,
@@ -53,6 +56,7 @@ impl Scene {
         outweigh(&pods)?;
         let mut scene = Self {
             workloads: Vec::new(),
+            peers: Vec::new(),
             agents: Vec::new(),
             traces: Receiver::start(HTTP, Mood::Accept)?,
             refuser: Receiver::start(HTTP, Mood::Refuse)?,
@@ -116,7 +120,16 @@ impl Scene {
 
         let victim = self.node.pod("shop", VICTIM)?;
         self.workloads.push(Workload::asleep(&victim.container("sidecar")?, 1)?);
-        for cgroup in [victim.container("app")?, self.tree.child(UNIT)?] {
+        let network = Network::new()?;
+        let cgroups = [victim.container("app")?, self.tree.child(UNIT)?];
+        for (cgroup, port) in cgroups.iter().zip([80, 81]) {
+            // Slow enough for a span, and not for a diagnosis.
+            self.peers
+                .push(network.peer(cgroup, &format!("--listen 127.0.0.1:{port} --delay 110"))?);
+        }
+        for (cgroup, port) in cgroups.into_iter().zip([81, 80]) {
+            self.peers
+                .push(network.peer(&cgroup, &format!("--call 127.0.0.1:{port} --pause 900"))?);
             let [mut stuck, mut caller] =
                 [Workload::asleep(&cgroup, 1)?, Workload::asleep(&cgroup, 1)?];
             stuck.keep_on("fault")?;

@@ -103,9 +103,11 @@ fn the_diagnosis_is_counted_and_no_address_is_a_label() -> Result<()> {
     let labels = [("cgroup", &*front), ("kind", "slow_peer"), ("culprit", &back)];
     last.value("stallscope_diagnosed_seconds_total", &labels).with_context(|| last.text.clone())?;
     ensure!(!last.text.contains("127.0.0.1"), "{}", last.text);
-    // Without the diagnosis, which a typical workload lacks.
+    // Without those of an incident, which a typical workload lacks.
     let own = last.samples.keys().filter(|series| series.label("cgroup") == front);
-    let own: Vec<_> = own.filter(|series| series.label("kind") != "slow_peer").collect();
+    let own: Vec<_> = own
+        .filter(|series| !["diagnosed", "held_up"].iter().any(|part| series.name.contains(part)))
+        .collect();
     ensure!(own.len() <= 20, "{own:#?}");
     Ok(())
 }

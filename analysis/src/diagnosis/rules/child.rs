@@ -17,8 +17,14 @@ use crate::{
 const SLOW_COMMAND: f64 = 0.1;
 /// A shell lasts as long as the command that it runs, which says more.
 const WRAPPERS: [&str; 7] = ["sh", "bash", "dash", "ash", "env", "sudo", "timeout"];
+/// A container runtime waits for these by design, as for each exec probe.
+const RUNTIMES: [&str; 4] = ["runc", "crun", "runsc", "conmon"];
 
 pub fn rule(case: &Case) -> Vec<Diagnosis> {
+    let children = calls::by_peer(case, Awaited::Child);
+    if children.iter().any(|(child, _)| RUNTIMES.contains(&child.whom())) {
+        return Vec::new();
+    }
     // A command that is slow for want of a CPU is that shortage's shadow.
     let starved = case.usage.held_up[Runqueue] + case.usage.held_up[Throttled];
     let is_slow = |wait: &&Wait| {

@@ -10,10 +10,10 @@ use crate::diagnosis::{
 
 /// TCP repeats a SYN after a second. A caller may give up sooner.
 const SLOW_HANDSHAKE: f64 = 0.5;
-/// Refusals: in all, a second, and for each request that the workload answers.
-const MIN_REFUSED: f64 = 5.0;
-const REFUSED_RATE: f64 = 0.5;
-const REFUSED_SHARE: f64 = 0.2;
+/// Refusals: a second, and for each request that the workload answers. Probes, and retries in the
+/// background, come once a second at most.
+const REFUSED_RATE: f64 = 1.5;
+const REFUSED_SHARE: f64 = 0.4;
 
 pub fn rule(case: &Case) -> Vec<Diagnosis> {
     let is_slow = |wait: &Wait| {
@@ -57,7 +57,7 @@ fn refused(case: &Case, wait: &Wait) -> Option<Diagnosis> {
         true => refused >= REFUSED_SHARE * case.answers().count,
         false => refused >= case.traffic()?.replies && case.threads(case.usage.running()) < 0.25,
     };
-    (refused >= MIN_REFUSED && case.reaches(refused, REFUSED_RATE) && is_its_work).then_some(())?;
+    (case.reaches(refused, REFUSED_RATE) && is_its_work).then_some(())?;
     let (name, whom, when) = (case.name, wait.whom(), case.when());
     let is = when.tense("is", "was");
     let words = Words {

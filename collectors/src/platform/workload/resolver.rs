@@ -15,7 +15,8 @@ pub struct Resolver {
     unnamed: Arc<Workload>,
     /// For threads whose cgroup's name was lost. It may be in a namespace that is left out.
     stray: Arc<Workload>,
-    shows_all: bool,
+    /// No namespace is left out.
+    pub shows_all: bool,
 }
 
 impl Resolver {

@@ -4,10 +4,11 @@ groups:
     rules:
       # It has held for 10 of the last 15 minutes; with a hung mount or a stuck thread, 90 s of the last 10.
       # With no `for`, a short pause doesn't start the clock again. A hog that waits behind itself is
-      # left to its victims' alerts. The three alerts after this one give way to it.
+      # left to its victims' alerts, and a caller to its peer's. A peer that was as slow a day ago is
+      # slow by design. The three alerts after this one give way to it.
       - alert: StallscopeDiagnosis
         expr: |
-          rate(stallscope_diagnosed_seconds_total{kind!~"mount_hung|cpu_own_threads", cgroup!="/", cgroup!="(overflow)"}[15m]) > 0.66
+          rate(stallscope_diagnosed_seconds_total{kind!~"mount_hung|cpu_own_threads|slow_peer|dns|connect|network|child", cgroup!="/", cgroup!="(overflow)"}[15m]) > 0.66
           or rate(stallscope_diagnosed_seconds_total{kind="mount_hung"}[10m]) > 0.15
           or (
             rate(stallscope_diagnosed_seconds_total{kind=~"cpu_neighbour|cpu_quota"}[10m]) > 0.15
@@ -27,6 +28,17 @@ groups:
               )
             )
           )
+          or (
+            rate(stallscope_diagnosed_seconds_total{kind=~"slow_peer|dns|connect|network|child"}[15m]) > 0.66
+            unless on (namespace, owner, container, cgroup, kind, culprit_namespace, culprit)
+            rate(stallscope_diagnosed_seconds_total{kind=~"slow_peer|network|child"}[2h] offset 23h) > 0.3
+            unless on (instance, culprit_namespace, culprit) label_join(label_join(
+              sum by (instance, namespace, owner, cgroup) (
+                rate(stallscope_diagnosed_seconds_total{kind!="slow_peer", cgroup!="/"}[15m]) > 0.5
+                or rate(stallscope_diagnosed_seconds_total{kind="slow_peer", culprit=""}[15m]) > 0.5
+              ), "culprit", "", "owner", "cgroup"), "culprit_namespace", "", "namespace"
+            )
+          )
         labels:
           severity: warning
         annotations:
@@ -39,6 +51,11 @@ groups:
             {{- else if eq $labels.kind "cpu_own_threads" }} has more busy threads than CPUs
             {{- else if eq $labels.kind "cpu_quota" }} is at a CPU limit
             {{- else if eq $labels.kind "mount_hung" }} waits for a mount that is hung or frozen{{ with $culprit }}, whose FUSE daemon is in {{ . }}{{ end }}
+            {{- else if eq $labels.kind "slow_peer" }} waits for replies from {{ or $culprit "a service on another node" }}
+            {{- else if eq $labels.kind "dns" }} waits for name lookups{{ with $culprit }} at {{ . }}{{ end }}
+            {{- else if eq $labels.kind "connect" }} can't connect to {{ or $culprit "a service" }}
+            {{- else if eq $labels.kind "network" }} waits for a network that is slow or loses packets
+            {{- else if eq $labels.kind "child" }} waits for a command that it runs
             {{- else }} has the diagnosis {{ $labels.kind }}{{ end }}.
           description: For the evidence and the remedy, run `stallscope explain --since 15m` on {{ $labels.instance }}.
           runbook: docs/alerts.md#{{ $labels.kind }}
