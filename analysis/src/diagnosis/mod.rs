@@ -3,6 +3,8 @@
 mod case;
 mod chain;
 mod engine;
+#[cfg(test)]
+mod peer_tests;
 mod rules;
 mod settings;
 #[cfg(test)]

@@ -12,7 +12,7 @@ use super::*;
 use crate::episodes::Finder;
 
 /// The nth 15 s of a node whose two CPUs are full.
-fn period(n: u64) -> Period {
+pub(super) fn period(n: u64) -> Period {
     let at = |n| Moment::default() + Duration::from_secs(15 * n);
     let span = Span { start: at(n), end: at(n + 1) };
     let mut period = Period {
@@ -25,7 +25,12 @@ fn period(n: u64) -> Period {
 }
 
 /// All amounts are seconds a second.
-fn runs(period: &mut Period, name: impl Into<Identity>, cpus: f64, sleeps_a_second: u64) {
+pub(super) fn runs(
+    period: &mut Period,
+    name: impl Into<Identity>,
+    cpus: f64,
+    sleeps_a_second: u64,
+) {
     let usage = period.usage(&name.into());
     usage.seconds[Running] += 15.0 * cpus;
     usage.sleeps += 15 * sleeps_a_second;
@@ -323,7 +328,7 @@ fn remedies_name_what_the_reader_sets() {
     }
 }
 
-fn history(periods: impl Iterator<Item = Period>) -> Period {
+pub(super) fn history(periods: impl Iterator<Item = Period>) -> Period {
     let mut finder = Finder::default();
     let mut sum = Period::default();
     for next in periods {

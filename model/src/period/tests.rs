@@ -1,7 +1,9 @@
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::{Blame, Culprit, Frame, Frames, Quota, Stack, Thread, ThreadState};
+use crate::{
+    Awaited, Blame, Call, Culprit, Frame, Frames, Quota, Stack, Thread, ThreadState, Timings,
+};
 
 pub fn seeded() -> ProptestConfig {
     ProptestConfig {
@@ -51,12 +53,19 @@ prop_compose! {
         stacks in vec((0..6_u8, state(), 0..5_u8, seconds()), 0..20),
         // Thread 0 is in one wait all along, and the others are in new ones.
         stuck_threads in proptest::collection::btree_set(0..4_u32, 0..4),
+        calls in vec((0..6_u8, 0..12_u8, seconds()), 0..10),
         other in seconds(),
     ) -> Period {
         let span = Span { start: at(20 * n + 10), end: at(20 * n + 10 + length) };
         let mut period = Period { span: Some(span), dropped: length, ..Period::default() };
         period.coverage.pressure = Coverage::of(span);
         period.pressure[ThreadState::Io] = other;
+        period.coverage.sockets = Coverage::of(span);
+        for (caller, peer, seconds) in calls {
+            let timings = Timings { count: 2.0, seconds, slow: 1.0, slow_seconds: seconds, ..Timings::default() };
+            let call = Call { timings, ..Call::new(Awaited::Reply, Culprit::Workload(name(peer)), Some("db:5432".into())) };
+            period.traffic.entry(name(caller)).or_default().add(&Traffic { answers: timings, replies: 2.0, calls: vec![call] });
+        }
         for (victim, state, culprit, has_resource, seconds) in blame {
             let resource = has_resource.then(|| "sda".into());
             let culprit = Culprit::Workload(name(culprit));
@@ -99,11 +108,13 @@ pub fn content(period: &Period) -> Vec<String> {
     let rest = Period {
         workloads: Default::default(),
         context: Default::default(),
+        traffic: Default::default(),
         stacks: Stacks::default(),
         ..period.clone()
     };
     let mut lines = vec![format!("{rest:?}")];
     lines.extend(period.workloads.iter().map(|workload| format!("{workload:?}")));
+    lines.extend(period.traffic.iter().map(|traffic| format!("{traffic:?}")));
     lines.extend(period.stacks.by_name().iter().map(|waits| format!("{waits:?}")));
     lines.extend(period.context.iter().map(|name| format!("context {name}")));
     lines.sort();

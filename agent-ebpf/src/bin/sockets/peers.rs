@@ -5,7 +5,7 @@ use aya_ebpf::maps::{Array, LruHashMap};
 use bytemuck::Zeroable;
 use stallscope_ebpf::{
     checked_once, declare,
-    kernel::{Lookup, Socket, now},
+    kernel::{Lookup, Scratch, Socket, now},
     shared::Shared,
     shared_struct,
     sockets::{DNS_PORT, Endpoint, Host, Link, Path, Role, SLOW, Way, is_loopback, scramble},
@@ -28,6 +28,8 @@ declare! {
     map SERVERS: Array<Note> = Array::with_max_entries(NOTES, 0);
     /// The names of the Unix sockets that workloads in scope call, by [`Endpoint::place`].
     map PATHS: LruHashMap<u64, Path> = LruHashMap::with_max_entries(512, 0);
+    /// Older kernels have no room for it on the stack.
+    map NEW_PATH: Scratch<Path> = Scratch::new(1);
 }
 
 #[inline(always)]
@@ -83,9 +85,9 @@ checked_once! {
 
     fn keep_path(server: u64, place: u64) {
         if PATHS.entry(place).is_none() {
-            let mut path = Path::zeroed();
-            Socket::at(server).load_path(&mut path);
-            PATHS.insert(place, path, 0).ok()?;
+            let path = NEW_PATH.borrow(0)?;
+            Socket::at(server).load_path(path);
+            PATHS.insert(place, &*path, 0).ok()?;
         }
         Some(())
     }

@@ -4,7 +4,6 @@
 use core::ops::Deref;
 
 use aya_ebpf::maps::Array;
-use bytemuck::Zeroable;
 use stallscope_ebpf::{
     checked_once, declare,
     kernel::{Lookup, Socket, jiffies, now, read_once},
@@ -19,6 +18,9 @@ const KEPT_WAITING: u64 = 120_000_000_000;
 const KEPT_IDLE: u64 = 1_000_000_000;
 
 declare! {
+    /// Older kernels have no room for one on the stack.
+    global NO_CONNECTION: Connection;
+
     map CONNECTIONS: Array<Connection> = Array::with_max_entries(1, 0);
 }
 
@@ -104,7 +106,10 @@ checked_once! {
             return 0;
         }
         let found = if until <= other_until { first } else { second };
-        found.set(Connection { socket, role: role as u8, clock: time, ..Connection::zeroed() });
+        found.copy_from(&NO_CONNECTION);
+        found.role.set(role as u8);
+        found.clock.set(time);
+        found.socket.set(socket);
         found.place + 1
     }
 }

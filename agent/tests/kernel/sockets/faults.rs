@@ -1,13 +1,13 @@
 //! Every kind of slow peer, and the healthy twins, staged at once before `explain` starts.
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
 
 use crate::harness::{Recording, Test, case};
 use crate::support::agent::Stallscope;
 use crate::support::cgroup::Tree;
 use crate::support::machine::{CAP_BPF, CAP_PERFMON};
 use crate::support::network::Network;
-use crate::support::programs::folder;
 use crate::support::report::{Diagnosis, Report, check_schema};
 use crate::support::sys::Confinement;
 
@@ -80,7 +80,7 @@ struct Run {
 }
 
 static RUN: Recording<Run> = Recording::of(|| {
-    let (tree, network, sockets) = (Tree::new()?, Network::new()?, folder()?);
+    let (tree, network, sockets) = (Tree::new()?, Network::new()?, TempDir::new()?);
     let folder = sockets.path().display().to_string();
     let clients = SERVED.into_iter().chain([2013]).map(|port| format!("--call 127.0.0.1:{port}"));
     let all = PEERS.iter().map(|&(name, arguments)| (name, arguments.replace('~', &folder)));
