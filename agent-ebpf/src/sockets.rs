@@ -51,7 +51,7 @@ crate::shared_struct! {
 pub enum Loss {
     TalliesFull,
     TracesFull,
-    FindingsFull,
+    ListenersFull,
 }
 
 /// An IPv6 address, or an IPv4 address that is mapped to one, in the order of the network's bytes.

@@ -25,7 +25,7 @@ pub struct Batch {
     pub withdrawn: Vec<&'static Metric>,
     pub threads: Option<ThreadFigures>,
     pub blame: Vec<BlameEntry>,
-    pub traffic: Option<Vec<(Arc<Workload>, Traffic<Arc<Workload>>)>>,
+    pub traffic: Option<Vec<WorkloadTraffic>>,
     /// Like `points`, for metrics that have a culprit.
     pub shares: Vec<Share>,
     /// The seconds in which at least one of the node's threads was in each state.
@@ -77,6 +77,8 @@ pub struct BlameEntry {
     /// The counter that its seconds go into, if it has one.
     pub metric: Option<&'static Metric>,
 }
+
+pub type WorkloadTraffic = (Arc<Workload>, Traffic<Arc<Workload>>);
 
 #[derive(Debug)]
 pub struct Share {

@@ -259,7 +259,11 @@ impl Session for Sockets {
         self.write(batch, figures);
         // Sockets that find no place are passed over, which is sampling and no loss.
         batch.dropped(NAME, "map_full", self.programs.losses.take(Loss::TalliesFull as usize));
-        batch.dropped(NAME, "records_full", self.programs.losses.take(Loss::FindingsFull as usize));
+        batch.dropped(
+            NAME,
+            "records_full",
+            self.programs.losses.take(Loss::ListenersFull as usize),
+        );
         batch.dropped(NAME, "skipped_run", self.programs.attached.take_skipped());
         if self.events.is_some() {
             batch.dropped(NAME, "ring_full", self.programs.losses.take(Loss::TracesFull as usize));

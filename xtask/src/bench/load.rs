@@ -3,6 +3,7 @@
 //! Each is a process of its own, so that it can have a cgroup and a process ID to filter on.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, hint, thread};
@@ -12,7 +13,6 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::unistd::{AccessFlags, Pid, access};
 
-use super::sockets;
 use crate::bench::load::thread::sleep;
 use crate::process::{self, Owned};
 
@@ -110,7 +110,7 @@ pub fn serve(work: Work) -> Result<()> {
     if matches!(work, Work::RoundTrips | Work::RoundTripsApart | Work::Connections) {
         let other = (0..cpus[0]).rev().find(|&cpu| allowed.is_set(cpu) == Ok(true));
         let other = if work == Work::RoundTripsApart { other } else { Some(cpus[0]) };
-        return sockets::serve(work, [other.context("it needs two CPUs")?, cpus[0]]);
+        return round_trips(work, [other.context("it needs two CPUs")?, cpus[0]]);
     }
     // Each peer stays on the CPU where it was made, and this thread on the last of those.
     let mut rallies = cpus.iter().map(|&cpu| Rally::start(cpu)).collect::<Result<Vec<_>>>()?;
@@ -142,6 +142,34 @@ pub fn serve(work: Work) -> Result<()> {
     Ok(())
 }
 
+/// With the server and the client on these CPUs.
+fn round_trips(work: Work, [server, client]: [usize; 2]) -> Result<()> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let address = listener.local_addr()?;
+    pin(server)?;
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let mut byte = [0];
+            while stream.read_exact(&mut byte).is_ok() && stream.write_all(&byte).is_ok() {}
+        }
+    });
+    pin(client)?;
+    for request in io::stdin().lines() {
+        let steps: u32 = request?.parse()?;
+        let started = Instant::now();
+        let (connections, trips) = if work == Work::Connections { (steps, 1) } else { (1, steps) };
+        for _ in 0..connections {
+            let mut stream = TcpStream::connect(address)?;
+            for _ in 0..trips {
+                stream.write_all(&[0])?;
+                stream.read_exact(&mut [0])?;
+            }
+        }
+        println!("{} {steps}", started.elapsed().as_nanos());
+    }
+    Ok(())
+}
+
 /// Pipes to a thread that sends back each byte.
 struct Rally {
     cpu: usize,
@@ -169,7 +197,7 @@ impl Rally {
     }
 }
 
-pub(super) fn pin(cpu: usize) -> Result<()> {
+fn pin(cpu: usize) -> Result<()> {
     let mut only = CpuSet::new();
     only.set(cpu)?;
     Ok(sched_setaffinity(Pid::from_raw(0), &only)?)

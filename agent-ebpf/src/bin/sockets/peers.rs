@@ -87,7 +87,7 @@ checked_once! {
         if PATHS.entry(place).is_none() {
             let path = NEW_PATH.borrow(0)?;
             Socket::at(server).load_path(path);
-            PATHS.insert(place, &*path, 0).ok()?;
+            PATHS.insert(place, path, 0).ok()?;
         }
         Some(())
     }

@@ -33,10 +33,7 @@ declare! {
 
 #[inline(always)]
 fn report<T: Pod>(record: &T) -> Option<()> {
-    FINDINGS.send(record, size_of::<T>()).or_else(|| {
-        lose(Loss::FindingsFull);
-        None
-    })
+    FINDINGS.send(record, size_of::<T>())
 }
 
 /// Does it all for the first task, after which the reader stops.
@@ -99,6 +96,7 @@ checked_once! {
         let unread = unread(place);
         (lasting.is_unread, lasting.progress) = ((unread != 0).into(), unread as u32);
         lasting.is_on_the_way = (found.is(Role::TcpClient) && found.sock().is_unheard()).into();
+        // Places are random, so those that fit are a fair sample.
         report(&lasting)
     }
 }
@@ -200,7 +198,7 @@ fn visit_socket(socket: Socket, task: Address, workload_id: WorkloadId) -> Optio
     };
     let is_unix = way == Way::Unix;
     let queue = if protocol == Socket::MPTCP { socket.first_subflow() } else { socket };
-    report(&Listener {
+    let listener = Listener {
         workload_id,
         endpoint: if is_unix {
             socket.unix_endpoint()
@@ -213,6 +211,10 @@ fn visit_socket(socket: Socket, task: Address, workload_id: WorkloadId) -> Optio
         backlog: queue.0.peek(Field::SockBacklog),
         drops: queue.0.peek(Field::SockDrops),
         way: way as u32,
+    };
+    report(&listener).or_else(|| {
+        lose(Loss::ListenersFull);
+        None
     })
 }
 

@@ -25,9 +25,11 @@ fn is_side_effect(row: &Row, diagnosis: &Diagnosis, fault: &Fault) -> bool {
         ("cpu_neighbour" | "cpu_own_threads", "cpu_neighbour") => {
             diagnosis.culprit.as_deref().map(role) == Some(source)
         }
-        // Those who call the victim wait for it, and the hops of a chain wait for each other.
+        // Those who call a victim wait for it, and the hops of a chain wait for each other.
         (_, "slow_peer") if role(&row.name) == "clients" => {
+            let hog = diagnosis.next.as_ref().and_then(|next| next.culprit.as_deref());
             diagnosis.culprit.as_deref().map(role) == Some("victim")
+                || hog.map(role) == Some(source)
         }
         (_, kind) if fault.chain.is_some() => match role(&row.name) {
             "culprit" => kind == "slow_peer",
