@@ -103,11 +103,11 @@ fn the_diagnosis_is_counted_and_no_address_is_a_label() -> Result<()> {
     let labels = [("cgroup", &*front), ("kind", "slow_peer"), ("culprit", &back)];
     last.value("stallscope_diagnosed_seconds_total", &labels).with_context(|| last.text.clone())?;
     ensure!(!last.text.contains("127.0.0.1"), "{}", last.text);
-    // Without those of an incident, which a typical workload lacks.
+    // Three for the histogram, one for its peer, and at most a remainder.
     let own = last.samples.keys().filter(|series| series.label("cgroup") == front);
     let own: Vec<_> = own
-        .filter(|series| !["diagnosed", "held_up"].iter().any(|part| series.name.contains(part)))
+        .filter(|series| ["answer", "reply_wait"].iter().any(|part| series.name.contains(part)))
         .collect();
-    ensure!(own.len() <= 20, "{own:#?}");
+    ensure!((4..=5).contains(&own.len()), "{own:#?}");
     Ok(())
 }
