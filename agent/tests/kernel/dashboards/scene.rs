@@ -101,6 +101,7 @@ impl Scene {
             .set("overhead.budget_percent", "100")
             .set("otlp.endpoint", &format!("http://{}", self.traces.address))
             .set("collectors.offcpu.stacks", "false")
+            .set("collectors.sockets.enabled", "true")
             .set("collectors.offcpu.trace_threshold", "1ms")
             .set("collectors.syscalls.enabled", "true")
             .set("collectors.syscalls.trace_threshold", "1us")

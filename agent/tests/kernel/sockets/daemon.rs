@@ -35,6 +35,7 @@ static RUN: Recording<Run> = Recording::of(|| {
     let receiver = Receiver::start(HTTP, Mood::Accept)?;
     let agent = Stallscope::daemon(&tree)
         .stackless_in_guests()
+        .set("collectors.sockets.enabled", "true")
         .set("metrics.min_age", "0s")
         .set("otlp.endpoint", &format!("http://{}", receiver.address))
         .start()?;

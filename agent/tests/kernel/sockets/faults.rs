@@ -90,7 +90,8 @@ static RUN: Recording<Run> = Recording::of(|| {
         .collect::<Result<_>>()?;
     let explain = Stallscope::command(&["explain", "--json", "--duration", "6s"])
         .set("scope.cgroups", &tree.path())
-        .stackless_in_guests();
+        .stackless_in_guests()
+        .set("collectors.sockets.enabled", "true");
     // What the chart grants. Where there is no fentry, it grants more.
     let least = Confinement::User { capabilities: &[CAP_BPF, CAP_PERFMON], memlock: u64::MAX };
     let explain = if cfg!(target_arch = "x86_64") { explain.confined(least) } else { explain };

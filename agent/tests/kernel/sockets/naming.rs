@@ -22,7 +22,9 @@ pub fn tests() -> Vec<Test> {
 }
 
 fn explain() -> Stallscope {
-    Stallscope::command(&["explain", "--json", "--duration", "6s"]).stackless_in_guests()
+    Stallscope::command(&["explain", "--json", "--duration", "6s"])
+        .stackless_in_guests()
+        .set("collectors.sockets.enabled", "true")
 }
 
 fn a_services_pod_is_named_through_veth_and_translation() -> Result<()> {

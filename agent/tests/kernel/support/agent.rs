@@ -112,6 +112,10 @@ impl Stallscope {
             .env("STALLSCOPE_HTTP__DEBUG_LISTEN", "127.0.0.1:0")
             // Tests make storms, and in a guest everything is dear.
             .env("STALLSCOPE_OVERHEAD__BUDGET_PERCENT", "0")
+            // Loading its programs takes seconds in a guest, so only its own tests do that there.
+            .envs(
+                machine::lab_series().map(|_| ("STALLSCOPE_COLLECTORS__SOCKETS__ENABLED", "false")),
+            )
             // The user as whom tests ask it.
             .env("SUDO_UID", NOBODY.to_string())
             .envs(self.settings);
