@@ -25,10 +25,14 @@ pub fn tests() -> Vec<Test> {
     tests.map(|test| test.host_only().needs(machine::two_cpus)).into()
 }
 
-/// With 2% of one CPU, which is the default budget of a node with two.
-fn frugal(agent: Stallscope) -> Result<Stallscope> {
+/// Budgets, in percent of one CPU. The first is the default of a node with two.
+const TIGHT: f64 = 2.0;
+/// Attaching and detaching costs the same in each interval, and at this pace that alone is over 2%.
+const ATTAINABLE: f64 = 6.0;
+
+fn frugal(agent: Stallscope, percent: f64) -> Result<Stallscope> {
     let cpus = sysconf(SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1) as f64;
-    let agent = agent.set("overhead.budget_percent", &(2.0 / cpus).to_string());
+    let agent = agent.set("overhead.budget_percent", &(percent / cpus).to_string());
     Ok(agent.set("overhead.interval", &format!("{}ms", INTERVAL * 1000.0)))
 }
 
@@ -63,7 +67,7 @@ fn a_storm_of_switches_is_thinned_to_fit_and_then_seen_in_full_again() -> Result
     let bystander = tree.child("bystander")?;
     let _bystander = Workload::asleep(&bystander, 2)?;
     let storm = storm(&tree, "switches")?;
-    let agent = frugal(Stallscope::daemon(&tree))?.start()?;
+    let agent = frugal(Stallscope::daemon(&tree), ATTAINABLE)?.start()?;
     let before = agent.scrape()?;
     let logs = |words| wait_for_start(words, || Ok(agent.process.stderr()?.contains(words)));
     logs("collector samples 1 in")?;
@@ -89,7 +93,7 @@ fn a_storm_of_requests_thins_sockets_and_a_slow_peer_is_still_found() -> Result<
     let start = |name, arguments| network.peer(&tree.child(name)?, arguments);
     let _storm =
         [start("storm", "--listen 127.0.0.1:1")?, start("storm", "--call 127.0.0.1:1 --pause 0")?];
-    let agent = frugal(Stallscope::daemon(&tree).set("metrics.min_age", "0s"))?.start()?;
+    let agent = frugal(Stallscope::daemon(&tree).set("metrics.min_age", "0s"), TIGHT)?.start()?;
     agent.scrape_until("thinning", |scrape| sampled(scrape, "sockets") < Some(1.0))?;
     let _incident = [
         start("back", "--listen 127.0.0.1:2 --delay 300")?,
@@ -115,7 +119,8 @@ fn a_storm_of_calls_takes_arguments_and_then_their_collector() -> Result<()> {
     let _bystander = Workload::asleep(&bystander, 2)?;
     let daemon = Stallscope::daemon(&tree).set("collectors.syscalls.enabled", "true");
     let storm = storm(&tree, "calls")?;
-    let agent = frugal(daemon.set("collectors.syscalls.calls", "access,faccessat"))?.start()?;
+    let agent =
+        frugal(daemon.set("collectors.syscalls.calls", "access,faccessat"), ATTAINABLE)?.start()?;
     let first = agent.scrape()?;
     let shed = comes_to(&agent, "syscalls", "is paused")?;
     ensure!(shed == ["is running", "goes without", "is paused"], "it went through {shed:?}");
@@ -135,7 +140,7 @@ fn one_shot_commands_have_no_budget() -> Result<()> {
     let tree = Tree::new()?;
     let _storm = storm(&tree, "switches")?;
     let explain = Stallscope::command(&["explain", "--json", "--duration", "2s"]).cgroup(&tree);
-    let output = frugal(explain)?.output()?;
+    let output = frugal(explain, TIGHT)?.output()?;
     let report = Report::parse(&output.exits(0)?.stdout)?;
     ensure!(!report.workloads[0].stacks.is_empty(), "it took no stacks: {}", output.stdout);
     (report.elapsed() * 2).check("the two threads' time", report.workloads[0].seconds(ANY))
