@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stallscope_model::{
-    Awaited, ByState, Culprit, Episode, Identity, Moment, Period, Span, ThreadState, Timings,
+    Awaited, ByState, Culprit, Episode, Identity, Moment, Period, SERVING, Span, ThreadState, Timings,
     Traffic, Usage,
 };
 
@@ -69,7 +69,7 @@ fn has_new_culprit(earlier: &Usage, now: &Usage) -> bool {
 /// Whether a rule about peers could find something. A watch beside quick answers isn't enough.
 fn is_waiting_for_peers(traffic: &Traffic, length: Duration) -> bool {
     let length = length.as_secs_f64();
-    let has_callers = traffic.answers.count >= length / 2.0 || traffic.answers.waited() > 0.0;
+    let has_callers = traffic.answers.count >= SERVING * length || traffic.answers.waited() > 0.0;
     let waits = traffic.calls.iter().map(|call| {
         let alone = match call.awaited {
             _ if has_callers => 0.0,

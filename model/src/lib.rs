@@ -32,5 +32,5 @@ pub use stacks::{Stacks, Waits};
 pub use state::{ByState, Class, ThreadState};
 pub use thread::{FoundMount, Mount, OpenWait, Sample, SlowEvent, Thread, keep_fairly};
 pub use time::{Clocks, Coverage, Moment, Span};
-pub use traffic::{Awaited, Call, Split, Timings, Traffic};
+pub use traffic::{Awaited, Call, SERVING, Split, Timings, Traffic};
 pub use usage::{Interval, Usage};

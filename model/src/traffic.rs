@@ -4,10 +4,12 @@ use std::{ops::AddAssign, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Culprit, Identity};
+use crate::{Culprit, Identity, Period};
 
 /// With more calls than this, the smaller half is forgotten.
 const MAX_CALLS: usize = 32;
+/// With fewer answers a second, all quick, a workload only answers health checks.
+pub const SERVING: f64 = 0.5;
 
 /// Of exchanges: a request and the first part of its reply.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -134,6 +136,9 @@ impl<W> Call<W> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Traffic<W = Identity> {
     pub answers: Timings,
+    /// The part of its slow answers that went to callers who waited in the background.
+    #[serde(default)]
+    pub background: Split,
     /// How many replies it got, from all peers.
     pub replies: f64,
     /// Only those that are [troubled](Call::is_troubled).
@@ -142,13 +147,15 @@ pub struct Traffic<W = Identity> {
 
 impl<W> Default for Traffic<W> {
     fn default() -> Self {
-        Self { answers: Timings::default(), replies: 0.0, calls: Vec::new() }
+        let (answers, background, replies, calls) = Default::default();
+        Self { answers, background, replies, calls }
     }
 }
 
 impl Traffic {
     pub fn add(&mut self, other: &Self) {
         self.answers += &other.answers;
+        self.background += other.background;
         self.replies += other.replies;
         other.calls.iter().for_each(|call| self.add_call(call));
     }
@@ -174,5 +181,30 @@ impl Traffic {
 
     pub fn peers(&self) -> impl Iterator<Item = &Identity> {
         self.calls.iter().filter_map(|call| call.peer.neighbour())
+    }
+}
+
+impl Period {
+    /// Fills in [`Traffic::background`]. A caller waits in the background if it goes on answering its
+    /// own callers, or if the workload is its sidecar. This is noted with the callee, since a period
+    /// that is narrowed to it no longer has the callers.
+    pub fn note_background_callers(&mut self) {
+        let length = self.coverage.sockets.measured.as_secs_f64();
+        let mut found = Vec::new();
+        for (caller, traffic) in &self.traffic {
+            for call in traffic.calls.iter().filter(|call| call.awaited == Awaited::Reply) {
+                let Some(callee) = call.peer.workload() else { continue };
+                let is_sidecar =
+                    callee == caller || callee.pod().is_some() && callee.pod() == caller.pod();
+                if is_sidecar || traffic.answers.count >= SERVING * length {
+                    let ended = (call.timings.slow_seconds - call.held.ended).max(0.0);
+                    let open = (call.timings.open_seconds - call.held.open).max(0.0);
+                    found.push((callee.clone(), Split { ended, open }));
+                }
+            }
+        }
+        for (callee, seconds) in found {
+            self.traffic.entry(callee).and_modify(|traffic| traffic.background += seconds);
+        }
     }
 }

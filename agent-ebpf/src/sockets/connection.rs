@@ -4,6 +4,8 @@
 //! Each further part of a request restarts it. A message that needs no reply, such as HTTP/2's
 //! window update, would otherwise add a connection's idle time to the next exchange.
 
+use core::mem::offset_of;
+
 use super::{Host, SLOW};
 use crate::{
     shared::Shared,
@@ -73,21 +75,24 @@ crate::shared_struct! {
         pub is_pushed: u8,
         /// The length of the latest exchange, in microseconds.
         pub latest: u32,
+        /// When the first part of the request was seen.
+        pub first: u64,
+        /// The milliseconds of this wait that walks have reported.
+        pub reported: u32,
+        /// Tells it from a later socket at the same address, where no hook sees the close.
+        pub inode: u32,
         /// When its owner was looked up.
         pub identified: u64,
         pub timed: u64,
-        /// When the first part of the request was seen.
-        pub first: u64,
-        /// Tells it from a later socket at the same address, where no hook sees the close.
-        pub inode: u32,
-        /// The milliseconds of this wait that walks have reported.
-        pub reported: u32,
         /// Where a socket that isn't connected sent its query.
         pub resolver: Host,
         /// The workload is unknown until it sends, and for ever if it is out of scope.
         pub owner: ThreadInfo,
     }
 }
+
+// What each exchange writes is in one cache line, since it passes between two CPUs.
+const _: () = assert!(offset_of!(Connection, identified) == 64 && size_of::<Connection>() == 128);
 
 impl Shared<Connection> {
     #[inline(always)]

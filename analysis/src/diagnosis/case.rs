@@ -1,7 +1,7 @@
 //! What a rule gets to look at.
 
 use stallscope_model::{
-    Blame, Episode, Identity, Moment, Period, Span, ThreadState, Timings, Traffic, Usage,
+    Blame, Episode, Identity, Moment, Period, SERVING, Span, ThreadState, Timings, Traffic, Usage,
 };
 
 use super::types::{Confidence, Diagnosis, Kind, PASSED_ON, When, Words};
@@ -10,6 +10,10 @@ use crate::{ratio, stall::DECIDING_TIME, text};
 /// Of the time in which a workload has slow answers.
 const EXPLAINS: f64 = 0.3;
 const MIN_SLOW_ANSWERS: f64 = 10.0;
+/// Answers are as they should be with less of their time in slow ones, and up to this many times
+/// their usual length.
+const FEW_SLOW: f64 = 0.25;
+const NEAR_USUAL: f64 = 2.0;
 
 /// One workload, over an episode or a whole period.
 pub struct Case<'a> {
@@ -126,6 +130,15 @@ impl<'a> Case<'a> {
         answers.slow >= MIN_SLOW_ANSWERS
             && answers.slow_seconds >= answers.seconds / 2.0
             && self.explains_answers(seconds)
+    }
+
+    /// Whether it has callers, and they have no reason to complain.
+    pub fn answers_well(&self) -> bool {
+        let answers = self.answers();
+        let usual = answers.mean().zip(self.usual_answer());
+        self.reaches(answers.count, SERVING)
+            && answers.waited() < FEW_SLOW * answers.seconds
+            && usual.is_none_or(|(now, usual)| now <= NEAR_USUAL * usual)
     }
 
     pub fn when(&self) -> When {

@@ -103,3 +103,15 @@ fn a_brief_throttle_counts_if_it_is_why_answers_are_slow() {
     period.traffic.entry("/api".into()).or_default().answers = timings(2.0, 0.05);
     assert_eq!(leading(&period, "/api").unwrap().kind, Kind::CpuQuota);
 }
+
+#[test]
+fn a_proxy_is_slow_only_if_its_callers_are_held_up() {
+    for (held, expected) in [(1.0, Some(Kind::SlowPeer)), (0.0, None)] {
+        let mut period = period(0);
+        calls(&mut period, "/proxy", "/queue", 0.5);
+        calls(&mut period, "/api", "/proxy", 0.5);
+        period.traffic.get_mut("/api").unwrap().calls[0].held.ended *= held;
+        period.note_background_callers();
+        assert_eq!(leading(&period, "/proxy").map(|found| found.kind), expected);
+    }
+}

@@ -157,6 +157,7 @@ impl Batch {
             for (workload, traffic) in traffic {
                 add_traffic(&mut period, workload, traffic, min_age, self.end);
             }
+            period.note_background_callers();
         }
         if let Some(pressure) = self.pressure {
             period.coverage.pressure = Coverage::of(span);

@@ -6,11 +6,11 @@ use aya::maps::{Array, HashMap, MapData};
 use bytemuck::{Pod, bytes_of};
 use nix::time::{ClockId, clock_getres};
 use stallscope_ebpf::{
-    sockets::{Answers, Control, Lasting, Link, Listener, Path, Replies, Server, Settings},
+    sockets::{Answers, Control, Lasting, Link, Listener, Replies, Server, Settings},
     workload::{ScopeFilter, WorkloadId},
 };
 
-use super::{Config, NAME};
+use super::{Config, NAME, targets::Paths};
 use crate::platform::{
     Problem, Services, State,
     bpf::{Attached, Hook, Loader, Loading, Losses, Plain, Ring, Site, Walk, parse},
@@ -35,7 +35,7 @@ pub struct Programs {
     hooks: Vec<Hook>,
     pub replies: HashMap<MapData, Plain<Link>, Plain<Replies>>,
     pub answers: HashMap<MapData, Plain<Server>, Plain<Answers>>,
-    pub paths: HashMap<MapData, u64, Plain<Path>>,
+    pub paths: Paths,
     /// Only if a target is measured with the whole node as its context. Addresses are taken from
     /// these workloads alone.
     pub reached: Option<HashMap<MapData, Plain<WorkloadId>, u8>>,

@@ -50,6 +50,7 @@ pub struct Sockets {
     next_walk: Moment,
     /// The endpoints whose owners the last walk was to find.
     sought: FxHashSet<Endpoint>,
+    reached: FxHashSet<WorkloadId>,
     unread: Unread,
     windows: Windows,
     events: Option<Vec<Event>>,
@@ -71,6 +72,7 @@ impl Sockets {
             looked: clock::now(),
             next_walk: Moment::default(),
             sought: FxHashSet::default(),
+            reached: FxHashSet::default(),
             unread: Unread::default(),
             windows: Windows::default(),
             events: services.wants_events.then(Vec::new),
@@ -179,10 +181,9 @@ impl Sockets {
                 slow.filter_map(|(link, _)| self.peers.of(link).workload_id).collect();
             ids.extend(peers);
         }
-        for id in ids {
-            // With no room, its peers have only their names.
-            let _ = reached.insert(Plain(id), 0, 0);
-        }
+        // With no room, its peers have only their names.
+        ids.retain(|&id| !self.reached.contains(&id) && reached.insert(Plain(id), 0, 0).is_ok());
+        self.reached.extend(ids);
     }
 
     /// `None` if it is, or may be, in a namespace that is left out. Not even its address is shown.

@@ -13,7 +13,7 @@ use crate::{
     owner::{note_sender, workload_of},
     peers, table,
     tally::{self, Outcome},
-    unix::entry,
+    table::entry,
 };
 
 /// A query this long after one that has no reply is taken to repeat it.

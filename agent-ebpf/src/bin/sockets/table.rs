@@ -3,7 +3,7 @@
 
 use core::ops::Deref;
 
-use aya_ebpf::maps::Array;
+use aya_ebpf::{bindings::BPF_F_MMAPABLE, maps::Array};
 use stallscope_ebpf::{
     checked_once, declare,
     kernel::{Lookup, Socket, jiffies, now, read_once},
@@ -21,7 +21,8 @@ declare! {
     /// Older kernels have no room for one on the stack.
     global NO_CONNECTION: Connection;
 
-    map CONNECTIONS: Array<Connection> = Array::with_max_entries(1, 0);
+    /// The flag aligns its entries to cache lines.
+    map CONNECTIONS: Array<Connection> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 }
 
 #[derive(Clone, Copy)]
@@ -88,6 +89,13 @@ pub fn find(socket: Socket) -> Option<Found> {
 #[inline(always)]
 pub fn claim(socket: Socket, role: Role) -> Option<Found> {
     Found::at(claim_place(socket.address(), role as u64).checked_sub(1)?)
+}
+
+/// For sockets whose close no hook sees: `inode` tells one from an earlier at its address.
+#[inline(always)]
+pub fn entry(socket: Socket, role: Role, inode: u32) -> Option<Found> {
+    let known = find(socket).filter(|found| found.inode.get() == inode && found.is(role));
+    known.or_else(|| claim(socket, role).inspect(|found| found.inode.set(inode)))
 }
 
 checked_once! {

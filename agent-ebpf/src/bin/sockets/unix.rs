@@ -7,7 +7,7 @@ use stallscope_ebpf::{
 
 use crate::{
     owner::note_sender,
-    table::{self, Found},
+    table::entry,
     tally,
 };
 
@@ -25,16 +25,10 @@ pub fn ends(socket: Socket) -> Option<(Socket, Socket)> {
     }
 }
 
-/// `inode` is the client's, since a server's end has none until it is accepted.
-#[inline(always)]
-pub fn entry(socket: Socket, role: Role, inode: u32) -> Option<Found> {
-    let known = table::find(socket).filter(|found| found.inode.get() == inode && found.is(role));
-    known.or_else(|| table::claim(socket, role).inspect(|found| found.inode.set(inode)))
-}
-
 #[inline(always)]
 pub fn delivered(receiver: Socket) -> Option<()> {
     let (client, server) = ends(receiver)?;
+    // A server's end has no inode until it is accepted.
     let inode = Some(client.inode()).filter(|&inode| inode != 0)?;
     let is_request = receiver.address() == server.address();
     at_client(client.address(), inode, is_request.into());

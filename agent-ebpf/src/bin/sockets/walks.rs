@@ -258,7 +258,7 @@ checked_once! {
         server.oldest_queued()?;
         let is_client = socket.address() == client.address();
         let role = if is_client { Role::UnixClient } else { Role::UnixServer };
-        let found = unix::entry(socket, role, client.inode())?;
+        let found = table::entry(socket, role, client.inode())?;
         resume(found, task, WorkloadId(workload_id), found.clock.get());
         found.sent.set(1);
         Some(())

@@ -224,11 +224,11 @@ pub const ALL: &[Incident] = &[
     content("java-at-70-percent", |stage| stage.java(240)),
     content("three-services-at-70-percent", |stage| {
         stage.go("victim", 2, 3)?;
-        stage.load(150)?;
+        let victim = stage.port;
         stage.go("other", 2, 2)?;
-        stage.load(200)?;
+        let other = stage.port;
         stage.node("third")?;
-        stage.load(100)
+        stage.fill(0.7, &[(victim, 60), (other, 80), (stage.port, 40)])
     }),
     content("go-that-outweighs-a-batch-job", |stage| {
         stage.request("victim", 8.0)?;

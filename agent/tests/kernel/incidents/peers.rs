@@ -50,6 +50,15 @@ fn go_and_downstream(stage: &mut Stage) -> Result<()> {
     go_with(stage, &address)
 }
 
+/// A service that answers quickly, and watches another through a proxy.
+fn polls_through_nginx(stage: &mut Stage, seconds: &str) -> Result<()> {
+    stage.write("delay", seconds)?;
+    downstream(stage)?;
+    stage.proxy()?;
+    stage.service("watcher", &format!("watch={}", stage.address()))?;
+    stage.load(30)
+}
+
 /// One thread, which runs a Python expression for each request.
 fn python(stage: &mut Stage, expression: &str) -> Result<()> {
     let get = format!("lambda s: ({expression}, s.send_response(204), s.end_headers())");
@@ -254,6 +263,8 @@ pub const ALL: &[Incident] = &[
         let address = downstream(stage)?;
         go_with(stage, &format!("watch={address} sleep=own"))
     }),
+    content("nginx-passes-half-second-polls-on", |stage| polls_through_nginx(stage, "0.5")),
+    content("nginx-passes-long-polls-on", |stage| polls_through_nginx(stage, "2")),
     content("go-keeps-an-idle-pool", |stage| {
         stage.postgres("culprit")?;
         let socket = stage.postgres.as_ref().context("no Postgres")?.socket();

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use procfs::{CurrentSI, KernelStats};
 use tempfile::TempDir;
 
 use crate::support::cgroup::{Cgroup, Tree};
@@ -94,6 +95,27 @@ impl<'a> Stage<'a> {
             "clients",
             &format!("exec {} load 127.0.0.1:$PORT {rate}", self.services.program().display()),
         )
+    }
+
+    /// Loads the servers at these ports at these rates, and then with as much more as takes this
+    /// share of two CPUs. What a request costs differs between machines.
+    pub fn fill(&mut self, share: f64, rates: &[(u16, u32)]) -> Result<()> {
+        let mut load = |times: f64| {
+            rates.iter().try_for_each(|&(port, rate)| {
+                self.port = port;
+                self.load((times * f64::from(rate)).max(1.0) as u32)
+            })
+        };
+        let busy = || {
+            let time = KernelStats::current()?.total;
+            anyhow::Ok(time.user_ms() + time.system_ms() + time.softirq_ms().unwrap_or_default())
+        };
+        load(1.0)?;
+        sleep(0.5);
+        let before = busy()?;
+        sleep(2.0);
+        let cpus = (busy()? - before) as f64 / 2000.0;
+        load(2.0 * share / cpus - 1.0)
     }
 
     pub fn go(&mut self, cgroup: &str, max_procs: u32, milliseconds: u32) -> Result<()> {

@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_wait_grows_by_one_each_second_whether_or_not_it_ends).once_per_layout(),
         case!(a_slow_reply_is_a_client_span_with_its_peer).once_per_layout(),
         case!(the_diagnosis_is_counted_and_no_address_is_a_label).once_per_layout(),
+        case!(a_server_with_a_peer_stays_within_20_series).host_only(),
     ]
 }
 
@@ -104,11 +105,17 @@ fn the_diagnosis_is_counted_and_no_address_is_a_label() -> Result<()> {
     let labels = [("cgroup", &*front), ("kind", "slow_peer"), ("culprit", &back)];
     last.value("stallscope_diagnosed_seconds_total", &labels).with_context(|| last.text.clone())?;
     ensure!(!last.text.contains("127.0.0.1"), "{}", last.text);
-    // Three for the histogram, one for its peer, and at most a remainder.
+    Ok(())
+}
+
+fn a_server_with_a_peer_stays_within_20_series() -> Result<()> {
+    let Run { scope, last, .. } = RUN.get()?;
+    let front = format!("{scope}/front");
+    // A native histogram is one series, and a healthy workload has neither of the last two.
+    let left_out = ["_count", "_sum", "_diagnosed_", "_held_up_"];
     let own = last.samples.keys().filter(|series| series.label("cgroup") == front);
-    let own: Vec<_> = own
-        .filter(|series| ["answer", "reply_wait"].iter().any(|part| series.name.contains(part)))
-        .collect();
-    ensure!((4..=5).contains(&own.len()), "{own:#?}");
+    let own: Vec<_> =
+        own.filter(|series| !left_out.iter().any(|part| series.name.contains(part))).collect();
+    ensure!((10..=20).contains(&own.len()), "{own:#?}");
     Ok(())
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use stallscope_model::{Awaited, Call, Culprit, Identity, Timings, Traffic};
+use stallscope_model::{Awaited, Call, Culprit, Identity, SERVING, Timings, Traffic};
 
 use crate::{
     diagnosis::{
@@ -27,8 +27,10 @@ const SHARE: f64 = 0.5;
 /// that length count only if they are this share of its requests.
 pub const POLL: f64 = 0.9;
 const POLL_SHARE: f64 = 0.05;
-/// With fewer answers a second, all quick, it only answers health checks.
-const SERVING: f64 = 0.5;
+/// Kafka's consumers poll for half a second. A workload whose slow answers are that long, and this
+/// share of them for callers who wait in the background, only passes polls on.
+const SHORT_POLL: f64 = 0.45;
+const BACKGROUND_SHARE: f64 = 0.7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Harm {
@@ -124,11 +126,22 @@ pub fn waits<'a>(case: &Case<'a>, awaited: Awaited) -> Vec<Wait<'a>> {
             (case.reaches(waited, OPEN_FLOOR) && is_idle).then_some(())?;
             ((Harm::Unknown, waited, 0.0), is_open)
         };
-        Some(Wait { harm, seconds, share, is_open, ..wait })
+        let wait = Wait { harm, seconds, share, is_open, ..wait };
+        (!is_passed_on(&wait, traffic)).then_some(wait)
     };
     let mut waits: Vec<_> = by_peer(case, awaited).into_iter().filter_map(judge).collect();
     waits.sort_by(|a, b| b.harm.cmp(&a.harm).then(b.seconds.total_cmp(&a.seconds)));
     waits
+}
+
+/// Whether it is a poll that the workload passes on, as a proxy does.
+fn is_passed_on(wait: &Wait, Traffic { answers, background, .. }: &Traffic) -> bool {
+    let share = match wait.is_open {
+        true => ratio(background.open, answers.open_seconds),
+        false => ratio(background.ended, answers.slow_seconds),
+    };
+    let may_be_poll = wait.call.awaited == Awaited::Reply && !is_unread(&wait.call);
+    may_be_poll && wait.lasts(SHORT_POLL) && share >= BACKGROUND_SHARE
 }
 
 fn of_ended(

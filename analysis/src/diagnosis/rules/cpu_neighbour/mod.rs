@@ -127,7 +127,10 @@ fn direct<'w, 'a>(
     // An overloaded server waits behind its clients too.
     let least_share = if is_hog { TAKEN } else { 0.5 };
     let their_cpus: f64 = waits.neighbours.iter().map(|neighbour| neighbour.cpus).sum();
+    // Servers take turns. Where there is room, that matters only if their callers feel it.
+    let takes_turns = !is_full && !is_hog && !are_many && case.answers_well();
     let is_cause = is_harm(case, case.usage, held_up)
+        && !takes_turns
         && (are_long || are_many)
         && held_up >= least_share * (held_up + waits.own + waits.excused)
         && (their_cpus >= MIN_CPUS || is_full || waits.kernel > held_up / 2.0 && are_long);
