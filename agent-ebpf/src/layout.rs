@@ -120,6 +120,13 @@ fields! {
     "css_set" {
         SetUnified: Pointer => "dfl_cgrp",
         SetCpu: Pointer => "subsys[cpu_cgrp_id]",
+        SetMemory: Pointer => "subsys[memory_cgrp_id]",
+    }
+    "mem_cgroup" {
+        FileRefaults: Integer(8) =>
+            "vmstats[WORKINGSET_REFAULT_FILE].counter" | "vmstats.state[WORKINGSET_REFAULT_FILE]",
+        SwapRefaults: Integer(8) =>
+            "vmstats[WORKINGSET_REFAULT_ANON].counter" | "vmstats.state[WORKINGSET_REFAULT_ANON]",
     }
     "cgroup_subsys_state" {
         CssCgroup: Pointer => "cgroup",
@@ -197,6 +204,52 @@ fields! {
         InodeMode: Integer(2) => "i_mode",
         InodeDevice: Integer(4) => "i_rdev",
         InodeSuper: Pointer => "i_sb",
+        InodeLocks: Pointer => "i_flctx",
+    }
+    "file_lock_context" {
+        LocksFlock: Inline => "flc_flock",
+        LocksPosix: Inline => "flc_posix",
+    }
+    "file_lock" {
+        LockEntry: Inline => "c.flc_list" | "fl_list",
+        LockWaiters: Inline => "c.flc_blocked_requests" | "fl_blocked_requests",
+        LockWaiting: Inline => "c.flc_blocked_member" | "fl_blocked_member",
+        LockOwner: Pointer => "c.flc_owner" | "fl_owner",
+        LockFile: Pointer => "c.flc_file" | "fl_file",
+        LockPid: Integer(4) => "c.flc_pid" | "fl_pid",
+    }
+    "mutex" {
+        MutexOwner: Integer(8) => "owner.counter",
+        MutexQueue: Pointer => "wait_list.next" | "first_waiter",
+    }
+    "rw_semaphore" {
+        SemaphoreOwner: Integer(8) => "owner.counter",
+        SemaphoreQueue: Pointer => "wait_list.next" | "first_waiter",
+    }
+    "mutex_waiter" {
+        WaiterTask: Pointer => "task",
+    }
+    "request" {
+        RequestQueue: Pointer => "q",
+        RequestDisk: Pointer => "rq_disk",
+        RequestFlags: Integer(4) => "cmd_flags",
+        RequestBio: Pointer => "bio",
+        RequestStart: Integer(8) => "start_time_ns",
+    }
+    "request_queue" {
+        QueueDisk: Pointer => "disk",
+    }
+    "gendisk" {
+        DiskName: Inline => "disk_name",
+    }
+    "bio" {
+        BioGroup: Pointer => "bi_blkg",
+    }
+    "blkcg_gq" {
+        GroupController: Pointer => "blkcg",
+    }
+    "blkcg" {
+        ControllerCgroup: Pointer => "css.cgroup",
     }
     "super_block" {
         SuperMagic: Integer(4) => "s_magic",

@@ -5,6 +5,7 @@
 
 pub mod account;
 pub mod buckets;
+pub mod causes;
 pub mod cgroups;
 pub mod classify;
 pub mod funclat;
@@ -38,6 +39,13 @@ pub fn opaque(value: u64) -> u64 {
     return kernel::barrier(value);
     #[cfg(not(target_arch = "bpf"))]
     value
+}
+
+/// Spreads a number's bits, so that any of them can choose a place in a table.
+#[inline(always)]
+pub const fn scramble(number: u64) -> u64 {
+    let product = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    product ^ product >> 32
 }
 
 /// 1 if `a < b`, else 0, without a branch. Both must be below 2^63.

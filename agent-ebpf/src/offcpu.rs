@@ -30,6 +30,8 @@ pub struct Settings {
     /// Whether long waits of the waiting class are reported like stuck threads.
     pub open_waits: u32,
     pub stacks: u32,
+    /// Which of `block_getrq`'s arguments is the bio.
+    pub bio_argument: u64,
     /// The [`Call`](crate::classify::Call) of each native and each 32-bit system call.
     pub calls: [[u8; CALLS]; 2],
 }
@@ -181,16 +183,18 @@ pub enum Loss {
     StacksFull,
     MissedSwitch,
     MissedStack,
+    CausesFull,
 }
 
 impl Loss {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::ThreadsFull,
         Self::ReportsFull,
         Self::BlameFull,
         Self::StacksFull,
         Self::MissedSwitch,
         Self::MissedStack,
+        Self::CausesFull,
     ];
 
     pub const fn name(self) -> &'static str {
@@ -201,6 +205,7 @@ impl Loss {
             Self::StacksFull => "stacks_full",
             Self::MissedSwitch => "missed_switch",
             Self::MissedStack => "missed_stack",
+            Self::CausesFull => "causes_full",
         }
     }
 }

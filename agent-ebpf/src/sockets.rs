@@ -67,13 +67,6 @@ pub const fn is_loopback(host: Host) -> bool {
     host[0] == 0 && (host[1] == 1 << 56 || host[1] & 0xff_ffff_ffff == 0x7f_ffff_0000)
 }
 
-/// Spreads a number's bits, so that any of them can choose a place in a table.
-#[inline(always)]
-pub const fn scramble(number: u64) -> u64 {
-    let product = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    product ^ product >> 32
-}
-
 /// Where a server listens. It is hashed, since the server may be out of scope.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
@@ -91,8 +84,8 @@ impl Endpoint {
     pub const fn inet(network: u32, host: Host, port: u16, is_udp: bool) -> Self {
         let is_any = host[0] == 0 && (host[1] == 0 || host[1] == mapped(0)[1]);
         Self {
-            place: scramble((network as u64) << 32 | (is_udp as u64) << 16 | port as u64),
-            host: if is_any { 0 } else { scramble(scramble(host[0]) ^ host[1]) },
+            place: crate::scramble((network as u64) << 32 | (is_udp as u64) << 16 | port as u64),
+            host: if is_any { 0 } else { crate::scramble(crate::scramble(host[0]) ^ host[1]) },
         }
     }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stallscope_model::{
-    Awaited, ByState, Culprit, Episode, Identity, Moment, Period, SERVING, Span, ThreadState, Timings,
-    Traffic, Usage,
+    Awaited, ByState, Culprit, Episode, Identity, Moment, Period, SERVING, Span, ThreadState,
+    Timings, Traffic, Usage,
 };
 
 use crate::{

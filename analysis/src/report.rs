@@ -31,6 +31,8 @@ pub struct Report {
     /// Whether answers and calls were measured.
     #[serde(skip)]
     pub has_sockets: bool,
+    #[serde(skip)]
+    pub has_causes: bool,
     #[serde(flatten)]
     pub node: NodeLoad,
     /// The most stalled first.
@@ -207,6 +209,7 @@ impl Report {
             sampled_share: period.sampled_share(),
             dropped: period.dropped,
             has_sockets: period.coverage.sockets.span.is_some(),
+            has_causes: period.coverage.causes.span.is_some(),
             node: NodeLoad::of(period),
             workloads: workloads.iter().map(report).collect(),
         }

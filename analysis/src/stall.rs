@@ -42,7 +42,8 @@ pub fn is_stalled(seconds: &ByState, held_up: &ByState, length: Duration) -> boo
 
 /// The stalled states that it has been in, with the time that each held it up, worst first.
 pub fn causes(seconds: &ByState, held_up: &ByState) -> Vec<(ThreadState, f64)> {
-    let states = seconds.longest(Class::Stalled).into_iter();
+    let lock = held_up.iter().filter(|&(state, _)| state == ThreadState::FileLock);
+    let states = seconds.longest(Class::Stalled).into_iter().chain(lock);
     let mut causes: Vec<_> = states.map(|(state, _)| (state, held_up[state])).collect();
     causes.sort_by(|a, b| b.1.total_cmp(&a.1));
     causes

@@ -37,6 +37,15 @@ pub fn percent(share: f64) -> String {
 }
 
 /// Such as "1 thread" or "2 threads".
+/// Such as "512 KiB" or "1.5 GiB".
+pub fn bytes(bytes: f64) -> String {
+    let power = (bytes.log2() / 10.0).floor().clamp(0.0, 4.0);
+    let (number, unit) =
+        (bytes / (10.0 * power).exp2(), ["B", "KiB", "MiB", "GiB", "TiB"][power as usize]);
+    let decimals = usize::from(number < 9.95 && (number * 10.0).round() % 10.0 != 0.0);
+    format!("{number:.decimals$} {unit}")
+}
+
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

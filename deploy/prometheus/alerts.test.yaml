@@ -224,6 +224,66 @@ tests:
               description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
               runbook: docs/alerts.md#child
 
+  - name: disks, memory and locks have their words, and a thread that is stuck on one pages once
+    interval: 1m
+    input_series:
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/disk_neighbour", kind="disk_neighbour", culprit="/backup"}', values: 0+60x15 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/disk_limit", kind="disk_limit"}', values: 0+60x15 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/disk_slow", kind="disk_slow"}', values: 0+60x15 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/memory_limit", kind="memory_limit"}', values: 0+60x15 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/memory_node", kind="memory_node", culprit="/leak"}', values: 0+60x15 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/file_lock", kind="file_lock", culprit="/leader"}', values: 0+60x15 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/kernel_lock", kind="kernel_lock"}', values: 0+60x15 }
+      - { series: 'stallscope_oldest_stall_seconds{instance="n1", cgroup="/kernel_lock", state="kernel"}', values: 0+60x15 }
+    alert_rule_test:
+      - { alertname: StallscopeStuckThread, eval_time: 4m }
+      - alertname: StallscopeDiagnosis
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, cgroup: /kernel_lock, kind: kernel_lock }
+            exp_annotations:
+              summary: /kernel_lock is slow because it waits for a lock in the kernel.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#kernel_lock
+      - alertname: StallscopeDiagnosis
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, cgroup: /disk_neighbour, kind: disk_neighbour, culprit: /backup }
+            exp_annotations:
+              summary: /disk_neighbour is slow because it waits for a disk that /backup keeps busy.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#disk_neighbour
+          - exp_labels: { severity: warning, instance: n1, cgroup: /disk_limit, kind: disk_limit }
+            exp_annotations:
+              summary: /disk_limit is slow because it is at an I/O limit.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#disk_limit
+          - exp_labels: { severity: warning, instance: n1, cgroup: /disk_slow, kind: disk_slow }
+            exp_annotations:
+              summary: /disk_slow is slow because it waits for a disk that is slow, or full of its own requests.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#disk_slow
+          - exp_labels: { severity: warning, instance: n1, cgroup: /memory_limit, kind: memory_limit }
+            exp_annotations:
+              summary: /memory_limit is slow because it is short of memory under a limit.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#memory_limit
+          - exp_labels: { severity: warning, instance: n1, cgroup: /memory_node, kind: memory_node, culprit: /leak }
+            exp_annotations:
+              summary: /memory_node is slow because it is on a node that is short of memory, much of which /leak has taken.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#memory_node
+          - exp_labels: { severity: warning, instance: n1, cgroup: /file_lock, kind: file_lock, culprit: /leader }
+            exp_annotations:
+              summary: /file_lock is slow because it waits for a lock on a file, which /leader holds.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#file_lock
+          - exp_labels: { severity: warning, instance: n1, cgroup: /kernel_lock, kind: kernel_lock }
+            exp_annotations:
+              summary: /kernel_lock is slow because it waits for a lock in the kernel.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#kernel_lock
+
   - name: an incident pages once, with its verdict, and a brief diagnosis doesn't
     interval: 1m
     input_series:

@@ -97,6 +97,9 @@ impl Culprit {
     }
 }
 
+/// The resources of blame for a lock in the kernel.
+pub const KERNEL_LOCKS: [&str; 2] = ["mutex", "rwsem"];
+
 /// The part of a victim's time in one state that one culprit caused. It is kept with its victim.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Blame<W = Identity> {

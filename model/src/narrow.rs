@@ -60,6 +60,7 @@ impl Period {
             *self.neighbours.entry(name).or_default() += running;
         }
         self.traffic.retain(|name, _| self.workloads.contains_key(name));
+        self.resources.retain(|name, _| self.workloads.contains_key(name));
     }
 
     fn culprits_of<'a>(
@@ -99,6 +100,7 @@ impl Period {
         }
         part.workloads.insert(victim.clone(), usage);
         part.traffic.extend(self.traffic.get(victim).map(|own| (victim.clone(), own.clone())));
+        part.resources.extend(self.resources.get(victim).map(|own| (victim.clone(), own.clone())));
         part
     }
 
@@ -112,6 +114,7 @@ impl Period {
         self.controls.retain(self.workloads.keys().chain(culprits).filter_map(Identity::cgroup));
         self.episodes.retain(|name, _| self.workloads.contains_key(name));
         self.call_episodes.retain(|name, _| self.workloads.contains_key(name));
+        self.resources.retain(|name, _| self.workloads.contains_key(name));
         self.context.retain(|name| self.workloads.contains_key(name));
         for wait in self.open_waits.iter_mut().chain(&mut self.freed) {
             let found = wait.mount.as_ref().and_then(|slot| slot.get());

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BranchProfile, ByState, Clocks, Controls, Coverage, Identity, Interval, Moment, OpenWait,
-    Sample, SlowEvent, Span, Stacks, Traffic, Usage, Waits,
+    Resources, Sample, SlowEvent, Span, Stacks, Traffic, Usage, Waits,
 };
 
 const MAX_CULPRITS: usize = 8;
@@ -45,6 +45,8 @@ pub struct Period {
     pub call_episodes: FxHashMap<Identity, Vec<Episode>>,
     #[serde(default)]
     pub traffic: FxHashMap<Identity, Traffic>,
+    #[serde(default)]
+    pub resources: FxHashMap<Identity, Resources>,
     /// The running time of workloads outside the scope.
     pub neighbours: FxHashMap<Identity, f64>,
     pub stacks: Stacks,
@@ -86,13 +88,16 @@ pub struct Coverages {
     pub pressure: Coverage,
     #[serde(default)]
     pub sockets: Coverage,
+    /// What is behind waits for disks, memory and locks.
+    #[serde(default)]
+    pub causes: Coverage,
     #[serde(skip)]
     pub branches: Coverage,
 }
 
 impl Coverages {
-    pub fn all(self) -> [Coverage; 4] {
-        [self.threads, self.pressure, self.sockets, self.branches]
+    pub fn all(self) -> [Coverage; 5] {
+        [self.threads, self.pressure, self.sockets, self.causes, self.branches]
     }
 }
 
@@ -176,6 +181,7 @@ impl Period {
         self.coverage.threads.add(later.coverage.threads);
         self.coverage.pressure.add(later.coverage.pressure);
         self.coverage.sockets.add(later.coverage.sockets);
+        self.coverage.causes.add(later.coverage.causes);
         self.coverage.branches.add(later.coverage.branches);
         self.clocks = later.clocks.or(self.clocks);
         self.unsampled += later.unsampled;
@@ -190,6 +196,9 @@ impl Period {
         }
         for (name, traffic) in &later.traffic {
             self.traffic.entry(name.clone()).or_default().add(traffic);
+        }
+        for (name, resources) in &later.resources {
+            self.resources.entry(name.clone()).or_default().add(resources);
         }
         for (name, seconds) in &later.neighbours {
             *self.neighbours.entry(name.clone()).or_default() += seconds;

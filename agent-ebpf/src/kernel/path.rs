@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Address, raw::offset};
+use super::Address;
 use crate::layout::Field;
 
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
@@ -56,7 +56,7 @@ impl Path {
     #[inline(always)]
     pub fn climb(&mut self) -> PathStep {
         if self.dentry == self.mount.follow(Field::MountRoot) {
-            let mount = self.mount.plus(offset(Field::MountPublic).wrapping_neg());
+            let mount = self.mount.container(Field::MountPublic);
             let parent = mount.follow(Field::MountParent);
             self.mount = parent.at(Field::MountPublic);
             self.dentry = mount.follow(Field::MountPoint);

@@ -218,6 +218,12 @@ impl Address {
         self.plus(offset(field))
     }
 
+    /// The struct that has this field here.
+    #[inline(always)]
+    pub fn container(self, field: Field) -> Self {
+        self.plus(offset(field).wrapping_neg())
+    }
+
     #[inline(always)]
     pub fn read<T: Pod>(self, field: Field) -> T {
         self.at(field).load()

@@ -3,7 +3,8 @@
 use super::{Address, has};
 use crate::{
     layout::Field,
-    sockets::{Endpoint, Host, Path, mapped, scramble},
+    scramble,
+    sockets::{Endpoint, Host, Path, mapped},
 };
 
 #[derive(Clone, Copy)]

@@ -9,6 +9,7 @@ mod support;
 mod access;
 mod blame;
 mod budget;
+mod causes;
 mod compose;
 mod conservation;
 mod cost;
@@ -59,6 +60,9 @@ fn main() -> ExitCode {
     if args.first().is_some_and(|first| first == support::peer::SUBCOMMAND) {
         return support::peer::main(&args);
     }
+    if args.first().is_some_and(|first| first == support::toil::SUBCOMMAND) {
+        return support::toil::main(&args);
+    }
     if args.first().is_some_and(|first| first == incidents::SUBCOMMAND) {
         return incidents::main(&args);
     }
@@ -66,6 +70,7 @@ fn main() -> ExitCode {
         access::tests(),
         blame::tests(),
         budget::tests(),
+        causes::tests(),
         conservation::tests(),
         cost::tests(),
         compose::tests(),

@@ -1,7 +1,8 @@
 //! What a rule gets to look at.
 
 use stallscope_model::{
-    Blame, Episode, Identity, Moment, Period, SERVING, Span, ThreadState, Timings, Traffic, Usage,
+    Blame, Episode, Identity, Moment, Period, Resources, SERVING, Span, ThreadState, Timings,
+    Traffic, Usage,
 };
 
 use super::types::{Confidence, Diagnosis, Kind, PASSED_ON, When, Words};
@@ -79,6 +80,16 @@ impl<'a> Case<'a> {
             self.when().tense("has", "had"),
             usual.unwrap_or_default()
         )
+    }
+
+    pub fn resources(&self) -> Option<&'a Resources> {
+        self.figures.resources.get(self.name)
+    }
+
+    /// What to call a cgroup that has a limit. `None` if it is the workload's own.
+    pub fn shared_place<'c>(&self, cgroup: &'c str) -> Option<&'c str> {
+        text::place(cgroup, self.name)
+            .filter(|_| self.whole.controls.cgroup_of(self.name) != Some(cgroup))
     }
 
     pub fn traffic(&self) -> Option<&'a Traffic> {
@@ -191,6 +202,7 @@ impl<'a> Case<'a> {
             words,
             accomplices: Vec::new(),
             shadows: &[],
+            is_effect: false,
             severity,
             // A resolver's answers, for one, aren't timed.
             explains_answers: match self.answers().waited() {

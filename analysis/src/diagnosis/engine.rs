@@ -1,7 +1,7 @@
 //! Asks every rule about every workload that was held up, and puts the answers in order.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_model::{Episode, Identity, Period};
+use stallscope_model::{Episode, Identity, Period, ThreadState::FileLock, Usage};
 
 use super::{
     case::Case,
@@ -31,7 +31,10 @@ impl Diagnoses {
 
 /// Every output gets its diagnoses from here.
 pub fn diagnose(period: &Period) -> Diagnoses {
-    let held_up = period.workloads.iter().filter(|(_, usage)| usage.held_up.total() > 0.0);
+    // A lock of its own holds up nobody, unless its callers say so.
+    let has_lock = |usage: &Usage| usage.blame.iter().any(|blame| blame.state == FileLock);
+    let held_up =
+        period.workloads.iter().filter(|(_, usage)| usage.held_up.total() > 0.0 || has_lock(usage));
     let waits = period.open_waits.iter().chain(&period.freed);
     let stuck = waits.filter(|wait| wait.is_stuck()).map(|wait| &wait.thread.workload);
     let calling = period.traffic.iter().filter(|(_, traffic)| !traffic.calls.is_empty());
@@ -87,7 +90,8 @@ fn own_diagnoses(name: &Identity, period: &Period) -> Vec<Diagnosis> {
     for case in &cases(name, period, period.episodes.get(name)) {
         let together: Vec<_> = OF_EPISODES.iter().filter_map(|rule| rule(case)).collect();
         let shadows: Vec<_> = together.iter().flat_map(|cause| cause.shadows).copied().collect();
-        let marked = |one: Diagnosis| (shadows.contains(&one.kind), case.with_answers(one));
+        let marked =
+            |one: Diagnosis| (one.is_effect || shadows.contains(&one.kind), case.with_answers(one));
         found.extend(together.into_iter().map(marked));
     }
     for case in &cases(name, period, period.call_episodes.get(name)) {

@@ -1,6 +1,6 @@
-//! CPU settings, as whoever runs a workload knows them.
+//! Settings, as whoever runs a workload knows them.
 
-use stallscope_model::{Controls, Identity, Level, Period, WeightFile};
+use stallscope_model::{Controls, DiskLimit, Identity, Level, MemoryLimit, Period, WeightFile};
 
 /// What sets the controls of a cgroup.
 enum Manager<'a> {
@@ -58,6 +58,48 @@ pub fn limit(workload: &Identity, cgroup: &str, controls: &Controls) -> String {
             WeightFile::Weight => format!("cpu.max of {path}"),
             WeightFile::Shares => format!("cpu.cfs_quota_us of {path}"),
         },
+    }
+}
+
+pub fn memory_limit(workload: &Identity, limit: &MemoryLimit) -> String {
+    let is_high = limit.file == "memory.high";
+    match Manager::of(workload, &limit.cgroup) {
+        Manager::Kubernetes(name) => format!("the memory limit of {name}"),
+        Manager::Engine(engine, name) if !is_high => {
+            format!("the memory limit of {name} ({engine} update --memory)")
+        }
+        Manager::Systemd(unit) => {
+            format!("Memory{}= of {unit}", if is_high { "High" } else { "Max" })
+        }
+        _ => format!("{} of {}", limit.file, limit.cgroup),
+    }
+}
+
+/// Kubernetes has no setting for it.
+pub fn disk_limit(workload: &Identity, limit: &DiskLimit) -> String {
+    let DiskLimit { cgroup, is_for_writes, is_for_bytes, .. } = limit;
+    let [way, title] = if *is_for_writes { ["write", "Write"] } else { ["read", "Read"] };
+    let [unit, measure] = if *is_for_bytes { ["bps", "Bandwidth"] } else { ["iops", "IOPS"] };
+    match Manager::of(workload, cgroup) {
+        Manager::Engine(_, name) => format!("--device-{way}-{unit} of {name}"),
+        Manager::Systemd(name) if workload.pod().is_none() => {
+            format!("IO{title}{measure}Max= of {name}")
+        }
+        _ if limit.is_v1 => format!("blkio.throttle.{way}_{unit}_device of {cgroup}"),
+        _ => format!("{}{unit} in io.max of {cgroup}", &way[..1]),
+    }
+}
+
+/// The start of a sentence, which says how to make a workload use a disk less.
+pub fn limit_disk(workload: &Identity) -> String {
+    match workload.cgroup().map(|cgroup| Manager::of(workload, cgroup)) {
+        Some(Manager::Engine(_, name)) => {
+            format!("Slow {name} down with --device-write-bps or --device-read-bps")
+        }
+        Some(Manager::Systemd(unit)) => {
+            format!("Set IOWriteBandwidthMax= or IOReadBandwidthMax= of {unit}")
+        }
+        _ => format!("Slow {workload} down or run it at another time"),
     }
 }
 

@@ -17,10 +17,17 @@ pub enum Kind {
     Dns,
     Connect,
     Network,
+    DiskNeighbour,
+    DiskLimit,
+    DiskSlow,
+    MemoryLimit,
+    MemoryNode,
+    FileLock,
+    KernelLock,
 }
 
 impl Kind {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 16] = [
         Self::CpuNeighbour,
         Self::CpuOwnThreads,
         Self::CpuQuota,
@@ -30,6 +37,13 @@ impl Kind {
         Self::Dns,
         Self::Connect,
         Self::Network,
+        Self::DiskNeighbour,
+        Self::DiskLimit,
+        Self::DiskSlow,
+        Self::MemoryLimit,
+        Self::MemoryNode,
+        Self::FileLock,
+        Self::KernelLock,
     ];
 
     pub fn name(self) -> &'static str {
@@ -43,6 +57,13 @@ impl Kind {
             Self::Dns => "dns",
             Self::Connect => "connect",
             Self::Network => "network",
+            Self::DiskNeighbour => "disk_neighbour",
+            Self::DiskLimit => "disk_limit",
+            Self::DiskSlow => "disk_slow",
+            Self::MemoryLimit => "memory_limit",
+            Self::MemoryNode => "memory_node",
+            Self::FileLock => "file_lock",
+            Self::KernelLock => "kernel_lock",
         }
     }
 
@@ -54,6 +75,10 @@ impl Kind {
             Self::CpuQuota => &[ThreadState::Throttled],
             Self::MountHung => &[ThreadState::Io, ThreadState::Memory, ThreadState::Kernel],
             Self::Child | Self::SlowPeer | Self::Dns | Self::Connect | Self::Network => &[],
+            Self::DiskNeighbour | Self::DiskLimit | Self::DiskSlow => &[ThreadState::Io],
+            Self::MemoryLimit | Self::MemoryNode => &[ThreadState::Memory, ThreadState::Io],
+            Self::FileLock => &[ThreadState::FileLock],
+            Self::KernelLock => &[ThreadState::Kernel, ThreadState::Io, ThreadState::Memory],
         }
     }
 
@@ -64,6 +89,9 @@ impl Kind {
             Self::CpuNeighbour | Self::CpuOwnThreads | Self::CpuQuota => false,
             Self::Child | Self::Network => false,
             Self::MountHung | Self::SlowPeer | Self::Dns | Self::Connect => true,
+            Self::DiskNeighbour | Self::DiskLimit | Self::DiskSlow => false,
+            Self::MemoryLimit | Self::MemoryNode => false,
+            Self::FileLock | Self::KernelLock => true,
         }
     }
 
@@ -116,6 +144,9 @@ pub struct Diagnosis {
     /// Kinds that are mere effects of this one, where they are found too.
     #[serde(skip)]
     pub(super) shadows: &'static [Kind],
+    /// It waits for a lock that it may hold itself, so whatever else holds it up is the cause.
+    #[serde(skip)]
+    pub(super) is_effect: bool,
     /// The share of its time with work to do that it lost, for ranking.
     #[serde(skip)]
     pub(super) severity: f64,

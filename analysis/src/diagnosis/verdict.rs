@@ -58,6 +58,16 @@ fn root_cause(diagnosis: &Diagnosis) -> RootCause<'_> {
             RootCause::Resource(root.kind, name.unwrap_or_default())
         }
         Kind::Child => RootCause::Resource(root.kind, &root.workload),
+        Kind::DiskNeighbour | Kind::DiskSlow | Kind::MemoryLimit => {
+            RootCause::Resource(root.kind, root.resource.as_deref().unwrap_or_default())
+        }
+        Kind::DiskLimit => {
+            RootCause::Resource(root.kind, root.evidence["cgroup"].as_str().unwrap_or_default())
+        }
+        Kind::MemoryNode => RootCause::Resource(root.kind, ""),
+        Kind::FileLock | Kind::KernelLock => {
+            RootCause::Resource(root.kind, root.culprit.as_ref().unwrap_or(&root.workload))
+        }
         Kind::SlowPeer | Kind::Dns | Kind::Connect | Kind::Network => {
             // Each of a cycle's members sees it end somewhere else.
             let members = diagnosis.chain().map(|hop| &hop.workload);

@@ -1,12 +1,12 @@
 //! The first lines of the report, narrow enough for a phone.
 
-use stallscope_model::ThreadState;
+use stallscope_model::{Culprit, ThreadState};
 
 use crate::{
     diagnosis::{Diagnosis, NOT_SEEN, Verdict},
     finding::stuck_for,
     ratio,
-    report::{Report, WorkloadReport},
+    report::{Report, Share, WorkloadReport},
     text::{count, list, percent, seconds, wrap_at},
 };
 
@@ -44,8 +44,13 @@ fn unexplained(workload: &WorkloadReport, shows_peer_hints: bool) -> Option<Stri
     }
     let cause = workload.cause?;
     let is_for_cpu = matches!(cause, ThreadState::Runqueue | ThreadState::Throttled);
+    // A backup waits for the disk that it fills.
+    let is_own = |share: &&Share| matches!(share.blame.culprit, Culprit::Itself(_));
+    let own_io: f64 =
+        workload.culprits_in(ThreadState::Io).filter(is_own).map(|share| share.held_up_share).sum();
+    let is_ordinary = is_for_cpu || cause == ThreadState::Io && own_io >= 0.5;
     let state =
-        workload.stuck.first().map(|stuck| stuck.state).or((!is_for_cpu).then_some(cause))?;
+        workload.stuck.first().map(|stuck| stuck.state).or((!is_ordinary).then_some(cause))?;
     let seconds = &workload.usage.seconds;
     let stuck =
         workload.stuck.first().map(|oldest| format!(" A thread was stuck {}.", stuck_for(oldest)));
@@ -62,31 +67,45 @@ fn nothing(report: &Report) -> String {
     let names: Vec<&str> = report.workloads.iter().map(|workload| &*workload.name).collect();
     let whom =
         if names.len() > 2 { format!("any of {} workloads", names.len()) } else { list(&names, 2) };
-    let has_cpu_waits = report.workloads.iter().any(|workload| workload.stalled);
-    let ruled_out = "Ruled out: a neighbour's CPU use, too many threads, a CPU limit";
-    let lines = match report.has_sockets {
-        true => [
-            format!(
-                "{ruled_out}, a hung mount, and requests that wait for a peer, DNS or the network."
-            ),
-            format!("Not seen: {NOT_SEEN}."),
-        ],
-        false => [
-            format!("{ruled_out} and a hung mount."),
-            format!("Not seen: waits for other services, and {NOT_SEEN}."),
-        ],
+    let is_stalled_in = |states: &[ThreadState]| {
+        let mut causes = report.workloads.iter().filter_map(|workload| workload.cause);
+        causes.any(|cause| states.contains(&cause))
     };
+    let mut ruled_out =
+        vec!["a neighbour's CPU use", "too many threads", "a CPU limit", "a hung mount"];
+    let mut not_seen = Vec::new();
+    match report.has_causes {
+        true => ruled_out.extend(["a busy or slow disk", "a lack of memory", "a locked file"]),
+        false => not_seen.push("what is behind waits for disks, memory and locks"),
+    }
+    match report.has_sockets {
+        true => ruled_out.push("requests that wait for a peer, DNS or the network"),
+        false => not_seen.push("waits for other services"),
+    }
+    not_seen.push(NOT_SEEN);
+    let lines = [("Ruled out", ruled_out), ("Not seen", not_seen)]
+        .map(|(title, all)| format!("{title}: {}.", all.join("; ")));
     let answer = match &report.workloads[..] {
         [only] => only.answers.as_ref().and_then(|answers| answers.mean_seconds),
         _ => None,
     };
     let answer =
         answer.map(|mean| format!(" It answers in {}.", seconds(mean))).unwrap_or_default();
-    let mild = has_cpu_waits.then(|| {
-        "The waits for a CPU below are those of a busy node, and show no fault.".to_owned()
-    });
-    let lines: String =
-        mild.into_iter().chain(lines).map(|line| wrap_at(WIDTH, 2, &line)).collect();
+    let mild = [
+        (
+            &[ThreadState::Runqueue, ThreadState::Throttled][..],
+            "The waits for a CPU below are those of a busy node, and show no fault.",
+        ),
+        (
+            &[ThreadState::Io],
+            "The waits for a disk below are for the workload's own requests, at the disk's usual speed.",
+        ),
+    ];
+    let mild = mild
+        .into_iter()
+        .filter(|(states, _)| is_stalled_in(states))
+        .map(|(_, line)| line.to_owned());
+    let lines: String = mild.chain(lines).map(|line| wrap_at(WIDTH, 2, &line)).collect();
     wrap_at(WIDTH, 0, &format!("Nothing that was measured holds up {whom}.{answer}"))
         + "\n"
         + &lines

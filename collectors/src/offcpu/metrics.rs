@@ -31,6 +31,18 @@ pub static BLAME: Metric = Metric {
     labels: &[],
 };
 
+pub static DISK_BLAME: Metric = Metric {
+    name: "stallscope_disk_blame_seconds_total",
+    help: "The workload's io time, divided by who kept its disks busy. It grows only while the workload is held up in that state.",
+    ..BLAME
+};
+
+pub static LOCK_BLAME: Metric = Metric {
+    name: "stallscope_lock_blame_seconds_total",
+    help: "The workload's file_lock and kernel time, divided by who held the lock. It grows only while the workload is held up in that state.",
+    ..BLAME
+};
+
 pub static SWITCHES: Metric = Metric {
     name: "stallscope_context_switches_total",
     help: "Times that a thread left its CPU: voluntary to wait, involuntary when it was preempted or throttled.",
@@ -49,12 +61,14 @@ pub static STALL: Metric = Metric {
     labels: &["state"],
 };
 
-pub static ALL: [&Metric; 10] = [
+pub static ALL: [&Metric; 12] = [
     &THREAD_SECONDS,
     &HELD_UP,
     &THREADS,
     &RUNQUEUE_WAIT,
     &BLAME,
+    &DISK_BLAME,
+    &LOCK_BLAME,
     &SWITCHES,
     &OLDEST_STALL,
     &STUCK_THREADS,

@@ -2,10 +2,11 @@
 //!
 //! In: `sched_switch`; the rarer `task_newtask`, `sched_process_free`, `sched_migrate_task` and
 //! `cgroup_attach_task`; and a sweep over all tasks. For stacks, a hook in the resumed thread; for
-//! wakers, `sched_waking`.
+//! wakers, `sched_waking`. For [`causes`], block requests, reclaim, and walks over waits for locks.
 //! Out: the metrics in [`metrics`], stack samples, and stuck threads.
 
 mod calls;
+mod causes;
 mod controls;
 mod cpu_times;
 mod ledger;
@@ -61,6 +62,9 @@ pub struct Config {
     pub node_traces_per_second: u32,
     pub user_stacks: bool,
     pub wakers: bool,
+    pub disks: bool,
+    pub memory: bool,
+    pub locks: bool,
     /// Whether waits for a lock or a peer that haven't ended give their kernel stack, as stuck
     /// threads do. That unwinds every idle pool at every sweep, so it is only for a short look.
     #[serde(skip)]
@@ -81,6 +85,9 @@ impl Default for Config {
             node_traces_per_second: Limits::DEFAULT_NODE_RATE,
             user_stacks: true,
             wakers: false,
+            disks: true,
+            memory: true,
+            locks: true,
             open_waits: false,
         }
     }

@@ -5,7 +5,7 @@ use bytemuck::{Zeroable, bytes_of};
 use stallscope_ebpf::offcpu::{Blame, Settings, Stalls, UserStacks};
 use stallscope_model::{Class, ThreadState};
 
-use super::{Config, calls, thinner::Thinner};
+use super::{Config, calls, causes::Causes, thinner::Thinner};
 use crate::platform::{
     Problem, Services, State,
     bpf::{Attached, Hook, Loading, Losses, Plain, Ring, Site, Walk, possible_cpus},
@@ -25,6 +25,7 @@ const LEAST_BLAME_PAIRS: u32 = 16_384;
 pub struct Programs {
     /// First, so that its hooks go before their maps.
     pub thinner: Thinner,
+    pub causes: Causes,
     pub sweep: Walk,
     pub reports: Ring,
     pub waits: Ring,
@@ -43,7 +44,10 @@ fn create<'a>(
     services: &'a Services,
     user_stacks: UserStacks,
 ) -> Result<Loading<'a>, State> {
+    let types = services.capabilities.types().map_err(State::Unsupported)?;
     let mut settings = Settings {
+        // Before Linux 5.11, the queue came first.
+        bio_argument: (types.argument_count("block_getrq") > 1).into(),
         stacks: config.stacks.into(),
         stuck_threshold: config.stuck_threshold.as_nanos() as u64,
         user_stacks: user_stacks as u32,
@@ -78,7 +82,7 @@ fn create<'a>(
         services.loader(),
         config.max_threads,
         &globals,
-        &sizes,
+        &[&sizes[..], &Causes::SIZES].concat(),
     )
 }
 
@@ -150,6 +154,7 @@ impl Programs {
         }
         Ok(Self {
             thinner,
+            causes: Causes::load(config, services, &mut loading)?,
             sweep,
             reports: loading.map("REPORTS")?,
             waits: loading.map("WAITS")?,

@@ -23,6 +23,7 @@ use super::{
     spans,
     spans::Participants,
     stacks::Stacks,
+    thinner::STRIDE_STEPS,
 };
 use crate::{
     offcpu::controls::ControlsReader,
@@ -93,9 +94,10 @@ impl OffCpu {
         };
         session.update_scope();
         // The first sweep finds the threads that already exist. Measuring begins with the quicker second.
-        for _ in 0..2 {
-            session.sweep().map_err(|error| State::Failed(sweep_failed(&error)))?;
-        }
+        let failed = |error| State::Failed(sweep_failed(&error));
+        let present: Vec<_> = session.sweep().map_err(failed)?.0.into_keys().collect();
+        session.programs.causes.begin(&session.resolver, &present);
+        session.sweep().map_err(failed)?;
         Ok(session)
     }
 
@@ -131,6 +133,7 @@ impl OffCpu {
         self.programs.waits.drain(|record| {
             let Some((wait, frames)) = parse::<Wait>(record) else { return };
             self.programs.thinner.count_stack();
+            self.programs.causes.note_wait(model_state(wait.state), wait.interval.own);
             // Before anything reads its binaries.
             if !self.resolver.may_report(&wait.thread_info) {
                 return;
@@ -308,21 +311,29 @@ impl Session for OffCpu {
             ThreadFigures { unsampled, cpu: self.cpu_times.take(), ..ThreadFigures::default() };
         let mut all_waits = Histogram::default();
         let mut corrected = 0.0;
+        let present: Vec<_> = tallies.keys().copied().collect();
+        let mut ids = Vec::new();
         for (workload_id, tally) in tallies {
             let running = seconds(tally.times[ThreadState::Running as usize]);
             if let Some(workload) = self.resolver.in_scope(workload_id) {
                 workload.note_running(running, batch.start, batch.end);
                 all_waits.merge(&tally.waits);
                 corrected += seconds(tally.corrected);
+                ids.push(workload_id);
                 figures.workloads.push(self.write_tally(batch, workload_id, workload, tally));
             } else if let Some(workload) = self.in_context(workload_id) {
                 workload.note_running(running, batch.start, batch.end);
                 let times = self.write_tally(batch, workload_id, workload, tally);
+                ids.push(workload_id);
                 figures.workloads.push(WorkloadTimes { is_context: true, ..times });
             } else if running > 0.0 {
                 figures.neighbours.push((self.resolver.named(workload_id), running));
             }
         }
+        let workloads = (&ids[..], &mut figures.workloads[..]);
+        figures.has_causes = self.programs.causes.are_all_on();
+        figures.resources =
+            self.programs.causes.explain(batch, workloads, &self.resolver, &present);
         batch.node(&metrics::STALL, [ThreadState::Runqueue.name().into()], all_waits);
         batch.node(&metrics::CORRECTED, [], corrected);
         // Thousands of a workload's processes can hang on one mount, and the first speaks for them.
@@ -356,11 +367,16 @@ impl Session for OffCpu {
             )
         });
         let symbols = self.stacks.as_ref().and_then(|stacks| stacks.symbols.limitation());
-        [full, symbols, self.programs.limitation.clone()].into_iter().flatten().reduce(Problem::and)
+        let Programs { limitation, causes, .. } = &self.programs;
+        [full, symbols, limitation.clone(), causes.limitation.clone()]
+            .into_iter()
+            .flatten()
+            .reduce(Problem::and)
     }
 
     fn thin(&mut self, wanted: Sampling) -> Result<Option<Moment>, State> {
-        self.programs.thinner.keep_to(wanted)
+        let causes = self.programs.causes.thin(wanted.events.saturating_sub(STRIDE_STEPS))?;
+        Ok(self.programs.thinner.keep_to(wanted)?.into_iter().chain(causes).min())
     }
 
     fn take_events(&mut self) -> Vec<Event> {
@@ -375,6 +391,7 @@ impl Session for OffCpu {
         self.update_scope();
         self.enter(0, &mut Vec::new());
         self.drain_waits();
+        self.programs.causes.drain();
         let backlog = self.ledger.backlog() + self.stacks.as_ref().map_or(0, Stacks::backlog);
         backlog > MAX_BACKLOG + 2 * self.ledger.threads()
     }

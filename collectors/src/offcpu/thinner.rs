@@ -17,7 +17,7 @@ use crate::platform::{
 };
 
 /// Those that pass over short waits.
-const STRIDE_STEPS: u8 = 5;
+pub const STRIDE_STEPS: u8 = 5;
 pub const STEPS: u8 = STRIDE_STEPS + 5;
 /// While thinning, the stack threshold rises until there are this many a second for each CPU. At
 /// some 10 µs each, they then take a tenth of the usual budget.

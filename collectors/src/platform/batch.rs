@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use stallscope_model::{
     Blame, BranchProfile, ByState, Call, Clocks, Controls, Coverage, Increment, Level, Moment,
-    NodeCpu, OpenWait, Period, Sample, Span, Traffic,
+    NodeCpu, OpenWait, Period, Resources, Sample, Span, Traffic,
 };
 
 use super::{
@@ -57,6 +57,9 @@ pub struct ThreadFigures {
     pub open_waits: Vec<OpenWait<Arc<Workload>>>,
     pub cpu: NodeCpu,
     pub controls: Controls,
+    /// Whether disks, memory and locks were all looked at.
+    pub has_causes: bool,
+    pub resources: Vec<(Arc<Workload>, Resources)>,
 }
 
 #[derive(Debug)]
@@ -140,6 +143,9 @@ impl Batch {
         period.dropped = if has_time { self.lost } else { 0 };
         if let Some(threads) = &self.threads {
             period.coverage.threads = Coverage::of(span);
+            if threads.has_causes {
+                period.coverage.causes = Coverage::of(span);
+            }
             samples = threads.add_to(&mut period, min_age, self.end);
         }
         for BlameEntry { victim, blame, .. } in &self.blame {
@@ -210,6 +216,11 @@ impl ThreadFigures {
             usage.held_up += &times.held_up;
             usage.threads += times.threads;
             usage.sleeps += times.sleeps;
+        }
+        for (workload, resources) in &self.resources {
+            if let Some(name) = workload.or_surviving_ancestor(min_age, now).shown() {
+                period.resources.entry(name).or_default().add(resources);
+            }
         }
         for (workload, seconds) in &self.neighbours {
             if let Some(name) = workload.or_surviving_ancestor(min_age, now).name_unless_hidden() {

@@ -12,7 +12,6 @@ mod programs;
 mod session;
 mod spans;
 mod targets;
-mod windows;
 
 use std::time::Duration;
 
@@ -24,6 +23,7 @@ use crate::platform::{
     capability::{Environment, Needs},
     metric::Metric,
     timing::Limits,
+    windows,
 };
 
 pub const NAME: &str = "sockets";

@@ -21,12 +21,12 @@ use super::{
     peers::Peers,
     programs::Programs,
     spans, targets,
-    windows::{Step, Windows},
 };
 use crate::platform::{
     Batch, Event, Problem, Sampling, Services, Session, Share, State,
     bpf::{Plain, parse, take_all},
     clock,
+    windows::{Step, Windows},
     workload::{LiveCulprit, Resolver, Scope, Workload},
 };
 

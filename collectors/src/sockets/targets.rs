@@ -6,7 +6,7 @@ use aya::maps::{HashMap, MapData};
 use stallscope_ebpf::sockets::{DNS_PORT, Host, Link, Path, Way};
 use stallscope_model::Awaited;
 
-use crate::platform::{bpf::Plain, workload::to_text};
+use crate::platform::{bpf::Plain, workload::c_text};
 
 pub type Paths = HashMap<MapData, u64, Plain<Path>>;
 
@@ -34,16 +34,12 @@ pub fn host(address: IpAddr) -> Host {
     })
 }
 
-fn until_zero(bytes: &[u8]) -> String {
-    to_text(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
-}
-
 /// An abstract name starts with `@`, as `ss` shows it.
 pub fn path(link: &Link, paths: &Paths) -> Option<String> {
     let Plain(path) = paths.get(&link.served.place, 0).ok()?;
     Some(match path.bytes.get(..path.length as usize)? {
-        [0, name @ ..] => format!("@{}", until_zero(name)),
-        name => until_zero(name),
+        [0, name @ ..] => format!("@{}", c_text(name)),
+        name => c_text(name),
     })
 }
 
@@ -51,7 +47,7 @@ pub fn text(link: &Link, paths: &Paths) -> Option<String> {
     match way(link) {
         Way::Unix => path(link, paths),
         _ if link.host == [0; 2] => None,
-        Way::Child => Some(until_zero(bytemuck::bytes_of(&link.host))),
+        Way::Child => Some(c_text(bytemuck::bytes_of(&link.host))),
         _ => Some(SocketAddr::new(address(link.host), link.port).to_string()),
     }
 }

@@ -20,7 +20,7 @@ export function diagnoses(scope: Scope): { title: string; lines: Panel[][] } {
   const panel = table({
     title: "Diagnoses",
     description:
-      "What held each workload up in the time range, and who is to blame. `stallscope explain --since` on its node gives the evidence and the remedy. Empty if nothing did. `cpu_neighbour`: another workload uses its CPUs. `cpu_own_threads`: it has more busy threads than CPUs. `cpu_quota`: it is at a CPU limit. `mount_hung`: a mount doesn't answer, or is frozen. `slow_peer`: a service that it calls is slow. `dns`, `connect`, `network`: lookups, connections or the path are. `child`: a command that it runs is.",
+      "What held each workload up in the time range, and who is to blame. `stallscope explain --since` on its node gives the evidence and the remedy. Empty if nothing did. `cpu_neighbour`: another workload uses its CPUs. `cpu_own_threads`: it has more busy threads than CPUs. `cpu_quota`: it is at a CPU limit. `mount_hung`: a mount doesn't answer, or is frozen. `slow_peer`: a service that it calls is slow. `dns`, `connect`, `network`: lookups, connections or the path are. `child`: a command that it runs is. `disk_neighbour`: another workload keeps its disk busy. `disk_limit`: it is at an I/O limit. `disk_slow`: the disk is slow. `memory_limit`, `memory_node`: it is short of memory under a limit, or the node is. `file_lock`, `kernel_lock`: it waits for a lock.",
     labels: ["kind", "culprit_namespace", "culprit", ...WORKLOAD_COLUMNS],
     values: [
       { title: "Of the time range", unit: "percentunit", bar: [[0, "orange"]], query: listed },

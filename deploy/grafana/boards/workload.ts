@@ -80,6 +80,32 @@ const blame = graph({
   stacked: true,
 });
 
+const otherBlame = (
+  [
+    [
+      "disk",
+      "at its disks",
+      "`io` time, by who kept the disk busy. `self` is the disk's quiet latency, its own requests or an I/O limit, and `kernel` is the journal or writeback of unknown origin",
+    ],
+    [
+      "lock",
+      "for locks",
+      "`file_lock` and `kernel` time, by who held the lock. `other` is a holder that isn't known, or a wait for no lock",
+    ],
+  ] as const
+).map(([name, place, meaning]) =>
+  graph({
+    title: `Who it waits behind ${place}`,
+    description: `Its ${meaning}. It is counted only while those waits do harm.`,
+    unit: THREADS,
+    empty: "No such wait did harm",
+    lines: {
+      "{{culprit_kind}} {{culprit_namespace}} {{culprit}}": `topk(15, ${scope.rate("culprit_kind, culprit_namespace, culprit", `${name}_blame_seconds_total`)})`,
+    },
+    stacked: true,
+  }),
+);
+
 const throttling = graph({
   title: "Throttling",
   description: "The share of its active time in which a CPU quota, its own or an ancestor's, held its threads back.",
@@ -166,6 +192,7 @@ export const workload: Board = {
     { title: "Where the time goes", lines: [ratios, figures, states] },
     { title: "Answers and replies", lines: [[answerTime(scope), peers(scope)]] },
     { title: "Waiting for a CPU", lines: [[blame, throttling], waits] },
+    { title: "Waiting for disks and locks", lines: [otherBlame] },
     { title: "Threads", lines: [[stuck, switches]] },
     { title: "Each replica and container", lines: [[ranking(scope, "all")]] },
     {

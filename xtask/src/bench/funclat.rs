@@ -30,7 +30,7 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
     let (program, args) = (env::current_exe()?, vec![SUBCOMMAND.into()]);
     let mut tools = vec![
         Tool::agent("stallscope", agent, &stage.cgroup, &settings),
-        Tool { name: "minimal", kind: Kind::Peer, program, args, env: Vec::new() },
+        Tool { name: "minimal", kind: Kind::Peer, program, args, env: Vec::new(), counted: &[] },
     ];
     // It uses kprobes.
     if Path::new("/sys/bus/event_source/devices/kprobe").exists() {

@@ -2,8 +2,10 @@
 //!
 //! Each is a process of its own, so that it can have a cgroup and a process ID to filter on.
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, hint, thread};
@@ -12,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::unistd::{AccessFlags, Pid, access};
+use tempfile::NamedTempFile;
 
 use crate::bench::load::thread::sleep;
 use crate::process::{self, Owned};
@@ -34,6 +37,8 @@ pub enum Work {
     RoundTripsApart,
     /// The same on one CPU, with a new connection for each byte.
     Connections,
+    /// Direct reads of one block of a file in `/var/tmp`.
+    Reads,
     /// `access("/tmp", F_OK)`, as fast as it goes.
     Calls,
     PacedCalls,
@@ -97,10 +102,29 @@ impl Burst {
     }
 }
 
+fn reads() -> Result<()> {
+    #[repr(align(4096))]
+    struct Block([u8; 4096]);
+    let (mut block, mut named) = (Block([1; 4096]), NamedTempFile::new_in("/var/tmp")?);
+    named.write_all(&block.0)?;
+    named.as_file().sync_all()?;
+    let file = File::options().read(true).custom_flags(nix::libc::O_DIRECT).open(named.path())?;
+    drop(named);
+    for request in io::stdin().lines() {
+        let (steps, started): (u32, _) = (request?.parse()?, Instant::now());
+        (0..steps).try_for_each(|_| file.read_exact_at(&mut block.0, 0))?;
+        println!("{} {steps}", started.elapsed().as_nanos());
+    }
+    Ok(())
+}
+
 /// The load's side: makes as many steps as each line of stdin says.
 pub fn serve(work: Work) -> Result<()> {
     if work == Work::Service {
         return service();
+    }
+    if work == Work::Reads {
+        return reads();
     }
     let this = Pid::from_raw(0);
     let allowed = sched_getaffinity(this)?;

@@ -2,6 +2,7 @@
 
 mod bpf_stats;
 mod cgroup;
+mod disks;
 pub mod funclat;
 mod lbr;
 pub mod load;
@@ -34,6 +35,8 @@ enum Benchmark {
     SwitchAll,
     /// BPF time per TCP round trip between two threads: on one CPU, on two, and on new connections
     Sockets,
+    /// BPF time per block request, beside `biolatency`
+    Disks,
     /// The throughput that Redis loses, beside `runqlat` and `offcputime`
     Redis,
     /// Memory, CPU time and scrape time with 250 and 2,500 pods, and the time to be ready
@@ -101,6 +104,7 @@ pub fn run(options: &Options) -> Result<()> {
             Benchmark::Switch => switch::run(&agent, load::Work::Switches, options)?,
             Benchmark::SwitchAll => switch::run(&agent, load::Work::SwitchesEverywhere, options)?,
             Benchmark::Sockets => sockets::run(&agent, options)?,
+            Benchmark::Disks => disks::run(&agent, options)?,
             Benchmark::Redis => redis::run(&agent, options)?,
             Benchmark::Scale => scale::run(&agent, options)?,
             Benchmark::Schedstat => schedstat::run(&agent, options)?,

@@ -117,11 +117,12 @@ fn measure(
     } else {
         burst.events
     } as f64;
-    let used = Snapshot::take(&ids)?.since(&before).0;
+    let mut used = Snapshot::take(&ids)?.since(&before).0;
     let said = own_figure()?.zip(said_before).map(|(after, before)| after - before);
     let self_timing =
         said.map(|said| said / used.values().map(|usage| usage.time.as_secs_f64()).sum::<f64>());
     drop(statistics);
+    used.retain(|name, _| tool.counted.is_empty() || tool.counted.contains(&name.as_str()));
 
     // A tool that isn't at work would look cheap.
     let most_runs = used.values().map(|usage| usage.runs).max().unwrap_or(0);

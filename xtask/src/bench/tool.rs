@@ -24,6 +24,8 @@ pub struct Tool {
     pub program: PathBuf,
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
+    /// The programs whose time counts, if not all do.
+    pub counted: &'static [&'static str],
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,14 +66,21 @@ impl Tool {
         // Shedding would flatter it.
         let settings = [("overhead.budget_percent", "0")].iter().chain(settings);
         let (args, env) = (args.map(str::to_owned).into(), settings.map(variable).collect());
-        Self { name, kind: Kind::Agent, program: binary.to_owned(), args, env }
+        Self { name, kind: Kind::Agent, program: binary.to_owned(), args, env, counted: &[] }
     }
 
     /// A program of libbpf-tools.
     pub fn peer(name: &'static str, args: &[&str]) -> Result<Self> {
         let (program, args) =
             (process::require(name, "libbpf-tools")?, args.iter().map(|&arg| arg.into()));
-        Ok(Self { name, kind: Kind::Peer, program, args: args.collect(), env: Vec::new() })
+        Ok(Self {
+            name,
+            kind: Kind::Peer,
+            program,
+            args: args.collect(),
+            env: Vec::new(),
+            counted: &[],
+        })
     }
 
     pub fn start(&self) -> Result<Running> {

@@ -23,7 +23,7 @@ pub const SERIES: &[Series] = &[
 ];
 
 /// Loaded in this order, unless they are built in. List a module after those that it needs.
-pub const MODULES: &[&str] = &["fuse"];
+pub const MODULES: &[&str] = &["fuse", "configfs", "mq-deadline", "null_blk", "dm-mod", "dm-delay"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Topology {

@@ -3,17 +3,20 @@
 //! In: `sched_switch`, which does all the accounting. Wakeups need no hook, since the scheduler
 //! notes when it queued a thread. The other hooks are for rarer events.
 //! Out: a sweep of every thread's account; reports of exits and cgroup moves; run-queue blame;
-//! stall histograms; and stacks.
+//! stall histograms; stacks; and what is behind waits for disks, memory and locks.
 #![no_std]
 #![no_main]
 
 mod asynchronous;
 mod blame;
 mod context;
+mod disks;
 mod lifecycle;
+mod locks;
 mod maps;
 mod queueing;
 mod realtime;
+mod reclaim;
 mod sleeper;
 mod stacks;
 mod sweep;
@@ -22,7 +25,10 @@ mod traces;
 mod unseen;
 mod wait;
 
+use disks::{on_complete, on_dirty, on_request};
 use lifecycle::{on_cgroup_move, on_migrate, on_new_task, on_task_free};
+use locks::{find_holders, find_lock_waits};
+use reclaim::{begin_reclaim, end_reclaim};
 use stacks::{
     on_resume as resume_fentry, on_resume as resume_kprobe, on_resume as resume_tp, on_waking,
 };
@@ -37,6 +43,14 @@ stallscope_ebpf::programs! {
     "tp_btf/cgroup_attach_task" => on_cgroup_move,
     "tp_btf/sched_waking" => on_waking,
     "iter/task" => sweep,
+    "tp_btf/block_getrq" => on_request,
+    "tp_btf/block_rq_complete" => on_complete,
+    "tp_btf/writeback_mark_inode_dirty" => on_dirty,
+    // These two are loaded for each way into reclaim.
+    "tp_btf/mm_vmscan_direct_reclaim_begin" => begin_reclaim,
+    "tp_btf/mm_vmscan_direct_reclaim_end" => end_reclaim,
+    "iter/task" => find_lock_waits,
+    "iter/task" => find_holders,
     // At most one of these is loaded.
     "tp_btf/sched_exit_tp" => resume_tp,
     "fentry/finish_task_switch" => resume_fentry,

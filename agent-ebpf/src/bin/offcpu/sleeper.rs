@@ -51,6 +51,11 @@ impl Blocked {
     }
 
     #[inline(always)]
+    pub fn is_in(&self, call: Call) -> bool {
+        self.call == call
+    }
+
+    #[inline(always)]
     pub fn open_file(&self) -> Option<OpenFile> {
         match self.call {
             Call::Descriptor | Call::Sync => self.task.open_file(self.descriptor),

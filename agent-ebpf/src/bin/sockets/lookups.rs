@@ -12,8 +12,8 @@ use crate::{
     SETTINGS,
     owner::{note_sender, workload_of},
     peers, table,
-    tally::{self, Outcome},
     table::entry,
+    tally::{self, Outcome},
 };
 
 /// A query this long after one that has no reply is taken to repeat it.

@@ -12,10 +12,9 @@ use stallscope_ebpf::{
         visible_id,
     },
     layout::Field,
+    scramble,
     shared::Shared,
-    shared_struct,
-    sockets::scramble,
-    thread_table,
+    shared_struct, thread_table,
     workload::{Caller, HasCaller, ThreadInfo, WorkloadId},
 };
 

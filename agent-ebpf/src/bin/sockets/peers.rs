@@ -6,9 +6,10 @@ use bytemuck::Zeroable;
 use stallscope_ebpf::{
     checked_once, declare,
     kernel::{Lookup, Scratch, Socket, now},
+    scramble,
     shared::Shared,
     shared_struct,
-    sockets::{DNS_PORT, Endpoint, Host, Link, Path, Role, SLOW, Way, is_loopback, scramble},
+    sockets::{DNS_PORT, Endpoint, Host, Link, Path, Role, SLOW, Way, is_loopback},
 };
 
 use crate::{owner::may_tell, table::Found};

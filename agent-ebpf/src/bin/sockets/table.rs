@@ -7,8 +7,9 @@ use aya_ebpf::{bindings::BPF_F_MMAPABLE, maps::Array};
 use stallscope_ebpf::{
     checked_once, declare,
     kernel::{Lookup, Socket, jiffies, now, read_once},
+    scramble,
     shared::Shared,
-    sockets::{Connection, Role, scramble},
+    sockets::{Connection, Role},
 };
 
 use crate::SETTINGS;

@@ -12,12 +12,10 @@ use stallscope_ebpf::{
         pass_limits, random, read_once,
     },
     layout::Field,
-    opaque,
+    opaque, scramble,
     shared::Shared,
     shared_struct,
-    sockets::{
-        Answers, Exchange, Link, Loss, Replies, Role, Server, Trace, Way, held_up, scramble,
-    },
+    sockets::{Answers, Exchange, Link, Loss, Replies, Role, Server, Trace, Way, held_up},
     workload::WorkloadId,
 };
 

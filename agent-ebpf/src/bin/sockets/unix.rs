@@ -5,11 +5,7 @@ use stallscope_ebpf::{
     sockets::{Exchange, Role},
 };
 
-use crate::{
-    owner::note_sender,
-    table::entry,
-    tally,
-};
+use crate::{owner::note_sender, table::entry, tally};
 
 /// The client's end and the server's, unless it is a pair that no listener made.
 #[inline(always)]

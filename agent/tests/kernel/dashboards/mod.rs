@@ -23,6 +23,8 @@ const NATIVE: &str = "native-histograms,exemplar-storage";
 
 /// No test machine has branch records.
 const BRANCHES: &[&str] = &["stallscope_lbr_"];
+/// Their panels are empty unless a disk or a lock does harm. `causes::series` has those series.
+const NOT_STAGED: &[&str] = &["stallscope_disk_blame_", "stallscope_lock_blame_"];
 /// Not every host's kernel has these, so they are left to the guest.
 const FOR_THE_GUEST: &[&str] =
     &["stallscope_lbr_", "stallscope_schedstat_", "stallscope_pressure_", "stallscope_function_"];
@@ -137,7 +139,7 @@ impl Viewer<'_> {
             for target in items(&panel["targets"]) {
                 let (title, query) = (text(&panel["title"]), text(&target["expr"]));
                 let series = page.series(target, self.history)?;
-                if self.excused.iter().any(|word| query.contains(word)) {
+                if self.excused.iter().chain(NOT_STAGED).any(|word| query.contains(word)) {
                     continue;
                 }
                 if series.is_empty() {

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod peers;
+mod resources;
 mod score;
 mod stage;
 mod wire;
@@ -55,7 +56,7 @@ struct Arguments {
 }
 
 fn all() -> impl Iterator<Item = &'static Incident> {
-    catalogue::ALL.iter().chain(peers::ALL)
+    catalogue::ALL.iter().chain(peers::ALL).chain(resources::ALL)
 }
 
 /// Its healthy twin, and then the fault.
@@ -92,6 +93,7 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
         "no loopback"
     );
     mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)?;
+    cgroup::Hierarchy::mount_own_memory_cgroup()?;
     cgroup::remove_leftovers();
     arguments.save.iter().try_for_each(fs::create_dir_all)?;
     let is_wanted = |incident: &&Incident| {

@@ -1,6 +1,7 @@
 //! Judges a report against what was staged.
 
 use super::catalogue::Fault;
+use super::resources::DISK;
 use crate::support::report::{Diagnosis, Report, Row};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +26,7 @@ fn is_side_effect(row: &Row, diagnosis: &Diagnosis, fault: &Fault) -> bool {
         ("cpu_neighbour" | "cpu_own_threads", "cpu_neighbour") => {
             diagnosis.culprit.as_deref().map(role) == Some(source)
         }
+        ("kernel_lock", "disk_limit") => role(&row.name) == source,
         // Those who call a victim wait for it, and the hops of a chain wait for each other.
         (_, "slow_peer") if role(&row.name) == "clients" => {
             let hog = diagnosis.next.as_ref().and_then(|next| next.culprit.as_deref());
@@ -44,7 +46,11 @@ fn of_victim(diagnosis: &Diagnosis, fault: &Fault) -> Score {
     let has_culprit =
         diagnosis.culprit.as_deref().map(|name| fault.has_culprit && role(name) == "culprit");
     let has_resource = diagnosis.resource.as_ref().map(|name| {
-        fault.resource.is_some_and(|part| name.ends_with(part) || name.starts_with(part))
+        fault.resource.is_some_and(|part| match part {
+            DISK => !name.contains('/'),
+            _ if fault.kind == "kernel_lock" => name.contains(part),
+            _ => name.ends_with(part) || name.starts_with(part),
+        })
     });
     let hops: Vec<_> = std::iter::successors(Some(diagnosis), |hop| hop.next.as_deref()).collect();
     let has_chain = fault.chain.is_none_or(|(kind, before)| {

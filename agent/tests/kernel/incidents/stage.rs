@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use procfs::{CurrentSI, KernelStats};
 use tempfile::TempDir;
 
@@ -34,7 +33,7 @@ impl<'a> Stage<'a> {
         fs::create_dir(folder.path().join("files"))?;
         fs::create_dir(folder.path().join("mount"))?;
         fs::write(folder.path().join("files/index.html"), "text\n".repeat(4000))?;
-        let tree = Tree::controlled_by("cpu")?;
+        let tree = Tree::controlled_by("cpu")?.with("memory")?.with("io")?;
         let (processes, cgroups) = Default::default();
         Ok(Self { services, postgres: None, processes, cgroups, port: 0, folder, tree })
     }
@@ -249,17 +248,8 @@ impl<'a> Stage<'a> {
 
     /// Signals every process in one of its cgroups.
     pub fn signal(&mut self, cgroup: &str, signal: Signal) -> Result<()> {
-        signal_all(&self.cgroup(cgroup)?, signal).map(drop)
+        self.cgroup(cgroup)?.signal_all(signal).map(drop)
     }
-}
-
-/// Returns whether there was any.
-fn signal_all(cgroup: &Cgroup, signal: Signal) -> Result<bool> {
-    let members = fs::read_to_string(cgroup.dir().join("cgroup.procs"))?;
-    for pid in members.lines().flat_map(str::parse).filter(|&pid| pid > 0) {
-        let _ = kill(Pid::from_raw(pid), signal);
-    }
-    Ok(!members.is_empty())
 }
 
 impl Drop for Stage<'_> {
@@ -272,7 +262,7 @@ impl Drop for Stage<'_> {
         self.cgroups.iter().for_each(|cgroup| drop(cgroup.set_quota(2.0)));
         self.postgres = None;
         for cgroup in &self.cgroups {
-            let _ = wait_until("its programs to end", || Ok(!signal_all(cgroup, Signal::SIGKILL)?));
+            let _ = cgroup.kill_all();
         }
     }
 }

@@ -21,6 +21,14 @@ use super::report::Report;
 use super::scrape::Scrape;
 use super::sys::{Confinement, NOBODY};
 
+/// Loading their programs takes seconds there, so only their own tests do that.
+const LEFT_OUT_IN_GUESTS: [&str; 4] = [
+    "STALLSCOPE_COLLECTORS__SOCKETS__ENABLED",
+    "STALLSCOPE_COLLECTORS__OFFCPU__DISKS",
+    "STALLSCOPE_COLLECTORS__OFFCPU__MEMORY",
+    "STALLSCOPE_COLLECTORS__OFFCPU__LOCKS",
+];
+
 /// A command line being put together.
 #[derive(Default)]
 pub struct Stallscope {
@@ -75,6 +83,11 @@ impl Stallscope {
         }
     }
 
+    /// As by default, also in guests.
+    pub fn with_causes(self) -> Self {
+        LEFT_OUT_IN_GUESTS[1..].iter().fold(self, |agent, name| agent.variable(name, "true"))
+    }
+
     pub fn variable(mut self, name: &str, value: &str) -> Self {
         self.settings.push((name.into(), value.into()));
         self
@@ -112,9 +125,11 @@ impl Stallscope {
             .env("STALLSCOPE_HTTP__DEBUG_LISTEN", "127.0.0.1:0")
             // Tests make storms, and in a guest everything is dear.
             .env("STALLSCOPE_OVERHEAD__BUDGET_PERCENT", "0")
-            // Loading its programs takes seconds in a guest, so only its own tests do that there.
             .envs(
-                machine::lab_series().map(|_| ("STALLSCOPE_COLLECTORS__SOCKETS__ENABLED", "false")),
+                LEFT_OUT_IN_GUESTS
+                    .map(|name| (name, "false"))
+                    .into_iter()
+                    .filter(|_| machine::lab_series().is_some()),
             )
             // The user as whom tests ask it.
             .env("SUDO_UID", NOBODY.to_string())

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result};
+use nix::mount::{MsFlags, mount};
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::clock::{Bounds, timed, wait_until};
@@ -32,6 +34,7 @@ impl Hierarchy {
     }
 
     fn v1(controller: &str) -> Option<Self> {
+        let controller = if controller == "io" { "blkio" } else { controller };
         Self::find(|kind, options| kind == "cgroup" && options.split(',').any(|o| o == controller))
     }
 
@@ -60,8 +63,29 @@ impl Hierarchy {
         })
     }
 
+    /// Where a test's v1 cgroups go. Those for memory stay under whatever limit the tests have.
+    fn base(&self, controller: &str) -> Result<Cgroup> {
+        let mut all = procfs::process::Process::myself()?.cgroups()?.into_iter();
+        let own = all.find(|own| controller == "memory" && own.controllers == [controller]);
+        let own = own.as_ref().map(|own| &own.pathname[1..]);
+        self.root().child(own.filter(|own| self.mount.join(own).exists()).unwrap_or_default())
+    }
+
+    /// In a private mount namespace, gives the tests' memory cgroups the paths of their twins, as
+    /// Kubernetes and systemd have it.
+    pub fn mount_own_memory_cgroup() -> Result<()> {
+        let Some(memory) = Self::v1("memory") else { return Ok(()) };
+        let own = memory.base("memory")?.dir;
+        Ok(mount(Some(&own), &memory.mount, None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
+    }
+
     pub fn root(&self) -> Cgroup {
-        Cgroup { dir: self.mount.clone(), hierarchy: self.clone(), control: Control::None }
+        Cgroup {
+            dir: self.mount.clone(),
+            hierarchy: self.clone(),
+            delegated: Vec::new(),
+            twins: Vec::new(),
+        }
     }
 }
 
@@ -79,45 +103,39 @@ pub fn mode() -> &'static str {
 pub struct Cgroup {
     dir: PathBuf,
     hierarchy: Hierarchy,
-    control: Control,
-}
-
-/// How a cgroup's children come under a controller.
-enum Control {
-    None,
-    /// By name, in the cgroup's own v2 tree.
-    Delegated(&'static str),
-    /// Through a cgroup of the same path in the controller's v1 tree, as systemd does it.
-    Twin(Box<Cgroup>),
+    /// The controllers that its children get, in the cgroup's own v2 tree.
+    delegated: Vec<&'static str>,
+    /// By controller, the cgroups of the same name in their v1 trees, as systemd makes them.
+    twins: Vec<(&'static str, Cgroup)>,
 }
 
 impl Cgroup {
     /// Makes a cgroup below this one, and any that lie between.
     pub fn child(&self, name: impl AsRef<[u8]>) -> Result<Self> {
-        let dir = self.dir.join(OsStr::from_bytes(name.as_ref()));
+        let name = name.as_ref();
+        let dir = self.dir.join(OsStr::from_bytes(name));
         fs::create_dir_all(&dir).with_context(|| format!("making {}", dir.display()))?;
-        let control = match &self.control {
-            Control::None => Control::None,
-            Control::Delegated(controller) => {
-                self.write("cgroup.subtree_control", &format!("+{controller}"))?;
-                Control::Delegated(controller)
-            }
-            Control::Twin(twin) => Control::Twin(twin.child(name.as_ref())?.into()),
-        };
-        Ok(Self { dir, hierarchy: self.hierarchy.clone(), control })
+        for controller in &self.delegated {
+            self.write("cgroup.subtree_control", &format!("+{controller}"))?;
+        }
+        let twins =
+            self.twins.iter().map(|(controller, twin)| Ok((*controller, twin.child(name)?)));
+        let (hierarchy, delegated) = (self.hierarchy.clone(), self.delegated.clone());
+        Ok(Self { dir, hierarchy, delegated, twins: twins.collect::<Result<_>>()? })
     }
 
     /// The same cgroup, which leaves those that it admits where a v1 controller has them.
     pub fn without_twin(self) -> Self {
-        Self { control: Control::None, ..self }
+        Self { delegated: Vec::new(), twins: Vec::new(), ..self }
     }
 
-    /// Where the controller's files are.
+    /// Where a controller's files are.
+    pub fn under(&self, controller: &str) -> &Self {
+        self.twins.iter().find(|(name, _)| *name == controller).map_or(self, |(_, twin)| twin)
+    }
+
     pub fn controls(&self) -> &Self {
-        match &self.control {
-            Control::Twin(twin) => twin,
-            _ => self,
-        }
+        self.under("cpu")
     }
 
     pub fn is_v2(&self) -> bool {
@@ -145,7 +163,7 @@ impl Cgroup {
 
     /// Moves a whole process here, and says when.
     pub fn admit(&self, process: Pid) -> Result<Bounds> {
-        if let Control::Twin(twin) = &self.control {
+        for (_, twin) in &self.twins {
             twin.admit(process)?;
         }
         self.write("cgroup.procs", &process.to_string())
@@ -163,9 +181,22 @@ impl Cgroup {
         Ok(when)
     }
 
+    /// Signals every process in it, and returns whether there was any.
+    pub fn signal_all(&self, signal: Signal) -> Result<bool> {
+        let members = fs::read_to_string(self.dir.join("cgroup.procs"))?;
+        for pid in members.lines().flat_map(str::parse).filter(|&pid| pid > 0) {
+            let _ = kill(Pid::from_raw(pid), signal);
+        }
+        Ok(!members.is_empty())
+    }
+
+    pub fn kill_all(&self) -> Result<()> {
+        wait_until("its programs to end", || Ok(!self.signal_all(Signal::SIGKILL)?))
+    }
+
     /// Removes this cgroup and those below it, once their last threads have gone.
     pub fn remove(&self) -> Result<()> {
-        if let Control::Twin(twin) = &self.control {
+        for (_, twin) in &self.twins {
             twin.remove()?;
         }
         wait_until(&format!("{} to empty", self.dir.display()), || match remove_tree(&self.dir) {
@@ -185,13 +216,19 @@ impl Tree {
 
     /// A tree whose cgroups have a controller's files. Make them one level at a time.
     pub fn controlled_by(controller: &'static str) -> Result<Self> {
-        let (mut tree, hierarchy) = (Self::new()?, Hierarchy::with(controller)?);
+        Self::new()?.with(controller)
+    }
+
+    /// Adds a controller, by its name on v2.
+    pub fn with(mut self, controller: &'static str) -> Result<Self> {
+        let hierarchy = Hierarchy::with(controller)?;
         if hierarchy.is_v2 {
-            tree.0.control = Control::Delegated(controller);
-        } else if hierarchy.mount != tree.hierarchy.mount {
-            tree.0.control = Control::Twin(hierarchy.root().child(&tree.path()[1..])?.into());
+            self.0.delegated.push(controller);
+        } else if hierarchy.mount != self.hierarchy.mount {
+            let twin = hierarchy.base(controller)?.child(&self.path()[1..])?;
+            self.0.twins.push((controller, twin));
         }
-        Ok(tree)
+        Ok(self)
     }
 
     pub fn under(hierarchy: &Hierarchy) -> Result<Self> {
@@ -219,10 +256,9 @@ impl Drop for Tree {
 
 /// Removes the empty trees of a run that was killed.
 pub fn remove_leftovers() {
-    for hierarchy in
-        [Hierarchy::v2(), Hierarchy::v1_cpu(), Hierarchy::v1("memory")].into_iter().flatten()
-    {
-        for entry in fs::read_dir(hierarchy.mount).into_iter().flatten().flatten() {
+    let v1 = ["cpu", "memory", "io"].map(|name| Hierarchy::v1(name)?.base(name).ok());
+    for base in v1.into_iter().chain([Hierarchy::v2().map(|v2| v2.root())]).flatten() {
+        for entry in fs::read_dir(base.dir).into_iter().flatten().flatten() {
             let name = entry.file_name();
             let owner = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split_once('-'));
             if owner.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists()) {

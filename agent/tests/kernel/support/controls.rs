@@ -1,4 +1,4 @@
-//! The CPU and memory controllers' files, in either version.
+//! The controllers' files, in either version.
 
 use std::fs;
 
@@ -39,27 +39,41 @@ impl Cgroup {
     /// The seconds that `cpu.stat` counts, which are summed over CPUs and not over threads.
     pub fn throttled(&self) -> Result<f64> {
         Ok(if self.controls().is_v2() {
-            self.statistic("cpu.stat", "throttled_usec ")? / 1e6
+            self.controls().statistic("cpu.stat", "throttled_usec ")? / 1e6
         } else {
-            self.statistic("cpu.stat", "throttled_time ")? / 1e9
+            self.controls().statistic("cpu.stat", "throttled_time ")? / 1e9
         })
     }
 
     pub fn set_memory_limit(&self, bytes: usize) -> Result<()> {
-        let file = if self.controls().is_v2() { "memory.max" } else { "memory.limit_in_bytes" };
-        self.controls().write(file, &bytes.to_string()).map(drop)
+        let files = self.under("memory");
+        let file = if files.is_v2() { "memory.max" } else { "memory.limit_in_bytes" };
+        files.write(file, &bytes.to_string()).map(drop)
     }
 
     pub fn times_at_memory_limit(&self) -> Result<f64> {
-        if self.controls().is_v2() {
-            self.statistic("memory.events", "max ")
+        let files = self.under("memory");
+        if files.is_v2() {
+            files.statistic("memory.events", "max ")
         } else {
-            self.statistic("memory.failcnt", "")
+            files.statistic("memory.failcnt", "")
         }
     }
 
+    /// `key` is one of those of `io.max`, such as `wbps`. `disk` is a number, such as `254:0`.
+    pub fn set_disk_limit(&self, disk: &str, key: &str, rate: u64) -> Result<()> {
+        let files = self.under("io");
+        if files.is_v2() {
+            return files.write("io.max", &format!("{disk} {key}={rate}")).map(drop);
+        }
+        let way = if key.starts_with('w') { "write" } else { "read" };
+        files
+            .write(&format!("blkio.throttle.{way}_{}_device", &key[1..]), &format!("{disk} {rate}"))
+            .map(drop)
+    }
+
     fn statistic(&self, file: &str, key: &str) -> Result<f64> {
-        let text = fs::read_to_string(self.controls().dir().join(file))?;
+        let text = fs::read_to_string(self.dir().join(file))?;
         let value = text.lines().find_map(|line| line.strip_prefix(key));
         Ok(value.with_context(|| format!("no {key:?} in {file}"))?.parse()?)
     }

@@ -22,7 +22,7 @@ static OPENED: OnceLock<Opened> = OnceLock::new();
 
 /// Aligned for direct I/O.
 #[repr(align(4096))]
-struct Block([u8; PAGE]);
+pub struct Block(pub [u8; PAGE]);
 
 pub fn open(path: &str, mode: &str) -> Result<()> {
     let flags = match mode {

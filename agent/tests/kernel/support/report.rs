@@ -40,6 +40,7 @@ pub struct Diagnosis {
     pub culprit: Option<String>,
     pub resource: Option<String>,
     pub summary: String,
+    pub evidence: serde_json::Value,
     pub next: Option<Box<Diagnosis>>,
 }
 

@@ -11,7 +11,7 @@ use std::process::Command;
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, CpuSet, sched_setaffinity, unshare};
-use nix::sys::mman::{MapFlags, ProtFlags, mmap};
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap};
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
@@ -160,6 +160,51 @@ pub fn map(file: &File) -> io::Result<&'static [u8]> {
         let start = mmap(None, length, ProtFlags::PROT_READ, MapFlags::MAP_PRIVATE, file, 0)?;
         Ok(std::slice::from_raw_parts(start.as_ptr().cast(), length.get()))
     }
+}
+
+/// Also of a block device, which has no length.
+pub fn map_for_random_reads(file: &File, length: u64) -> io::Result<&'static [u8]> {
+    let length = NonZero::new(length as usize).ok_or(Errno::EINVAL)?;
+    // SAFETY: the kernel picks the address, and the mapping is never removed.
+    unsafe {
+        let start = mmap(None, length, ProtFlags::PROT_READ, MapFlags::MAP_SHARED, file, 0)?;
+        madvise(start, length.get(), MmapAdvise::MADV_RANDOM)?;
+        Ok(std::slice::from_raw_parts(start.as_ptr().cast(), length.get()))
+    }
+}
+
+/// Makes a device-mapper device with one target, and gives its minor number.
+pub fn map_device(
+    control: &File,
+    name: &str,
+    sectors: u64,
+    (kind, table): (&str, &str),
+) -> io::Result<u32> {
+    // A `struct dm_ioctl`, then a `struct dm_target_spec`, then the table.
+    const HEADER: usize = 312;
+    const CREATE: u32 = 3;
+    const LOAD: u32 = 9;
+    const RESUME: u32 = 6;
+    let mut bytes = [0_u8; 512];
+    for command in [CREATE, LOAD, RESUME] {
+        bytes.fill(0);
+        let words = [4, 0, 0, bytes.len() as u32, HEADER as u32, (command == LOAD).into()];
+        for (at, value) in [
+            (0, &words.map(u32::to_ne_bytes).concat()[..]),
+            (48, name.as_bytes()),
+            (HEADER + 8, &sectors.to_ne_bytes()),
+            (HEADER + 24, kind.as_bytes()),
+            (HEADER + 40, table.as_bytes()),
+        ] {
+            bytes[at..][..value.len()].copy_from_slice(value);
+        }
+        let request = 0xc000_fd00 | (HEADER as u32) << 16 | command;
+        // SAFETY: the buffer is as long as its header says.
+        Errno::result(unsafe {
+            libc::ioctl(control.as_raw_fd(), request as _, bytes.as_mut_ptr())
+        })?;
+    }
+    Ok(bytes[40].into())
 }
 
 /// A file system that takes no writes until this is dropped.

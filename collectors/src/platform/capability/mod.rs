@@ -29,7 +29,7 @@ pub(crate) use self::{privileges::Namespace, tracefs::Tracefs};
 use crate::platform::{Host, Problem};
 
 /// The hooks that some collector can use.
-const TRACEPOINTS: [&str; 15] = [
+const TRACEPOINTS: [&str; 24] = [
     "sched_switch",
     "sched_waking",
     "sched_migrate_task",
@@ -45,6 +45,15 @@ const TRACEPOINTS: [&str; 15] = [
     "inet_sock_set_state",
     "sock_send_length",
     "sk_data_ready",
+    "block_getrq",
+    "block_rq_complete",
+    "writeback_mark_inode_dirty",
+    "mm_vmscan_direct_reclaim_begin",
+    "mm_vmscan_direct_reclaim_end",
+    "mm_vmscan_memcg_reclaim_begin",
+    "mm_vmscan_memcg_reclaim_end",
+    "mm_compaction_begin",
+    "mm_compaction_end",
 ];
 const FUNCTIONS: [&str; 10] = [
     layout::CAST,
@@ -150,6 +159,11 @@ impl Types {
 
     pub fn has_tracepoint(&self, name: &str) -> bool {
         self.tracepoints.iter().any(|(known, arguments)| *known == name && arguments.is_some())
+    }
+
+    pub(crate) fn argument_count(&self, tracepoint: &str) -> usize {
+        let found = self.tracepoints.iter().find(|(known, _)| *known == tracepoint);
+        found.and_then(|(_, arguments)| arguments.as_ref()).map_or(0, Vec::len)
     }
 
     /// The id under which a program is loaded for a tracepoint or function. The kernel refuses the

@@ -1,57 +1,26 @@
 //! The CPU controller's weights and quotas.
 
-use std::path::{Path, PathBuf};
-
-use procfs::{ProcessCGroup, ProcessCGroups};
 use stallscope_model::{CgroupPath, Controls, Quota, WeightFile};
 
-use super::Mounts;
-use crate::platform::{Host, host::trimmed};
+use super::{Controller, Folder, counter};
+use crate::platform::Host;
 
 /// Reads the settings as they are now. Each is `None` where the controller doesn't show it.
-pub struct CpuControls {
-    host: Host,
-    root: Option<PathBuf>,
-    is_v1: bool,
-    in_namespace: bool,
-}
+pub struct CpuControls(Controller);
 
 impl CpuControls {
     pub fn new(host: &Host) -> Self {
-        let Mounts { cpu, unified, in_namespace, .. } = Mounts::find(host);
-        Self { host: host.clone(), is_v1: cpu.is_some(), root: cpu.or(unified), in_namespace }
+        Self(Controller::cpu(host))
     }
 
-    /// The ancestor of a cgroup that is mounted as the root: on a node that is a container, its own.
-    fn top<'a>(&self, cgroup: &'a str) -> &'a str {
-        let Some(root) = self.root.as_ref().filter(|_| self.in_namespace) else { return "" };
-        let mut steps = cgroup.match_indices('/').map(|(at, _)| at);
-        &cgroup[..steps.find(|at| root.join(&cgroup[at + 1..]).is_dir()).unwrap_or(0)]
-    }
-
-    fn read(&self, top: &str, cgroup: &str, file: &str) -> Option<String> {
-        let below = cgroup.strip_prefix(top)?.trim_start_matches('/');
-        trimmed(self.root.as_ref()?.join(below).join(file))
-    }
-
-    /// The cgroup under which the controller has a process. A cgroup namespace hides that.
     pub fn cgroup_of(&self, pid: u32) -> Option<String> {
-        let memberships: ProcessCGroups =
-            self.host.parse(format!("{pid}/cgroup")).filter(|_| !self.in_namespace)?;
-        let has_controller = |cgroup: &ProcessCGroup| match self.is_v1 {
-            true => cgroup.controllers.iter().any(|name| name == "cpu"),
-            false => cgroup.controllers.is_empty(),
-        };
-        memberships.into_iter().find(has_controller).map(|cgroup| cgroup.pathname)
-    }
-
-    fn weight_file(&self) -> WeightFile {
-        if self.is_v1 { WeightFile::Shares } else { WeightFile::Weight }
+        self.0.cgroup_of(pid)
     }
 
     /// Adds the weights of a workload's cgroup and of its ancestors. Paths that `earlier` has are shared with it.
     pub fn read_weights(&self, workload: &str, controls: &mut Controls, earlier: &Controls) {
-        controls.weight_file = self.weight_file();
+        controls.weight_file = if self.0.is_v1 { WeightFile::Shares } else { WeightFile::Weight };
+        let own = self.0.nearest(workload);
         for cgroup in CgroupPath::ancestors(workload) {
             if controls.weights.contains_key(cgroup) {
                 break;
@@ -60,48 +29,36 @@ impl CpuControls {
                 .weights
                 .get_key_value(cgroup)
                 .map_or_else(|| cgroup.into(), |(path, _)| path.clone());
-            controls.weights.insert(path, self.weight(cgroup, workload));
+            let folder = own.iter().flat_map(Folder::ancestors).find(|one| one.cgroup == cgroup);
+            let weight = folder.and_then(|folder| folder.number(controls.weight_file.name()));
+            controls.weights.insert(path, weight);
         }
-    }
-
-    /// That of `cgroup`, which is `workload` or one of its ancestors.
-    fn weight(&self, cgroup: &str, workload: &str) -> Option<u64> {
-        // The root has such a file on v1, but nothing to be weighed against.
-        let cgroup = Some(cgroup).filter(|cgroup| *cgroup != "/")?;
-        self.read(self.top(workload), cgroup, self.weight_file().name())?.parse().ok()
     }
 
     /// Of the quotas of a cgroup and its ancestors, the one that has throttled the most. That need
     /// not be the tightest, since siblings can use up a parent's.
     pub fn quota(&self, cgroup: &str) -> Option<Quota> {
-        let top = self.top(cgroup);
-        let ancestors = Path::new(cgroup).ancestors();
+        let own = self.0.nearest(cgroup)?;
         let mut quotas: Vec<_> =
-            ancestors.filter_map(|cgroup| self.own_quota(top, cgroup.to_str()?)).collect();
+            own.ancestors().filter_map(|folder| Some((self.own_quota(&folder)?, folder))).collect();
+        let name = if self.0.is_v1 { "throttled_time" } else { "throttled_usec" };
         // This reads nothing if there is only one. `cpu.stat` is dear on a big node.
-        quotas.sort_by_cached_key(|quota| self.throttled_time(top, &quota.cgroup));
-        quotas.pop()
+        quotas.sort_by_cached_key(|(_, folder)| counter(&folder.read("cpu.stat")?, name));
+        quotas.pop().map(|(quota, _)| quota)
     }
 
-    fn throttled_time(&self, top: &str, cgroup: &str) -> Option<u64> {
-        let name = if self.is_v1 { "throttled_time " } else { "throttled_usec " };
-        self.read(top, cgroup, "cpu.stat")?
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.parse().ok())
-    }
-
-    fn own_quota(&self, top: &str, cgroup: &str) -> Option<Quota> {
-        let read = |file| self.read(top, cgroup, file);
-        let text = if self.is_v1 {
-            format!("{} {}", read("cpu.cfs_quota_us")?, read("cpu.cfs_period_us")?)
+    fn own_quota(&self, folder: &Folder) -> Option<Quota> {
+        let text = if self.0.is_v1 {
+            format!("{} {}", folder.read("cpu.cfs_quota_us")?, folder.read("cpu.cfs_period_us")?)
         } else {
-            read("cpu.max")?
+            folder.read("cpu.max")?
         };
         // "max" and -1 mean none, and don't parse.
         let (quota, period) = text.split_once(' ')?;
         let quota = quota.parse::<u64>().ok()? as f64;
         let period = period.parse::<u64>().ok()?.max(1) as f64;
-        Some(Quota { cpus: quota / period, period_seconds: period / 1e6, cgroup: cgroup.into() })
+        let cgroup = folder.cgroup.clone();
+        Some(Quota { cpus: quota / period, period_seconds: period / 1e6, cgroup })
     }
 }
 
@@ -138,6 +95,8 @@ mod tests {
         let nested = CpuControls::new(&Host { procfs, sysfs, ..Host::default() });
         let child = "/docker/node/parent/child";
         assert_eq!(nested.quota(child).unwrap().cgroup, "/docker/node/parent");
-        assert_eq!(nested.weight("/docker/node/parent", child), Some(7));
+        let mut found = Controls::default();
+        nested.read_weights(child, &mut found, &Controls::default());
+        assert_eq!(found.weights["/docker/node/parent"], Some(7));
     }
 }

@@ -1,6 +1,7 @@
 //! Workload identity: a container, a systemd unit or another cgroup.
 
 mod cgroups;
+mod controller;
 mod cpu;
 mod directory;
 mod files;
@@ -28,7 +29,11 @@ pub use naming::{Naming, Visibility};
 pub use pid_namespace::hidden_threads;
 pub use scope::Scope;
 pub(crate) use {
-    cgroups::Cgroups, membership::workload_path, resolver::Resolver, scope_map::ScopeMap,
+    cgroups::Cgroups,
+    controller::{Controller, Folder, counter},
+    membership::workload_path,
+    resolver::Resolver,
+    scope_map::ScopeMap,
 };
 
 /// Text for bytes that a workload chose.
@@ -39,4 +44,9 @@ pub(crate) fn to_text(bytes: &[u8]) -> String {
         text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
     }
     text
+}
+
+/// The same, up to the first zero.
+pub(crate) fn c_text(bytes: &[u8]) -> String {
+    to_text(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
 }

@@ -17,6 +17,9 @@ pub struct Mounts {
     pub unified: Option<PathBuf>,
     /// The CPU controller, if it is on v1.
     pub cpu: Option<PathBuf>,
+    /// These two name no workloads.
+    pub(super) memory: Option<PathBuf>,
+    pub(super) blkio: Option<PathBuf>,
     pub(super) in_namespace: bool,
 }
 
@@ -29,6 +32,8 @@ impl Mounts {
         Self {
             unified: first_with("cgroup.controllers", &["", "unified"]),
             cpu: first_with("cpu.shares", &["cpu", "cpu,cpuacct", "cpuacct,cpu"]),
+            memory: first_with("memory.limit_in_bytes", &["memory"]),
+            blkio: first_with("tasks", &["blkio"]),
             in_namespace: Namespace::Cgroup.own(host).is_some(),
             base,
         }

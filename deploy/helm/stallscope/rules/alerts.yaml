@@ -16,6 +16,11 @@ groups:
             max_over_time(stallscope_oldest_stall_seconds{state=~"runqueue|throttled"}[5m]) > 120
           )
           or (
+            rate(stallscope_diagnosed_seconds_total{kind=~"disk_.+|memory_.+|kernel_lock"}[10m]) > 0.15
+            and ignoring (state, kind, culprit, culprit_namespace)
+            max_over_time(stallscope_oldest_stall_seconds{state=~"io|memory|kernel"}[5m]) > 120
+          )
+          or (
             rate(stallscope_diagnosed_seconds_total{kind="cpu_own_threads", cgroup!="/", cgroup!="(overflow)"}[15m]) > 0.66
             unless on (instance, cgroup, namespace, owner) (
               label_replace(
@@ -56,6 +61,13 @@ groups:
             {{- else if eq $labels.kind "connect" }} can't connect to {{ or $culprit "a service" }}
             {{- else if eq $labels.kind "network" }} waits for a network that is slow or loses packets
             {{- else if eq $labels.kind "child" }} waits for a command that it runs
+            {{- else if eq $labels.kind "disk_neighbour" }} waits for a disk that {{ with $culprit }}{{ . }} keeps{{ else }}others keep{{ end }} busy
+            {{- else if eq $labels.kind "disk_limit" }} is at an I/O limit
+            {{- else if eq $labels.kind "disk_slow" }} waits for a disk that is slow, or full of its own requests
+            {{- else if eq $labels.kind "memory_limit" }} is short of memory under a limit
+            {{- else if eq $labels.kind "memory_node" }} is on a node that is short of memory{{ with $culprit }}, much of which {{ . }} has taken{{ end }}
+            {{- else if eq $labels.kind "file_lock" }} waits for a lock on a file{{ with $culprit }}, which {{ . }} holds{{ end }}
+            {{- else if eq $labels.kind "kernel_lock" }} waits for a lock in the kernel{{ with $culprit }}, which {{ . }} holds{{ end }}
             {{- else }} has the diagnosis {{ $labels.kind }}{{ end }}.
           description: For the evidence and the remedy, run `stallscope explain --since 15m` on {{ $labels.instance }}.
           runbook: docs/alerts.md#{{ $labels.kind }}
@@ -125,7 +137,7 @@ groups:
         expr: |
           max_over_time(stallscope_oldest_stall_seconds{state=~"io|memory|kernel"}[5m]) > 120
           unless ignoring (state, kind, culprit, culprit_namespace)
-          rate(stallscope_diagnosed_seconds_total{kind="mount_hung"}[10m]) > 0.15
+          rate(stallscope_diagnosed_seconds_total{kind=~"mount_hung|disk_.+|memory_.+|kernel_lock"}[10m]) > 0.15
           or
           max_over_time(stallscope_oldest_stall_seconds{state!~"io|memory|kernel"}[5m]) > 120
           unless ignoring (state, kind, culprit, culprit_namespace)

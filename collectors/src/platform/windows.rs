@@ -1,4 +1,4 @@
-//! Thins the collector by time. Most of its cost is in entering a hook at all, so the hooks are
+//! Thins hooks by time. Most of a cheap one's cost is in entering it at all, so they are
 //! detached between windows, each of which stands for the pause before it too.
 
 use std::time::Duration;

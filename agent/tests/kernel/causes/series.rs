@@ -1,0 +1,103 @@
+//! What the daemon exports of waits for a lock and for a disk, and of reclaim.
+
+use std::fs::{self, File};
+
+use anyhow::{Result, ensure};
+
+use crate::harness::{Recording, Test, case};
+use crate::support::agent::Stallscope;
+use crate::support::cgroup::Tree;
+use crate::support::clock::sleep;
+use crate::support::programs::folder;
+use crate::support::scrape::Scrape;
+use crate::support::{disks, toil};
+
+pub fn tests() -> Vec<Test> {
+    let tests = [
+        case!(blame_adds_up_to_the_time_in_its_state),
+        case!(the_diagnoses_are_counted_and_no_file_is_a_label),
+        case!(reclaim_on_a_cpu_is_a_wait_for_memory),
+    ];
+    tests.map(|test| test.host_only().needs(|| disks::holding(folder()?.path()).map(drop))).into()
+}
+
+const STATES: &str = "stallscope_thread_seconds_total";
+
+struct Run {
+    scope: String,
+    first: Scrape,
+    last: Scrape,
+}
+
+static RUN: Recording<Run> = Recording::of(|| {
+    let (tree, folder) = (Tree::controlled_by("io")?.with("memory")?, folder()?);
+    let [lock, data, hole] = ["lock", "data", "hole"].map(|name| folder.path().join(name));
+    fs::write(&data, vec![1; 1 << 20])?;
+    File::open(&data)?.sync_all()?;
+    // It is read without a disk, so nothing but reclaim can be a wait for memory.
+    File::create(&hole)?.set_len(64 << 30)?;
+    tree.child("limited")?.set_disk_limit(&disks::holding(folder.path())?, "riops", 20)?;
+    tree.child("reclaims")?.set_memory_limit(16 << 20)?;
+    let agent = Stallscope::daemon(&tree).set("metrics.min_age", "0s").start()?;
+    let _running = [
+        ("holder", format!("lock flock {}", lock.display())),
+        ("waiter", format!("lock flock {}", lock.display())),
+        ("limited", format!("read direct {} 1", data.display())),
+        ("reclaims", format!("read cached {} 65536", hole.display())),
+    ]
+    .into_iter()
+    .map(|(name, arguments)| toil::start(&tree.child(name)?, &arguments))
+    .collect::<Result<Vec<_>>>()?;
+    let first = agent.scrape_until("both diagnoses", |scrape| {
+        sleep(1.0);
+        let is_counted =
+            |kind| scrape.value("stallscope_diagnosed_seconds_total", &[("kind", kind)]).is_some();
+        is_counted("file_lock") && is_counted("disk_limit")
+    })?;
+    sleep(2.0);
+    Ok(Run { scope: tree.path(), first, last: agent.scrape()? })
+});
+
+fn blame_adds_up_to_the_time_in_its_state() -> Result<()> {
+    let Run { scope, first, last } = RUN.get()?;
+    let (growth, holder) = (last.since(first), format!("{scope}/holder"));
+    for (name, state, metric, culprit) in [
+        ("waiter", "file_lock", "stallscope_lock_blame_seconds_total", ("culprit", &*holder)),
+        ("limited", "io", "stallscope_disk_blame_seconds_total", ("culprit_kind", "self")),
+    ] {
+        let cgroup = format!("{scope}/{name}");
+        let waited = growth.value(STATES, &[("cgroup", &cgroup), ("state", state)]);
+        let [all, own] = [&[][..], &[culprit]]
+            .map(|more| growth.value(metric, &[&[("cgroup", &*cgroup)], more].concat()));
+        ensure!(
+            waited > 1.0 && (all - waited).abs() < 1e-6 && own > 0.7 * all,
+            "{name}: {own} of {all} and {waited}"
+        );
+    }
+    Ok(())
+}
+
+fn the_diagnoses_are_counted_and_no_file_is_a_label() -> Result<()> {
+    let Run { scope, last, .. } = RUN.get()?;
+    let labels = [("kind", "file_lock"), ("culprit", &format!("{scope}/holder"))];
+    ensure!(last.value("stallscope_diagnosed_seconds_total", &labels).is_some(), "{}", last.text);
+    ensure!(!last.text.contains("/var/tmp"), "{}", last.text);
+    Ok(())
+}
+
+fn reclaim_on_a_cpu_is_a_wait_for_memory() -> Result<()> {
+    let Run { scope, first, last } = RUN.get()?;
+    let (growth, cgroup) = (last.since(first), format!("{scope}/reclaims"));
+    let [memory, running] = ["memory", "running"]
+        .map(|state| growth.value(STATES, &[("cgroup", &cgroup), ("state", state)]));
+    ensure!(
+        memory > 0.05 * running && running > 0.05 * memory,
+        "{memory} s of memory, {running} s running"
+    );
+    let diagnosed = last.value(
+        "stallscope_diagnosed_seconds_total",
+        &[("cgroup", &cgroup), ("kind", "memory_limit")],
+    );
+    ensure!(diagnosed.is_none(), "it reads hardly a page twice");
+    Ok(())
+}

@@ -1,0 +1,36 @@
+//! A node that runs short of memory, as the daemon sees it.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::harness::{Test, case};
+use crate::support::agent::Stallscope;
+use crate::support::cgroup::Tree;
+use crate::support::clock::{sleep, wait_for_start};
+use crate::support::disks::Disk;
+use crate::support::report::Report;
+use crate::support::toil;
+
+pub fn tests() -> Vec<Test> {
+    vec![case!(the_neighbour_that_grew_is_blamed).once_per_layout()]
+}
+
+fn the_neighbour_that_grew_is_blamed() -> Result<()> {
+    let tree = Tree::controlled_by("memory")?;
+    let (victim, grower) = (tree.child("victim")?, tree.child("grower")?);
+    let disk = Disk::new(0.2, 8, false)?;
+    let daemon = Stallscope::daemon(&tree).stackless_in_guests().with_causes();
+    let agent = daemon.set("metrics.min_age", "0s").start()?;
+    let _grower = toil::start(&grower, "grow 12")?;
+    let _reader = toil::start(&victim, &format!("read mapped {} 96", disk.path()))?;
+    let (victim, grower) = (victim.path(), grower.path());
+    let labels = [("cgroup", &*victim), ("kind", "memory_node"), ("culprit", &grower)];
+    let counted = wait_for_start("the diagnosis", || {
+        sleep(2.0);
+        Ok(agent.scrape()?.value("stallscope_diagnosed_seconds_total", &labels).is_some())
+    });
+    let report = Report::parse(&agent.recall(&["--json"])?.stdout)?;
+    counted.with_context(|| format!("{:#?}", report.workloads))?;
+    let found = report.row(&victim)?.leading().context("no diagnosis")?;
+    ensure!(found.evidence["culprit_share"].as_f64() > Some(0.4), "{found:#?}");
+    Ok(())
+}
