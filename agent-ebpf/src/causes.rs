@@ -18,6 +18,11 @@ pub struct Source {
     pub cgroup: CgroupId,
 }
 
+impl Source {
+    /// In place of a workload, for the flushes of the disk's cache.
+    pub const FLUSHES: WorkloadId = WorkloadId::IDLE;
+}
+
 crate::shared_struct! {
     /// Those that have ended. Times are in nanoseconds.
     #[derive(Debug)]

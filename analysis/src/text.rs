@@ -145,6 +145,14 @@ mod tests {
     }
 
     #[test]
+    fn sizes_have_a_decimal_only_where_it_says_something() {
+        assert_eq!(
+            [0.0, 81920.0, 4194304.0, 1.6e9].map(bytes),
+            ["0 B", "80 KiB", "4 MiB", "1.5 GiB"]
+        );
+    }
+
+    #[test]
     fn times_round_into_the_next_unit() {
         assert_eq!(
             [0.000_012, 0.000_999_9, 0.9999, 250.4].map(seconds),

@@ -4,8 +4,6 @@ use std::{ops::AddAssign, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-const MAX_DISKS: usize = 16;
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resources {
     pub disks: Vec<Disk>,
@@ -83,6 +81,8 @@ pub struct MemoryLimit {
 }
 
 impl Resources {
+    pub const MAX_DISKS: usize = 16;
+
     pub fn add(&mut self, later: &Self) {
         for disk in &later.disks {
             if let Some(sum) = self.disks.iter_mut().find(|sum| sum.name == disk.name) {
@@ -91,7 +91,7 @@ impl Resources {
                 sum.kernel += disk.kernel;
                 sum.latency_seconds += disk.latency_seconds;
                 sum.quiet_seconds += disk.quiet_seconds;
-            } else if self.disks.len() < MAX_DISKS {
+            } else if self.disks.len() < Self::MAX_DISKS {
                 self.disks.push(disk.clone());
             }
         }
@@ -99,7 +99,7 @@ impl Resources {
             let key = |one: &DiskLimit| (one.disk.clone(), one.is_for_writes, one.is_for_bytes);
             if let Some(sum) = self.disk_limits.iter_mut().find(|sum| key(sum) == key(limit)) {
                 *sum = DiskLimit { seconds: sum.seconds + limit.seconds, ..limit.clone() };
-            } else if self.disk_limits.len() < MAX_DISKS {
+            } else if self.disk_limits.len() < Self::MAX_DISKS {
                 self.disk_limits.push(limit.clone());
             }
         }

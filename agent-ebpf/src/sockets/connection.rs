@@ -218,7 +218,7 @@ mod tests {
             let exchange = Exchange { start: connection.last.get(), end: time(now) };
             connection.last.set(0);
             if !connection.passes_over(exchange) {
-                let random = super::super::scramble(now) as u32;
+                let random = crate::scramble(now) as u32;
                 timed.push((exchange.length(), connection.weigh(exchange, random)));
             }
             now += pause;

@@ -13,12 +13,13 @@ use crate::support::watch::{Seen, Watch};
 use crate::support::workload::Workload;
 
 pub fn tests() -> Vec<Test> {
-    vec![
+    let tests = [
         case!(the_daemon_is_degraded_and_names_what_is_missing),
         case!(waits_are_still_measured_and_profiled),
         case!(no_output_holds_a_kernel_address),
         case!(cap_syslog_is_enough_for_kernel_stacks),
-    ]
+    ];
+    tests.map(Test::once_per_layout).into()
 }
 
 struct Run {

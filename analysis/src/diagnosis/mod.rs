@@ -5,6 +5,8 @@ mod chain;
 mod engine;
 #[cfg(test)]
 mod peer_tests;
+#[cfg(test)]
+mod resource_tests;
 mod rules;
 mod settings;
 #[cfg(test)]

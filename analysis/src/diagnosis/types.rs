@@ -75,7 +75,9 @@ impl Kind {
             Self::CpuQuota => &[ThreadState::Throttled],
             Self::MountHung => &[ThreadState::Io, ThreadState::Memory, ThreadState::Kernel],
             Self::Child | Self::SlowPeer | Self::Dns | Self::Connect | Self::Network => &[],
-            Self::DiskNeighbour | Self::DiskLimit | Self::DiskSlow => &[ThreadState::Io],
+            Self::DiskNeighbour | Self::DiskLimit | Self::DiskSlow => {
+                &[ThreadState::Io, ThreadState::Memory]
+            }
             Self::MemoryLimit | Self::MemoryNode => &[ThreadState::Memory, ThreadState::Io],
             Self::FileLock => &[ThreadState::FileLock],
             Self::KernelLock => &[ThreadState::Kernel, ThreadState::Io, ThreadState::Memory],

@@ -391,7 +391,7 @@ impl Session for OffCpu {
         self.update_scope();
         self.enter(0, &mut Vec::new());
         self.drain_waits();
-        self.programs.causes.drain();
+        self.programs.causes.drain(&self.resolver);
         let backlog = self.ledger.backlog() + self.stacks.as_ref().map_or(0, Stacks::backlog);
         backlog > MAX_BACKLOG + 2 * self.ledger.threads()
     }

@@ -2,7 +2,8 @@ use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
 use crate::{
-    Awaited, Blame, Call, Culprit, Frame, Frames, Quota, Stack, Thread, ThreadState, Timings,
+    Awaited, Blame, Call, Culprit, Disk, Frame, Frames, Memory, Quota, Stack, Thread, ThreadState,
+    Timings,
 };
 
 pub fn seeded() -> ProptestConfig {
@@ -64,10 +65,13 @@ prop_compose! {
         for (caller, peer, seconds) in calls {
             let timings = Timings { count: 2.0, seconds, slow: 1.0, slow_seconds: seconds, ..Timings::default() };
             let call = Call { timings, ..Call::new(Awaited::Reply, Culprit::Workload(name(peer)), Some("db:5432".into())) };
-            period.traffic.entry(name(caller)).or_default().add(&Traffic { answers: timings, replies: 2.0, calls: vec![call] });
+            period.traffic.entry(name(caller)).or_default().add(&Traffic { answers: timings, background: call.held, replies: 2.0, calls: vec![call] });
         }
         for (victim, state, culprit, has_resource, seconds) in blame {
             let resource = has_resource.then(|| "sda".into());
+            let disk = Disk { name: format!("sd{}", culprit % 3).into(), latency_seconds: seconds, ..Disk::default() };
+            let memory = Memory { limit_seconds: seconds, oom_kills: 1, ..Memory::default() };
+            period.resources.entry(name(victim)).or_default().add(&Resources { disks: vec![disk], memory, ..Resources::default() });
             let culprit = Culprit::Workload(name(culprit));
             period.usage(&name(victim)).add_blame(&Blame { state, culprit, resource, seconds, held_up: seconds / 2.0 });
         }
@@ -109,12 +113,14 @@ pub fn content(period: &Period) -> Vec<String> {
         workloads: Default::default(),
         context: Default::default(),
         traffic: Default::default(),
+        resources: Default::default(),
         stacks: Stacks::default(),
         ..period.clone()
     };
     let mut lines = vec![format!("{rest:?}")];
     lines.extend(period.workloads.iter().map(|workload| format!("{workload:?}")));
     lines.extend(period.traffic.iter().map(|traffic| format!("{traffic:?}")));
+    lines.extend(period.resources.iter().map(|resources| format!("{resources:?}")));
     lines.extend(period.stacks.by_name().iter().map(|waits| format!("{waits:?}")));
     lines.extend(period.context.iter().map(|name| format!("context {name}")));
     lines.sort();

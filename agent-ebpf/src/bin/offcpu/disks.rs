@@ -86,11 +86,14 @@ pub fn on_complete(context: Context) -> Option<()> {
     last.key.set(queue.0);
     last.value.set(end);
 
-    // A flush has none. Its time is owed to all who wrote before it.
-    let bio = Some(request.peek_pointer(Field::RequestBio)).filter(|bio| bio.0 != 0)?;
+    let bio = request.peek_pointer(Field::RequestBio);
     let mut source = Source { queue: queue.0, ..Source::zeroed() };
     let tag = TAGS.entry(place(bio, TAG_PLACES))?;
-    if tag.key.get() == bio.0 {
+    if bio.0 == 0 {
+        source.workload_id = Source::FLUSHES;
+    } else if tag.key.get() == bio.0 {
+        // Its address will be that of a bio which joins another's request.
+        tag.key.set(0);
         source.workload_id = WorkloadId(tag.value.get());
     }
     if source.workload_id == WorkloadId::UNKNOWN {
@@ -112,11 +115,12 @@ pub fn on_complete(context: Context) -> Option<()> {
         WRITE => add(&requests.written_bytes, bytes),
         _ => {}
     }
-    if bytes != 0 {
+    // A request for a flush is empty, and ends with the flush that the kernel made for it.
+    if bytes != 0 || bio.0 == 0 {
         add(&requests.busy, end.saturating_sub(idle_until));
-        if latency < requests.shortest.get() {
-            requests.shortest.set(latency);
-        }
+    }
+    if bytes != 0 && latency < requests.shortest.get() {
+        requests.shortest.set(latency);
     }
     Some(())
 }

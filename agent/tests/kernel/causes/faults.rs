@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Test> {
     let is_v2 = cgroup::mode() == "v2";
     vec![
         case!(neighbours_are_blamed_by_their_time_on_that_disk),
+        case!(so_are_they_for_one_that_waits_in_page_faults),
         case!(writeback_is_blamed_on_who_dirtied_the_pages),
         case!(an_io_limit_is_named),
         case!(an_ancestors_io_limit_is_named).only_if(is_v2),
@@ -59,6 +60,7 @@ static RUN: Recording<Run> = Recording::of(|| {
     for (name, threads) in [("victim", 1), ("heavy", 9), ("light", 3)] {
         running.push(start(name, direct(&shared, threads))?);
     }
+    running.push(start("maps", format!("read mapped {} 4000", shared.path()))?);
     running.push(start("alone", direct(&Disk::new(2.0, 1, false)?, 8))?);
 
     let written = disk("reader", Disk::new(6.0, 1, true)?);
@@ -173,6 +175,10 @@ fn neighbours_are_blamed_by_their_time_on_that_disk() -> Result<()> {
     let shares: Vec<_> = neighbours.iter().filter_map(|one| one["share"].as_f64()).collect();
     ensure!(shares.len() == 2 && (2.2..4.0).contains(&(shares[0] / shares[1])), "{found:#?}");
     Ok(())
+}
+
+fn so_are_they_for_one_that_waits_in_page_faults() -> Result<()> {
+    RUN.get()?.finds("maps", "disk_neighbour", Some("heavy")).map(drop)
 }
 
 fn writeback_is_blamed_on_who_dirtied_the_pages() -> Result<()> {

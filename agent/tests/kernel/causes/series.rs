@@ -8,8 +8,10 @@ use crate::harness::{Recording, Test, case};
 use crate::support::agent::Stallscope;
 use crate::support::cgroup::Tree;
 use crate::support::clock::sleep;
-use crate::support::programs::folder;
+use crate::support::programs::{folder, launch_as};
+use crate::support::report::Report;
 use crate::support::scrape::Scrape;
+use crate::support::sys::Confinement;
 use crate::support::{disks, toil};
 
 pub fn tests() -> Vec<Test> {
@@ -17,6 +19,7 @@ pub fn tests() -> Vec<Test> {
         case!(blame_adds_up_to_the_time_in_its_state),
         case!(the_diagnoses_are_counted_and_no_file_is_a_label),
         case!(reclaim_on_a_cpu_is_a_wait_for_memory),
+        case!(a_command_is_told_of_the_limit_that_it_runs_under),
     ];
     tests.map(|test| test.host_only().needs(|| disks::holding(folder()?.path()).map(drop))).into()
 }
@@ -100,4 +103,25 @@ fn reclaim_on_a_cpu_is_a_wait_for_memory() -> Result<()> {
     );
     ensure!(diagnosed.is_none(), "it reads hardly a page twice");
     Ok(())
+}
+
+fn a_command_is_told_of_the_limit_that_it_runs_under() -> Result<()> {
+    let (tree, folder) = (Tree::controlled_by("io")?, folder()?);
+    let shell = tree.child("shell")?;
+    shell.set_disk_limit(&disks::holding(folder.path())?, "wiops", 20)?;
+    let output = format!("of={}/file", folder.path().display());
+    let arguments = [
+        "explain",
+        "--json",
+        "--",
+        "dd",
+        "if=/dev/zero",
+        &output,
+        "bs=4k",
+        "count=60",
+        "oflag=direct",
+    ];
+    let explain = launch_as(Confinement::None, &shell, &Stallscope::binary(), &arguments)?;
+    let report = Report::parse(&explain.finish()?.exits(0)?.stdout)?;
+    report.workloads[0].has_diagnosis("disk_limit", None)
 }

@@ -20,7 +20,7 @@ fn the_neighbour_that_grew_is_blamed() -> Result<()> {
     let disk = Disk::new(0.2, 8, false)?;
     let daemon = Stallscope::daemon(&tree).stackless_in_guests().with_causes();
     let agent = daemon.set("metrics.min_age", "0s").start()?;
-    let _grower = toil::start(&grower, "grow 12")?;
+    let _grower = toil::start(&grower, "grow 24")?;
     let _reader = toil::start(&victim, &format!("read mapped {} 96", disk.path()))?;
     let (victim, grower) = (victim.path(), grower.path());
     let labels = [("cgroup", &*victim), ("kind", "memory_node"), ("culprit", &grower)];

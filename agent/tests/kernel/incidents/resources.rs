@@ -41,7 +41,7 @@ fn commits(stage: &mut Stage) -> Result<()> {
 fn backup(stage: &mut Stage, cgroup: &str, files: u32) -> Result<()> {
     (0..files).try_for_each(|file| {
         let copy = format!(
-            "dd if=/dev/zero of=copy-{file} bs=8M count=32 oflag=direct conv=notrunc status=none"
+            "dd if=/dev/zero of={cgroup}-{file} bs=8M count=32 oflag=direct conv=notrunc status=none"
         );
         stage.run(cgroup, &format!("while {copy}; do :; done"))
     })
@@ -97,6 +97,10 @@ pub const ALL: &[Incident] = &[
     incident("postgres-beside-a-direct-backup", commits, NEIGHBOUR, |stage| {
         backup(stage, "culprit", 4)
     }),
+    incident("postgres-beside-a-heavy-and-a-light-backup", commits, NEIGHBOUR, |stage| {
+        backup(stage, "culprit", 3)?;
+        backup(stage, "other", 1)
+    }),
     incident("postgres-beside-a-buffered-backup", commits, NEIGHBOUR, |stage| {
         let copy = "dd if=/dev/zero of=copy bs=1M count=768 conv=notrunc status=none";
         stage.run(
@@ -140,6 +144,20 @@ pub const ALL: &[Incident] = &[
         FILE_LOCK,
         |stage| stage.run("culprit", "while flock lock sleep 0.4; do sleep 0.01; done"),
     ),
+    Incident {
+        name: "python-behind-a-lock-whose-holder-is-throttled",
+        start: |stage| locks(stage, "flock"),
+        fault: Some(Fault {
+            kind: "file_lock",
+            has_culprit: true,
+            resource: Some("/lock"),
+            chain: Some(("cpu_quota", 1)),
+            strike: |stage| {
+                stage.limit("culprit", 0.1)?;
+                stage.run("culprit", "exec 9>lock && flock 9 && exec gzip </dev/urandom >/dev/null")
+            },
+        }),
+    },
     incident(
         "a-logger-behind-an-inodes-lock",
         |stage| stage.run("victim", "while echo line >>log; do sleep 0.05; done"),

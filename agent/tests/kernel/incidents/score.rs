@@ -26,7 +26,10 @@ fn is_side_effect(row: &Row, diagnosis: &Diagnosis, fault: &Fault) -> bool {
         ("cpu_neighbour" | "cpu_own_threads", "cpu_neighbour") => {
             diagnosis.culprit.as_deref().map(role) == Some(source)
         }
-        ("kernel_lock", "disk_limit") => role(&row.name) == source,
+        ("kernel_lock", "disk_limit") | ("file_lock", "cpu_quota") => role(&row.name) == source,
+        ("disk_neighbour", "disk_neighbour") => {
+            diagnosis.culprit.as_deref().map(role) == Some(source)
+        }
         // Those who call a victim wait for it, and the hops of a chain wait for each other.
         (_, "slow_peer") if role(&row.name) == "clients" => {
             let hog = diagnosis.next.as_ref().and_then(|next| next.culprit.as_deref());
@@ -54,8 +57,11 @@ fn of_victim(diagnosis: &Diagnosis, fault: &Fault) -> Score {
     });
     let hops: Vec<_> = std::iter::successors(Some(diagnosis), |hop| hop.next.as_deref()).collect();
     let has_chain = fault.chain.is_none_or(|(kind, before)| {
-        let is_told =
-            diagnosis.summary.contains(if kind == "slow_peer" { "in a cycle" } else { "/root " });
+        let is_told = diagnosis.summary.contains(match (kind, before) {
+            ("slow_peer", _) => "in a cycle",
+            (_, 1) if fault.kind == "file_lock" => "/culprit is ",
+            _ => "/root ",
+        });
         hops.get(before).is_some_and(|last| last.kind == kind) && is_told
     });
     if diagnosis.kind != fault.kind || [has_culprit, has_resource].contains(&Some(false)) {

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -103,16 +104,21 @@ impl Stallscope {
         self
     }
 
+    pub fn binary() -> PathBuf {
+        env::var_os("STALLSCOPE_BIN")
+            .unwrap_or_else(|| env!("CARGO_BIN_EXE_stallscope").into())
+            .into()
+    }
+
     pub fn spawn(self) -> Result<Logged> {
-        let path = env::var_os("STALLSCOPE_BIN");
-        let path = path.unwrap_or_else(|| env!("CARGO_BIN_EXE_stallscope").into());
+        let path = Self::binary();
         let binary = File::open(&path).with_context(|| format!("opening {}", path.display()))?;
         // Another user may not be able to search the folders above the binary.
         let mut command = match self.confinement {
             Confinement::User { .. } => {
                 Command::new(format!("/proc/self/fd/{}", binary.as_raw_fd()))
             }
-            _ => Command::new(self.wrapper.first().map_or(&*path, OsStr::new)),
+            _ => Command::new(self.wrapper.first().map_or(path.as_os_str(), OsStr::new)),
         };
         match self.wrapper.split_first() {
             Some((_, words)) => command.args(words).arg(&path),

@@ -1,9 +1,8 @@
 //! `io.max` or `blkio.throttle.*`.
 
 use serde_json::json;
-use stallscope_model::ThreadState::Io;
 
-use super::disks::is_harm;
+use super::disks::{is_harm, state};
 use crate::{
     diagnosis::{
         case::Case,
@@ -28,13 +27,14 @@ pub fn rule(case: &Case) -> Option<Diagnosis> {
         None => format!("{is} at its limit of {rate} on {}", limit.disk),
     };
     let verb = case.when().tense("waits", "waited");
-    let figures = format!("{} {verb} for a disk for {}", case.name, case.share_in_words(Io));
+    let figures =
+        format!("{} {verb} for a disk for {}", case.name, case.share_in_words(state(case)));
     let remedy = format!("Raise {}.", settings::disk_limit(case.name, limit));
     Some(Diagnosis {
         resource: Some(limit.disk.to_string()),
         evidence: json!({
-            "share": case.share(Io),
-            "usual_share": case.usual_share(Io),
+            "share": case.share(state(case)),
+            "usual_share": case.usual_share(state(case)),
             "cgroup": limit.cgroup,
             "direction": way,
             "limit_bytes_per_second": limit.is_for_bytes.then_some(limit.a_second),

@@ -1,9 +1,9 @@
 //! Other workloads' requests on the same disk.
 
 use serde_json::json;
-use stallscope_model::{Blame, Culprit, Load, ThreadState::Io};
+use stallscope_model::{Blame, Culprit, Load};
 
-use super::disks::{Waits, is_harm};
+use super::disks::{Waits, is_harm, state};
 use crate::{
     diagnosis::{
         case::Case,
@@ -68,7 +68,7 @@ pub fn rule(case: &Case) -> Option<Diagnosis> {
     };
     let named: Vec<_> =
         others.iter().filter(|blame| blame.held_up >= WORTH_NAMING * seconds).collect();
-    let share = |blame: &Blame| ratio(blame.held_up, case.usage.held_up[Io]);
+    let share = |blame: &Blame| ratio(blame.held_up, case.usage.held_up[state(case)]);
     let shares: Vec<_> = named
         .iter()
         .map(|blame| format!("{} behind {}", percent(share(blame)), whom(blame)))
@@ -100,8 +100,8 @@ pub fn rule(case: &Case) -> Option<Diagnosis> {
         resource: Some(name.to_string()),
         accomplices: named.iter().filter_map(|blame| blame.culprit.neighbour().cloned()).collect(),
         evidence: json!({
-            "share": case.share(Io),
-            "usual_share": case.usual_share(Io),
+            "share": case.share(state(case)),
+            "usual_share": case.usual_share(state(case)),
             "request_seconds": waits.latency(),
             "quiet_request_seconds": ratio(disk.quiet_seconds, disk.own.requests),
             "others_bytes_per_second": traffic,

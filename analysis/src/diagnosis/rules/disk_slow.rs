@@ -1,11 +1,10 @@
 //! A disk that is slow, or full of the workload's own requests.
 
 use serde_json::json;
-use stallscope_model::ThreadState::Io;
 
 use super::{
     disk_neighbour,
-    disks::{Waits, is_harm},
+    disks::{Waits, is_harm, state},
 };
 use crate::{
     diagnosis::{
@@ -68,8 +67,8 @@ pub fn rule(case: &Case) -> Option<Diagnosis> {
     Some(Diagnosis {
         resource: Some(name.to_string()),
         evidence: json!({
-            "share": case.share(Io),
-            "usual_share": case.usual_share(Io),
+            "share": case.share(state(case)),
+            "usual_share": case.usual_share(state(case)),
             "request_seconds": waits.latency(),
             "requests_per_second": case.threads(all.requests),
             "bytes_per_second": case.threads(all.bytes),

@@ -1,6 +1,9 @@
 //! What the rules about disks have in common.
 
-use stallscope_model::{Blame, Disk, ThreadState::Io};
+use stallscope_model::{
+    Blame, Disk, Resources,
+    ThreadState::{self, Io, Memory},
+};
 
 use crate::{diagnosis::case::Case, ratio, text};
 
@@ -12,6 +15,18 @@ const SHARE: f64 = 0.25;
 pub fn is_harm(case: &Case, seconds: f64) -> bool {
     case.reaches(seconds, FLOOR)
         && (seconds >= SHARE * case.usage.seconds.active() || case.slows_answers(seconds))
+}
+
+/// The one in which it waits for disks. With mapped files, that is in page faults.
+pub fn state(case: &Case) -> ThreadState {
+    let on_disks = |state| {
+        case.blame(state)
+            .iter()
+            .filter(|blame| blame.resource.is_some())
+            .map(|blame| blame.held_up)
+            .sum::<f64>()
+    };
+    if on_disks(Memory) > on_disks(Io) { Memory } else { Io }
 }
 
 /// The disk that has held a workload up the most.
@@ -26,14 +41,19 @@ impl<'a> Waits<'a> {
     pub fn of(case: &Case<'a>) -> Option<Self> {
         let resources = case.resources()?;
         let on = |disk: &'a Disk| {
-            let mut blame = case.blame(Io);
+            let mut blame = case.blame(state(case));
             blame.retain(|blame| blame.resource.as_ref() == Some(&disk.name));
             let limits = resources.disk_limits.iter().filter(|limit| limit.disk == disk.name);
             let held_up = blame.iter().map(|blame| blame.held_up).sum::<f64>()
                 - limits.map(|limit| limit.seconds).sum::<f64>();
             Self { disk, blame, held_up }
         };
-        resources.disks.iter().map(on).max_by(|a, b| a.held_up.total_cmp(&b.held_up))
+        resources
+            .disks
+            .iter()
+            .take(Resources::MAX_DISKS)
+            .map(on)
+            .max_by(|a, b| a.held_up.total_cmp(&b.held_up))
     }
 
     /// The mean of its own requests.
@@ -47,7 +67,7 @@ impl<'a> Waits<'a> {
             "{} {} for a disk for {}. Its requests to {} {} {}",
             case.name,
             when.tense("waits", "waited"),
-            case.share_in_words(Io),
+            case.share_in_words(state(case)),
             self.disk.name,
             when.tense("take", "took"),
             text::seconds(self.latency()),

@@ -34,7 +34,10 @@ pub fn node_rule(case: &Case) -> Option<Diagnosis> {
     let memory = &case.resources()?.memory;
     is_harm(case, memory.node_seconds).then_some(())?;
     let blame = case.blame(ThreadState::Memory);
-    let culprit = blame.first().and_then(|blame| blame.culprit.neighbour());
+    let culprit = blame
+        .iter()
+        .find(|blame| blame.resource.is_none())
+        .and_then(|blame| blame.culprit.neighbour());
     let when = case.when();
     let shortage = format!(
         "{} on a node that {} short of memory",

@@ -128,7 +128,7 @@ impl Locks {
             let (holder, lock) = match wait.kind {
                 kind if kind == LockKind::File as u16 => {
                     let holder = self.holders.get(&lock_of(wait)).map(|&(holder, _)| holder);
-                    // Until the search is due, it says nothing.
+                    // Until its holder has been found, it says nothing.
                     let Some(holder) = holder.or((wait.owner == 0).then_some(WorkloadId::UNKNOWN))
                     else {
                         continue;
@@ -175,7 +175,11 @@ impl Locks {
         let mut found = FxHashMap::default();
         let _ = take_all(&self.wanted, |owner, holder: Holder| {
             let is_clear = holder.is_taker != 0 || holder.is_shared == 0;
-            found.insert(owner, if is_clear { holder.workload_id } else { WorkloadId::UNKNOWN });
+            // One that nobody has was let go meanwhile.
+            if holder.workload_id != WorkloadId::UNKNOWN {
+                found
+                    .insert(owner, if is_clear { holder.workload_id } else { WorkloadId::UNKNOWN });
+            }
         });
         self.holders.extend(
             new.iter().filter_map(|wait| Some((lock_of(wait), (*found.get(&wait.owner)?, now)))),

@@ -44,6 +44,12 @@ impl Look<'_> {
         seconds > WORTH_A_LOOK * self.length
     }
 
+    /// A command has no thread yet at the start.
+    fn with_followed(&self) -> impl Iterator<Item = WorkloadId> {
+        let followed = self.resolver.workload(WorkloadId::FOLLOWED).map(|_| WorkloadId::FOLLOWED);
+        self.present.iter().copied().chain(followed)
+    }
+
     /// Where a controller has a workload's processes.
     fn folder(&self, controller: &Controller, id: WorkloadId) -> Option<Folder> {
         let pid = match self.resolver.scope {
@@ -90,8 +96,10 @@ impl Causes {
         let disks = runs(config.disks, "waits for disks get no culprit", &disks::NEEDS);
         let memory = runs(config.memory, "a shortage of memory gets no diagnosis", &memory::NEEDS);
         let locks = runs(config.locks, "waits for locks get no culprit", &locks::NEEDS);
+        let disks = disks.then(|| Disks::load(services, loading)).transpose()?;
+        problems.extend(disks.as_ref().and_then(Disks::limitation));
         Ok(Self {
-            disks: disks.then(|| Disks::load(services, loading)).transpose()?,
+            disks,
             memory: memory.then(|| Shortages::load(services, loading)).transpose()?,
             locks: locks.then(|| Locks::load(loading)).transpose()?,
             limitation: problems.into_iter().reduce(Problem::and),
@@ -114,7 +122,9 @@ impl Causes {
         self.locks.iter_mut().for_each(|locks| locks.note_wait(state, nanoseconds));
     }
 
-    pub fn drain(&mut self) {
+    pub fn drain(&mut self, resolver: &Resolver) {
+        let look = Look { resolver, present: &[], length: 0.0 };
+        self.memory.iter_mut().for_each(|memory| memory.watch_reclaimers(&look));
         self.locks.iter_mut().for_each(Locks::look_if_due);
     }
 
@@ -148,7 +158,14 @@ impl Causes {
         self.locks.iter_mut().for_each(|locks| locks.explain(&mut waiters, &look));
 
         let mut found = Vec::new();
-        for (victim, Waiter { held_up, blame, resources, .. }) in names.into_iter().zip(waiters) {
+        for (victim, Waiter { id, held_up, mut blame, mut resources, .. }) in
+            names.into_iter().zip(waiters)
+        {
+            // Its figures may be booked to another workload, which must not get its paths.
+            if !resolver.may_report_on(id) {
+                blame.iter_mut().for_each(|blame| blame.resource = None);
+                resources = Resources::default();
+            }
             batch.blame.extend(blame.into_iter().map(|blame| {
                 // Series cost money, and every healthy database waits for its disk.
                 let metric = match blame.state {

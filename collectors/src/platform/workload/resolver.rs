@@ -55,12 +55,16 @@ impl Resolver {
 
     /// Whether a thread's name, stacks and calls may be told.
     pub fn may_report(&self, thread_info: &ThreadInfo) -> bool {
-        // Asked for every stack, and most nodes leave nothing out.
-        self.shows_all || self.workload_of(thread_info).name_unless_hidden().is_some()
+        self.may_report_on(thread_info.workload_id)
     }
 
-    fn workload_of(&self, thread_info: &ThreadInfo) -> Arc<Workload> {
-        self.workload(thread_info.workload_id).unwrap_or_else(|| Arc::clone(&self.stray))
+    pub fn may_report_on(&self, workload_id: WorkloadId) -> bool {
+        // Asked for every stack, and most nodes leave nothing out.
+        self.shows_all || self.or_stray(workload_id).name_unless_hidden().is_some()
+    }
+
+    fn or_stray(&self, workload_id: WorkloadId) -> Arc<Workload> {
+        self.workload(workload_id).unwrap_or_else(|| Arc::clone(&self.stray))
     }
 
     pub fn thread(&self, thread_info: &ThreadInfo) -> LiveThread {
@@ -68,7 +72,7 @@ impl Resolver {
             tid: thread_info.tid,
             pid: thread_info.pid,
             name: to_text(thread_info.name()),
-            workload: self.workload_of(thread_info),
+            workload: self.or_stray(thread_info.workload_id),
         }
     }
 

@@ -67,6 +67,8 @@ pub fn find_lock_waits(context: Context) -> Option<()> {
         {
             kernel::describe_kernel_lock(key_of(task));
         }
+        // It counts in the sample of its state.
+        ThreadState::Kernel | ThreadState::Memory => {}
         _ => return None,
     }
     output.write(&LOCK_DRAFT.borrow(0)?.wait);

@@ -9,7 +9,7 @@ use std::{
 use procfs::DiskStat;
 use rustc_hash::FxHashMap;
 
-use crate::platform::Host;
+use crate::platform::{Host, host::trimmed};
 
 const MAX_LAYERS: usize = 8;
 /// Most layers add microseconds.
@@ -69,6 +69,19 @@ impl Devices {
         disks.sort();
         disks.dedup();
         disks
+    }
+
+    /// The disks in use whose requests have no start time.
+    pub fn untimed(&self) -> Vec<Arc<str>> {
+        let all = fs::read_dir(self.host.sysfs.join("block")).into_iter().flatten().flatten();
+        let is_untimed = |disk: &PathBuf| {
+            let read = |file| trimmed(disk.join(file)).unwrap_or_default();
+            disk.join("mq").exists()
+                && read("queue/iostats") == "0"
+                && read("queue/scheduler").contains("[none]")
+                && read("size") != "0"
+        };
+        all.map(|entry| entry.path()).filter(is_untimed).filter_map(|disk| name_of(&disk)).collect()
     }
 
     /// Since the last call.

@@ -14,8 +14,8 @@ const MOST_PER_LATENCY: f64 = 10.0;
 /// A disk that was never idle has shown no quiet latency. No working one needs more than this.
 const MAX_QUIET: f64 = 0.01;
 const NEVER_IDLE: f64 = 0.95;
-/// Short waits do harm too, if others have made them this many times as long as on a quiet disk, and
-/// this long.
+/// Short waits do harm too, if others keep the disk busy for most of the time, and have made them this
+/// many times as long as on a quiet disk, and this long.
 const TIMES_QUIET: f64 = 4.0;
 const HARMFUL_LATENCY: f64 = 0.001;
 
@@ -93,7 +93,7 @@ pub fn divide(
         let excess = seconds * behind_others / disk.latency_seconds;
         let is_harmed = disk.latency_seconds >= TIMES_QUIET * disk.quiet_seconds
             && disk.latency_seconds >= HARMFUL_LATENCY * disk.own.requests
-            && others > busy / 2.0;
+            && others > busy.max(length) / 2.0;
         let mut own = seconds;
         let mut add = |culprit, seconds: f64, harm: f64| {
             let disk = Some(Arc::clone(&disk.name));
@@ -133,11 +133,16 @@ fn figures(
     let quiet =
         if busy >= NEVER_IDLE * length { users.shortest.min(MAX_QUIET) } else { users.shortest };
     disk.quiet_seconds = (quiet * own.load.requests).min(own.latency);
-    // A layer above the disk is the victim's, if it has waited long enough for that.
-    let added = |layer: &Layer| layer.latency * own.load.requests - own.latency;
-    let above = layers.iter().filter(|layer| layer.disks.contains(name));
-    let slow = above.filter(|layer| {
-        added(layer) > own.latency && waited - own.latency > added(layer).min(length) / 2.0
+    // A layer's statistics are of all who use it, so they are the victim's only if it is the disk's
+    // main user, and has waited long enough for that.
+    let requests = disk.own.requests + disk.others.requests + disk.kernel.requests;
+    let below = users.all.values().map(|used| used.latency).sum::<f64>() / requests;
+    let added = |layer: &Layer| (layer.latency - below) * own.load.requests;
+    let slow = layers.iter().filter(|layer| {
+        layer.disks.contains(name)
+            && layer.latency > 3.0 * below
+            && disk.own.busy_seconds >= busy / 2.0
+            && waited - own.latency > added(layer).min(length) / 2.0
     });
     if let Some(layer) = slow.max_by(|a, b| a.latency.total_cmp(&b.latency)) {
         disk.name = Arc::clone(&layer.name);
@@ -193,6 +198,15 @@ mod tests {
     fn its_own_burst_is_not_the_fault_of_a_light_neighbour() {
         let shared = vec![(5, using(500.0, 0.008, 0.99)), (6, using(10.0, 0.001, 0.01))];
         assert_eq!(blame(4.0, vec![("a", 0.001, shared)])[&Some(6)], 0.04);
+    }
+
+    #[test]
+    fn a_layer_whose_latency_is_a_neighbours_queue_is_not_slow() {
+        let all = [(VICTIM, using(500.0, 0.01, 0.5)), (WorkloadId(6), using(9e3, 0.2, 9.5))];
+        let disks = [("a".into(), Users { all: all.into_iter().collect(), shortest: 0.001 })];
+        let layer = Layer { name: "dm-0".into(), disks: vec!["a".into()], latency: 0.7 };
+        let (_, used) = divide(VICTIM, (20.0, 0.0), &disks.into_iter().collect(), &[layer], 10.0);
+        assert_eq!(&*used[0].name, "a");
     }
 
     #[test]

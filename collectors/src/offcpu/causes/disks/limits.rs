@@ -21,6 +21,8 @@ const MAX_AGE: Duration = Duration::from_secs(20);
 const USED_UP: f64 = 0.6;
 /// Of a limit, over a whole batch.
 const ALWAYS_USED_UP: f64 = 0.85;
+/// Of the time. Briefer bursts can't be told from other waits.
+const LEAST_AT_LIMIT: f64 = 0.25;
 /// Of its waiting.
 const BEFORE_DISK: f64 = 0.3;
 
@@ -66,12 +68,13 @@ impl Limits {
 pub fn reached(
     used: Vec<(DiskLimit, f64)>,
     (waited, before_disk): (f64, f64),
-    length: f64,
+    (length, is_contended): (f64, bool),
     devices: &Devices,
 ) -> Option<(DiskLimit, bool)> {
     let (limit, share) = used.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
-    let is_reached =
-        share >= USED_UP * (waited / length).min(1.0) && before_disk >= BEFORE_DISK * waited;
+    // Behind others, a commit's wait for the journal is before the disk too.
+    let at_limit = if is_contended { 1.0 } else { (waited / length).clamp(LEAST_AT_LIMIT, 1.0) };
+    let is_reached = share >= USED_UP * at_limit && before_disk >= BEFORE_DISK * waited;
     let limit = DiskLimit { disk: devices.name(&limit.disk), seconds: before_disk, ..limit };
     is_reached.then_some((limit, share >= ALWAYS_USED_UP))
 }

@@ -14,7 +14,10 @@ use stallscope_ebpf::{
     layout::Field,
     workload::WorkloadId,
 };
-use stallscope_model::{Blame, Culprit, Moment, ThreadState::Io};
+use stallscope_model::{
+    Blame, Culprit, Moment,
+    ThreadState::{Io, Memory},
+};
 
 use self::{
     devices::Devices,
@@ -24,7 +27,7 @@ use self::{
 };
 use super::{Look, Waiter};
 use crate::platform::{
-    Services, State,
+    Problem, Services, State,
     bpf::{Hook, Loading, Plain, take_all},
     capability::Needs,
     clock,
@@ -50,6 +53,8 @@ pub const NEEDS: Needs = Needs {
 
 /// At the last, a batch of the usual length still has a few windows.
 const MAX_STEPS: u8 = 2;
+/// Of the time, in which a disk works for others.
+const CONTENDED: f64 = 0.3;
 /// A disk's quiet latency may rise by this factor in a minute, and no faster.
 const QUIET_DRIFT: f64 = 1.05;
 
@@ -104,8 +109,20 @@ impl Disks {
         })
     }
 
+    pub fn limitation(&self) -> Option<Problem> {
+        let disks = self.devices.untimed().join(", ");
+        (!disks.is_empty()).then(|| {
+            Problem::new(
+                format!(
+                    "waits for {disks} get no culprit, since the kernel doesn't time requests there"
+                ),
+                "Write 1 to queue/iostats in each one's folder under /sys/block.",
+            )
+        })
+    }
+
     pub fn begin(&mut self, look: &Look) {
-        for &id in look.present {
+        for id in look.with_followed() {
             self.limits.read(id, look, &self.controller);
         }
         self.explain(&mut [], look);
@@ -157,7 +174,9 @@ impl Disks {
     pub fn explain(&mut self, waiters: &mut [Waiter], look: &Look) -> FxHashMap<WorkloadId, Reads> {
         let disks = self.take_users(look);
         let layers = self.devices.slow_layers();
-        for waiter in waiters.iter_mut().filter(|waiter| waiter.seconds[Io] > 0.0) {
+        for waiter in
+            waiters.iter_mut().filter(|waiter| waiter.seconds[Io] + waiter.seconds[Memory] > 0.0)
+        {
             self.explain_one(waiter, &disks, &layers, look);
         }
         self.limits.forget_old();
@@ -180,20 +199,28 @@ impl Disks {
         layers: &[devices::Layer],
         look: &Look,
     ) {
-        let (waited, long) = (waiter.seconds[Io], waiter.held_up[Io]);
-        let own = disks.values().filter_map(|users| users.all.get(&waiter.id));
+        let own = || disks.values().filter_map(|users| Some((users.all.get(&waiter.id)?, users)));
+        // One that maps its files waits for the disk in page faults.
+        let is_mapping = waiter.seconds[Memory] > waiter.seconds[Io]
+            && look.is_worthwhile(own().map(|(own, _)| own.read_latency).sum());
+        let state = if is_mapping { Memory } else { Io };
+        let (waited, long) = (waiter.seconds[state], waiter.held_up[state]);
         // A request under a limit waits before the disk sees it.
-        let before_disk = waited - own.map(|own| own.latency).sum::<f64>();
+        let before_disk = waited - own().map(|(own, _)| own.latency).sum::<f64>();
         let limit = look.is_worthwhile(before_disk).then(|| {
+            let is_contended = own().any(|(own, users)| {
+                let all: f64 = users.all.values().map(|used| used.load.busy_seconds).sum();
+                all - own.load.busy_seconds >= CONTENDED * look.length
+            });
             let used = self.limits.read(waiter.id, look, &self.controller);
-            limits::reached(used, (waited, before_disk), look.length, &self.devices)
+            limits::reached(used, (waited, before_disk), (look.length, is_contended), &self.devices)
         });
         let mut rest = waited;
         if let Some((limit, is_constant)) = limit.flatten() {
             rest -= limit.seconds;
             let held_up = if is_constant { limit.seconds } else { limit.seconds.min(long) };
             waiter.blame.push(Blame {
-                state: Io,
+                state,
                 culprit: look.resolver.culprit(waiter.id),
                 resource: Some(Arc::clone(&limit.disk)),
                 seconds: limit.seconds,
@@ -208,17 +235,27 @@ impl Disks {
         let (parts, used) = divide(waiter.id, (rest, long), disks, layers, look.length);
         waiter.resources.disks = used;
         waiter.blame.extend(parts.into_iter().map(|part| Blame {
-            state: Io,
+            state,
             culprit: part.culprit.map_or(Culprit::Other, |id| look.resolver.culprit(id)),
             resource: part.disk,
             seconds: part.seconds,
             held_up: part.held_up,
         }));
         let held_up: f64 = waiter.blame.iter().map(|blame| blame.held_up).sum();
-        if look.is_worthwhile(held_up) || waiter.held_up[Io] > 0.0 {
-            waiter.held_up[Io] = held_up;
+        if look.is_worthwhile(held_up) || waiter.held_up[state] > 0.0 {
+            waiter.held_up[state] = held_up;
         } else {
             waiter.blame.iter_mut().for_each(|blame| blame.held_up = 0.0);
+        }
+        if is_mapping && waiter.seconds[Io] > 0.0 {
+            let (seconds, held_up) = (waiter.seconds[Io], waiter.held_up[Io]);
+            waiter.blame.push(Blame {
+                state: Io,
+                culprit: Culprit::Other,
+                resource: None,
+                seconds,
+                held_up,
+            });
         }
     }
 }

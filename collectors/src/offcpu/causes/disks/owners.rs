@@ -19,8 +19,8 @@ use crate::{
     platform::workload::{Controller, c_text},
 };
 
-/// Dirty pages are written within about this many seconds, or were deleted.
-const DIRTY_HALF_LIFE: f64 = 30.0;
+/// In seconds. Dirty pages are written within half a minute, or were deleted.
+const DIRTY_HALF_LIFE: f64 = 15.0;
 const NEGLIGIBLE_BYTES: f64 = 4096.0;
 
 #[derive(Default)]
@@ -69,9 +69,15 @@ impl Owners {
         if cgroups.iter().any(|cgroup| !self.members.contains_key(cgroup)) {
             self.find_members(&cgroups, look, controller);
         }
+        // A process or a command shares its cgroup, so who dirtied the pages has to tell.
+        let followed = look
+            .resolver
+            .workload(WorkloadId::FOLLOWED)
+            .and_then(|_| look.folder(controller, WorkloadId::FOLLOWED)?.id());
         let mut disks = FxHashMap::<Arc<str>, Users>::default();
         for (Source { workload_id, cgroup, .. }, tally) in requests {
             let owner = match *workload_id {
+                WorkloadId::UNKNOWN if Some(cgroup.0 & !CgroupId::V1) == followed => None,
                 WorkloadId::UNKNOWN if is_v1(cgroup) => self.members[cgroup],
                 // One without threads stands for several workloads.
                 WorkloadId::UNKNOWN => {
@@ -88,6 +94,7 @@ impl Owners {
         }
         for (name, users) in &mut disks {
             self.dirty.get_mut(name).into_iter().for_each(|dirty| share_writeback(users, dirty));
+            share_flushes(users);
         }
         disks
     }
@@ -118,10 +125,22 @@ fn as_use(tally: &Requests) -> Use {
     }
 }
 
+fn written(used: &Use) -> f64 {
+    (used.load.bytes - used.read_bytes).max(0.0)
+}
+
+/// A flush takes as long as there is to write, whoever asks for it.
+fn share_flushes(users: &mut Users) {
+    let Some(flushes) = users.all.remove(&Source::FLUSHES) else { return };
+    let all: f64 = users.all.values().map(written).sum();
+    for used in users.all.values_mut().filter(|_| all > 0.0) {
+        used.load.busy_seconds += flushes.load.busy_seconds * written(used) / all;
+    }
+}
+
 /// Gives the kernel's writes to those who dirtied the pages, and nobody more than it dirtied: the
 /// rest may be of pages from before the agent started.
 fn share_writeback(users: &mut Users, dirty: &mut FxHashMap<WorkloadId, f64>) {
-    let written = |used: &Use| used.load.bytes - used.read_bytes;
     for (id, bytes) in dirty.iter_mut() {
         *bytes = (*bytes - users.all.get(id).map_or(0.0, written)).max(0.0);
     }

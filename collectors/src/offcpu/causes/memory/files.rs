@@ -1,5 +1,6 @@
 //! The memory controller's files, and the node's counters.
 
+use procfs::Meminfo;
 use stallscope_ebpf::workload::WorkloadId;
 use stallscope_model::{MemoryLimit, Moment};
 
@@ -11,6 +12,8 @@ use crate::{
     },
 };
 
+/// Of the node's memory, that is free or in caches.
+const LOW: f64 = 0.2;
 /// Cgroup v1 shows a little under twice this.
 const NO_V1_LIMIT: u64 = 1 << 62;
 
@@ -34,6 +37,13 @@ impl Node {
             scanned: counter(&text, "pgscan_kswapd").unwrap_or(0),
         }
     }
+
+    /// kswapd also runs on every node whose page cache is full, and that lacks nothing.
+    pub fn is_short(&self, earlier: &Self, host: &Host) -> bool {
+        let is_low =
+            |all: Meminfo| (all.mem_available.unwrap_or(0) as f64) < LOW * all.mem_total as f64;
+        self.scanned > earlier.scanned && host.parse("meminfo").is_some_and(is_low)
+    }
 }
 
 #[derive(Clone)]
@@ -45,6 +55,8 @@ pub struct Reading {
     pub is_own: bool,
     /// In pages. Cgroup v1 has the counter since Linux 6.0.
     pub refaults: Option<u64>,
+    /// The pages that it has given up. On v1, also those that it has freed.
+    pub evictions: u64,
     pub oom_kills: u64,
     /// The bytes that can't be dropped from memory.
     pub size: u64,
@@ -66,6 +78,8 @@ impl Reading {
             at: clock::now(),
             is_own: look.resolver.workload(id).is_some_and(|one| *one.path == folder.cgroup),
             refaults: sum(&stat, REFAULTS),
+            evictions: counter(&stat, if controller.is_v1 { "pgpgout" } else { "pgsteal" })
+                .unwrap_or(0),
             oom_kills: counter(&folder.read(events).unwrap_or_default(), "oom_kill").unwrap_or(0),
             size: sum(&stat, [anonymous, "shmem"]).unwrap_or(0),
             limits: folder

@@ -63,7 +63,8 @@ impl Growth {
     fn choose(&self, now: &Sizes, total: f64) -> Option<WorkloadId> {
         let grown =
             now.iter().map(|(&id, size)| (id, size - self.earlier.get(&id).unwrap_or(&0.0)));
-        if grown.clone().map(|(_, bytes)| bytes.max(0.0)).sum::<f64>() >= GROWN * total {
+        // A restarted container is new, but takes only what its former self has left.
+        if now.values().sum::<f64>() - self.earlier.values().sum::<f64>() >= GROWN * total {
             standing_out(grown, GROWN * total)
         } else {
             standing_out(now.iter().map(|(&id, &size)| (id, size)), HELD * total)
@@ -87,6 +88,7 @@ mod tests {
         assert_eq!(culprit([70.0, 1.0, 1.0], [70.0, 20.0, 1.0]), Some(1));
         assert_eq!(culprit([70.0, 1.0, 1.0], [70.0, 12.0, 12.0]), None);
         assert_eq!(culprit([70.0, 9.0, 9.0], [70.0, 9.0, 9.0]), Some(0));
+        assert_eq!(culprit([30.0, 20.0, 0.0], [30.0, 0.0, 20.0]), None);
         assert_eq!(culprit([55.0, 35.0, 1.0], [55.0, 35.0, 1.0]), None);
     }
 }

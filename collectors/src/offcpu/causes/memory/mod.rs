@@ -9,7 +9,7 @@ use aya::maps::{HashMap, MapData};
 use rustc_hash::FxHashMap;
 use stallscope_ebpf::{causes::Reclaimed, workload::WorkloadId};
 use stallscope_model::{
-    Blame, Memory,
+    Blame, Memory, MemoryLimit, Moment,
     ThreadState::{self, Io, Running},
 };
 
@@ -39,6 +39,9 @@ pub const NEEDS: Needs = Needs {
 
 /// An older reading says little of the present rate.
 const MAX_AGE: Duration = Duration::from_secs(20);
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+/// Finding the culprit reads every workload's figures.
+const CULPRIT_LIFE: Duration = Duration::from_secs(5);
 /// It thrashes if it reads this many bytes a second again, and they are this share of its reads.
 const REFAULT_FLOOR: f64 = 200e3;
 const REFAULT_SHARE: f64 = 0.5;
@@ -50,6 +53,9 @@ pub struct Shortages {
     readings: FxHashMap<WorkloadId, Reading>,
     node: Node,
     growth: Growth,
+    watched: Moment,
+    /// Who was last blamed for the node's shortage, with its share of the memory; and when.
+    culprit: (Option<(WorkloadId, f64)>, Moment),
 }
 
 struct Clues {
@@ -77,18 +83,34 @@ impl Shortages {
             readings: FxHashMap::default(),
             node: Node::read(&services.host),
             growth: Growth::default(),
+            watched: Moment::default(),
+            culprit: Default::default(),
         })
     }
 
     fn read_all(&self, look: &Look) -> FxHashMap<WorkloadId, Reading> {
-        let read = |&id: &WorkloadId| Some((id, Reading::take(id, look, &self.controller)?));
-        look.present.iter().filter_map(read).collect()
+        let read = |id| Some((id, Reading::take(id, look, &self.controller)?));
+        look.with_followed().filter_map(read).collect()
     }
 
     pub fn begin(&mut self, look: &Look) {
         self.readings = self.read_all(look);
         self.growth.note_calm(&self.readings);
         self.explain(&mut [], &FxHashMap::default(), look);
+    }
+
+    /// Takes a first reading of those that have begun to reclaim, so that this batch can judge them.
+    pub fn watch_reclaimers(&mut self, look: &Look) {
+        if clock::now().since(self.watched) < WATCH_INTERVAL {
+            return;
+        }
+        self.watched = clock::now();
+        for Plain(id) in self.reclaimed.keys().map_while(Result::ok) {
+            if !self.readings.contains_key(&id) {
+                self.readings
+                    .extend(Reading::take(id, look, &self.controller).map(|one| (id, one)));
+            }
+        }
     }
 
     pub fn explain(
@@ -100,6 +122,7 @@ impl Shortages {
         let mut reclaimed = FxHashMap::<_, Reclaimed>::default();
         let _ = take_all(&self.reclaimed, |id, figures| _ = reclaimed.insert(id, figures));
         let earlier = std::mem::replace(&mut self.node, Node::read(&self.host));
+        let is_node_short = self.node.is_short(&earlier, &self.host);
         let all_reads: f64 = reads.values().map(|reads| reads.bytes).sum();
         for waiter in waiters.iter_mut() {
             let reclaimed = reclaimed.get(&waiter.id);
@@ -118,11 +141,7 @@ impl Shortages {
             let seen = reclaimed.map(|one| in_bytes(one.last_refaults, one.first_refaults));
             let left = in_bytes(self.node.refaults, earlier.refaults) - (all_reads - reads.bytes);
             let least_refaulted = seen.unwrap_or_default().max(left.min(reads.bytes));
-            let clues = Clues {
-                reads,
-                least_refaulted,
-                is_node_short: self.node.scanned > earlier.scanned,
-            };
+            let clues = Clues { reads, least_refaulted, is_node_short };
             let found = self.shortage(waiter, &clues, look).unwrap_or_default();
             waiter.resources.memory = Memory { reclaim_seconds: reclaim, ..found };
         }
@@ -149,9 +168,15 @@ impl Shortages {
         if is_estimate && reads.bytes > 0.0 {
             refaulted_bytes = refaulted_bytes.min(reads.bytes);
         }
-        let share = (refaulted_bytes / reads.bytes).min(1.0);
+        let evicted = in_batch * in_bytes(now.evictions, then.evictions);
+        let share =
+            (refaulted_bytes / if reads.bytes > 0.0 { reads.bytes } else { evicted }).min(1.0);
         let thrashes = refaulted_bytes >= REFAULT_FLOOR * look.length && share >= REFAULT_SHARE;
-        let (limit, is_throttled) = now.limit_reached(&then).unzip();
+        let (mut limit, is_throttled) = now.limit_reached(&then).unzip();
+        // The kubelet's limit for all pods together is what the node has for them.
+        let is_for_all =
+            |limit: &mut MemoryLimit| limit.cgroup.trim_end_matches(".slice").ends_with("kubepods");
+        let is_node_short = limit.take_if(is_for_all).is_some() || is_node_short;
         let mut found = Memory {
             refaulted_bytes,
             is_estimate,
@@ -173,12 +198,14 @@ impl Shortages {
     }
 
     fn blame_for_node(&mut self, waiters: &mut [Waiter], look: &Look) {
-        let Some((id, share)) = self.growth.culprit(&self.read_all(look), &self.host) else {
-            return;
-        };
+        if clock::now().since(self.culprit.1) >= CULPRIT_LIFE {
+            self.culprit = (self.growth.culprit(&self.read_all(look), &self.host), clock::now());
+        }
+        let Some((id, share)) = self.culprit.0 else { return };
         for waiter in waiters.iter_mut().filter(|waiter| waiter.resources.memory.node_seconds > 0.0)
         {
             waiter.resources.memory.culprit_share = Some(share);
+            waiter.blame.retain(|blame| blame.state != ThreadState::Memory);
             let seconds = waiter.seconds[ThreadState::Memory];
             waiter.blame.push(Blame {
                 state: ThreadState::Memory,
