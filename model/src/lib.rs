@@ -2,6 +2,7 @@
 
 mod blame;
 mod branch;
+mod callers;
 mod controls;
 mod histogram;
 mod identity;

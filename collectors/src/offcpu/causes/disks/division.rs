@@ -164,7 +164,10 @@ mod tests {
         Use { load, latency: requests * each, ..Use::default() }
     }
 
-    fn blame(waited: f64, disks: Vec<(&str, f64, Vec<(u64, Use)>)>) -> FxHashMap<Option<u64>, f64> {
+    /// A name, the shortest latency and the users.
+    type Staged = (&'static str, f64, Vec<(u64, Use)>);
+
+    fn blame(waited: f64, disks: Vec<Staged>) -> FxHashMap<Option<u64>, f64> {
         let disks = disks.into_iter().map(|(name, shortest, all)| {
             let all = all.into_iter().map(|(id, used)| (WorkloadId(id), used)).collect();
             (name.into(), Users { all, shortest })
