@@ -83,11 +83,15 @@ fn locks(stage: &mut Stage, call: &str) -> Result<()> {
     stage.run("victim", "exec python3 locks.py")
 }
 
-/// Eight threads map a page now and then, and another fills a large mapping while the file `large` exists.
-const MAPS: &str = "import mmap, os, threading, time
+/// Eight threads map a page now and then, and another fills a large mapping while the file `large`
+/// exists. The module `mmap` would have them wait for the GIL instead.
+const MAPS: &str = "import ctypes, mmap, os, threading, time
+libc = ctypes.CDLL(None)
+libc.mmap.restype = ctypes.c_void_p
 def work(size):
   while True:
-    mmap.mmap(-1, size(), flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+    length, flags = size(), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
+    libc.munmap(ctypes.c_void_p(libc.mmap(None, length, mmap.PROT_WRITE, flags, -1, 0)), length)
     time.sleep(0.01)
 for _ in range(8): threading.Thread(target=work, args=[lambda: 4096]).start()
 work(lambda: 1 << 29 if os.path.exists('large') else 4096)

@@ -159,7 +159,8 @@ impl Shortages {
         let Clues { reads, least_refaulted, is_node_short } = *clues;
         let now = Reading::take(waiter.id, look, &self.controller)?;
         let then = self.readings.insert(waiter.id, now.clone())?;
-        let in_batch = look.length / now.at.since(then.at).as_secs_f64();
+        // The earlier reading can be from before this batch.
+        let in_batch = (look.length / now.at.since(then.at).as_secs_f64()).min(1.0);
         let counted =
             now.refaults.zip(then.refaults).map(|(now, then)| in_batch * in_bytes(now, then));
         let mut refaulted_bytes = counted.unwrap_or(least_refaulted);
