@@ -5,9 +5,11 @@ use std::fs::{self, File};
 use anyhow::{Result, ensure};
 
 use crate::harness::{Recording, Test, case};
+use crate::otlp::receiver::{Mood, Receiver};
+use crate::otlp::{HTTP, attribute};
 use crate::support::agent::Stallscope;
 use crate::support::cgroup::Tree;
-use crate::support::clock::sleep;
+use crate::support::clock::{sleep, wait_for};
 use crate::support::programs::{folder, launch_as};
 use crate::support::report::Report;
 use crate::support::scrape::Scrape;
@@ -18,6 +20,7 @@ pub fn tests() -> Vec<Test> {
     let tests = [
         case!(blame_adds_up_to_the_time_in_its_state),
         case!(the_diagnoses_are_counted_and_no_file_is_a_label),
+        case!(a_stalls_span_has_the_diagnosis),
         case!(reclaim_on_a_cpu_is_a_wait_for_memory),
         case!(a_command_is_told_of_the_limit_that_it_runs_under),
     ];
@@ -30,6 +33,8 @@ struct Run {
     scope: String,
     first: Scrape,
     last: Scrape,
+    /// Of the first span that had a diagnosis.
+    traced_kind: String,
 }
 
 static RUN: Recording<Run> = Recording::of(|| {
@@ -41,7 +46,12 @@ static RUN: Recording<Run> = Recording::of(|| {
     File::create(&hole)?.set_len(64 << 30)?;
     tree.child("limited")?.set_disk_limit(&disks::holding(folder.path())?, "riops", 20)?;
     tree.child("reclaims")?.set_memory_limit(16 << 20)?;
-    let agent = Stallscope::daemon(&tree).set("metrics.min_age", "0s").start()?;
+    let receiver = Receiver::start(HTTP, Mood::Accept)?;
+    let agent = Stallscope::daemon(&tree)
+        .set("metrics.min_age", "0s")
+        .set("collectors.offcpu.trace_threshold", "20ms")
+        .set("otlp.endpoint", &format!("http://{}", receiver.address))
+        .start()?;
     let _running = [
         ("holder", format!("lock flock {}", lock.display())),
         ("waiter", format!("lock flock {}", lock.display())),
@@ -58,11 +68,18 @@ static RUN: Recording<Run> = Recording::of(|| {
         is_counted("file_lock") && is_counted("disk_limit")
     })?;
     sleep(2.0);
-    Ok(Run { scope: tree.path(), first, last: agent.scrape()? })
+    let last = agent.scrape()?;
+    let traced_kind = wait_for("a span with a diagnosis", || {
+        let spans = receiver.spans()?.into_iter();
+        let mut kinds =
+            spans.map(|(_, span)| attribute(&span.attributes, "stallscope.diagnosis.kind"));
+        Ok(kinds.find(|kind| !kind.is_empty() && !kind.starts_with("cpu_")))
+    })?;
+    Ok(Run { scope: tree.path(), first, last, traced_kind })
 });
 
 fn blame_adds_up_to_the_time_in_its_state() -> Result<()> {
-    let Run { scope, first, last } = RUN.get()?;
+    let Run { scope, first, last, .. } = RUN.get()?;
     let (growth, holder) = (last.since(first), format!("{scope}/holder"));
     for (name, state, metric, culprit) in [
         ("waiter", "file_lock", "stallscope_lock_blame_seconds_total", ("culprit", &*holder)),
@@ -88,8 +105,14 @@ fn the_diagnoses_are_counted_and_no_file_is_a_label() -> Result<()> {
     Ok(())
 }
 
+fn a_stalls_span_has_the_diagnosis() -> Result<()> {
+    let kind = &RUN.get()?.traced_kind;
+    ensure!(kind == "disk_limit", "it has {kind}");
+    Ok(())
+}
+
 fn reclaim_on_a_cpu_is_a_wait_for_memory() -> Result<()> {
-    let Run { scope, first, last } = RUN.get()?;
+    let Run { scope, first, last, .. } = RUN.get()?;
     let (growth, cgroup) = (last.since(first), format!("{scope}/reclaims"));
     let [memory, running] = ["memory", "running"]
         .map(|state| growth.value(STATES, &[("cgroup", &cgroup), ("state", state)]));

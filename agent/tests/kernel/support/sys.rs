@@ -162,13 +162,13 @@ pub fn map(file: &File) -> io::Result<&'static [u8]> {
     }
 }
 
-/// Also of a block device, which has no length.
-pub fn map_for_random_reads(file: &File, length: u64) -> io::Result<&'static [u8]> {
+/// Maps so many bytes, also of a block device, which has no length.
+pub fn map_start(file: &File, length: u64, advice: MmapAdvise) -> io::Result<&'static [u8]> {
     let length = NonZero::new(length as usize).ok_or(Errno::EINVAL)?;
     // SAFETY: the kernel picks the address, and the mapping is never removed.
     unsafe {
         let start = mmap(None, length, ProtFlags::PROT_READ, MapFlags::MAP_SHARED, file, 0)?;
-        madvise(start, length.get(), MmapAdvise::MADV_RANDOM)?;
+        madvise(start, length.get(), advice)?;
         Ok(std::slice::from_raw_parts(start.as_ptr().cast(), length.get()))
     }
 }

@@ -10,6 +10,7 @@ use std::thread;
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use nix::fcntl::{FcntlArg, PosixFadviseAdvice, fcntl, posix_fadvise};
+use nix::sys::mman::MmapAdvise;
 use procfs::{Current, Meminfo};
 
 use super::cgroup::Cgroup;
@@ -48,6 +49,8 @@ enum Way {
     Direct,
     Cached,
     Mapped,
+    /// Mapped, with read-ahead, from start to end again and again.
+    InOrder,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -99,9 +102,17 @@ fn touch(mut memory: Vec<u8>) -> Result<()> {
 fn read(way: Way, path: &Path, pages: u64, threads: u64) -> Result<()> {
     let flags = if way == Way::Direct { libc::O_DIRECT } else { 0 };
     let file = &File::options().read(true).custom_flags(flags).open(path)?;
+    if way == Way::InOrder {
+        let mapping = sys::map_start(file, pages * PAGE, MmapAdvise::MADV_SEQUENTIAL)?;
+        eprintln!("{READY}");
+        mapping.iter().step_by(16 * PAGE as usize).cycle().for_each(|byte| _ = black_box(*byte));
+    }
     posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM)?;
-    let mapping =
-        if way == Way::Mapped { sys::map_for_random_reads(file, pages * PAGE)? } else { &[] };
+    let mapping = if way == Way::Mapped {
+        sys::map_start(file, pages * PAGE, MmapAdvise::MADV_RANDOM)?
+    } else {
+        &[]
+    };
     eprintln!("{READY}");
     let work = move |mut state: u64| -> Result<()> {
         let mut block = Block([0; PAGE as usize]);
@@ -159,7 +170,7 @@ fn grow(left: u64) -> Result<()> {
     while Meminfo::current()?.mem_available.context("no MemAvailable")? > left {
         taken.push(black_box(vec![1_u8; 4 << 20]));
     }
-    eprintln!("grown");
+
     sleep(LIFE);
     Ok(())
 }
