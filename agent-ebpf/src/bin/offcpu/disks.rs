@@ -20,8 +20,9 @@ use stallscope_ebpf::{
 use crate::maps::{lose, setting, thread_at};
 
 const TAG_PLACES: u32 = 4096;
-const DISK_PLACES: u32 = 256;
+const MAX_DISKS: u32 = 1024;
 const WRITER_PLACES: u32 = 1024;
+
 /// A thread's dirty pages are counted in steps of this many bytes.
 const DIRTY_STEP: u64 = 64 << 10;
 
@@ -40,8 +41,8 @@ declare! {
     /// By a request's first bio, the workload that made it. The kernel's own record names only a
     /// cgroup with the I/O controller, which most hosts give to few.
     map TAGS: Array<Note> = Array::with_max_entries(TAG_PLACES, BPF_F_MMAPABLE);
-    /// By queue, when a request last ended.
-    map LAST_ENDS: Array<Note> = Array::with_max_entries(DISK_PLACES, BPF_F_MMAPABLE);
+    /// By queue, when a request last ended. User space removes the idle, since disks come and go.
+    map LAST_ENDS: HashMap<u64, u64> = HashMap::with_max_entries(MAX_DISKS, 0);
     /// By task, the bytes that it had dirtied when last counted.
     map WRITERS: Array<Note> = Array::with_max_entries(WRITER_PLACES, BPF_F_MMAPABLE);
     /// These two are added to atomically, and emptied by user space.
@@ -81,10 +82,13 @@ pub fn on_complete(context: Context) -> Option<()> {
     let start = Some(request.peek::<u64>(Field::RequestStart)).filter(|&start| start != 0)?;
     let end = now();
     let queue = request.peek_pointer(Field::RequestQueue);
-    let last = LAST_ENDS.entry(place(queue, DISK_PLACES))?;
-    let idle_until = if last.key.get() == queue.0 { start.max(last.value.get()) } else { start };
-    last.key.set(queue.0);
-    last.value.set(end);
+    let mut idle_until = start;
+    if let Some(last) = LAST_ENDS.entry(queue.0) {
+        idle_until = start.max(last.get());
+        last.set(end);
+    } else {
+        LAST_ENDS.insert(queue.0, end, 0).unwrap_or_else(|_| lose(Loss::CausesFull));
+    }
 
     let bio = request.peek_pointer(Field::RequestBio);
     let mut source = Source { queue: queue.0, ..Source::zeroed() };

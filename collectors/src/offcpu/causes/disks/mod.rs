@@ -70,6 +70,7 @@ pub struct Disks {
     hooks: Vec<Hook>,
     requests: HashMap<MapData, Plain<Source>, Plain<Requests>>,
     dirtied: HashMap<MapData, Plain<Dirtier>, Plain<u64>>,
+    last_ends: HashMap<MapData, Plain<u64>, Plain<u64>>,
     windows: Windows,
     /// How long the hooks have been detached in this batch, up to `counted_until`.
     detached: Duration,
@@ -98,6 +99,7 @@ impl Disks {
             hooks,
             requests: loading.map("REQUESTS")?,
             dirtied: loading.map("DIRTIED")?,
+            last_ends: loading.map("LAST_ENDS")?,
             windows: Windows::default(),
             detached: Duration::ZERO,
             counted_until: clock::now(),
@@ -157,6 +159,10 @@ impl Disks {
         // What can't be read now stays for the next batch.
         let _ = take_all(&self.requests, |source, tally| requests.push((source, tally)));
         let _ = take_all(&self.dirtied, |dirtier, bytes| dirtied.push((dirtier, bytes)));
+        let is_idle =
+            |queue: &Plain<u64>| requests.iter().all(|(source, _)| source.queue != queue.0);
+        let idle: Vec<_> = self.last_ends.keys().map_while(Result::ok).filter(is_idle).collect();
+        idle.iter().for_each(|queue| _ = self.last_ends.remove(queue));
         self.owners.note_dirtied(&dirtied, scale, look.length, &self.devices);
         let mut disks = self.owners.sort_out(&requests, scale, look, &self.controller);
 
