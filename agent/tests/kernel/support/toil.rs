@@ -105,7 +105,9 @@ fn read(way: Way, path: &Path, pages: u64, threads: u64) -> Result<()> {
     if way == Way::InOrder {
         let mapping = sys::map_start(file, pages * PAGE, MmapAdvise::MADV_SEQUENTIAL)?;
         eprintln!("{READY}");
-        mapping.iter().step_by(16 * PAGE as usize).cycle().for_each(|byte| _ = black_box(*byte));
+        loop {
+            mapping.iter().step_by(16 * PAGE as usize).for_each(|byte| _ = black_box(*byte));
+        }
     }
     posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM)?;
     let mapping = if way == Way::Mapped {
