@@ -2,15 +2,18 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
 
 use anyhow::{Result, ensure};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use nix::unistd::Pid;
 
 use crate::harness::{Recording, Test, case};
 use crate::support::agent::Stallscope;
 use crate::support::asynchronous::BLOCK_BYTES;
 use crate::support::cgroup::Tree;
-use crate::support::clock::Bounds;
+use crate::support::clock::{Bounds, sleep};
 use crate::support::machine;
 use crate::support::report::{Report, Row};
 use crate::support::scrape::ANY;
@@ -68,7 +71,21 @@ static RUN: Recording<Run> = Recording::of(|| {
         let _ordinary = Workload::spinning(&tree.child("ordinary")?)?;
         let tyrant = Workload::spinning(&tree.child("tyrant")?)?;
         sys::set_policy(tyrant.pid(), Policy::Fifo)?;
-        agent.look(3)
+        let is_over = AtomicBool::new(false);
+        thread::scope(|scope| {
+            // It gets the tyrant's CPU during each throttle, and the stopper thread moves it away.
+            scope.spawn(|| {
+                let cpus = [machine::nth_cpu(0)?, machine::nth_cpu(1)?];
+                for cpu in cpus.into_iter().cycle().take_while(|_| !is_over.load(Relaxed)) {
+                    sys::pin(Pid::from_raw(0), cpu)?;
+                    sleep(0.005);
+                }
+                anyhow::Ok(())
+            });
+            let report = agent.look(3);
+            is_over.store(true, Relaxed);
+            report
+        })
     };
     Ok(Run { scope: tree.path(), report, real_time: is_guest.then(real_time).transpose()? })
 });

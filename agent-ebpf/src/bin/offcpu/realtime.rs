@@ -23,6 +23,12 @@ pub fn is_deadline(task: Task) -> bool {
     task.priority() < 0
 }
 
+/// `migration/N`, which runs during a throttle too: for the lockup watchdog, and to move tasks.
+#[inline(always)]
+fn is_stopper(task: Task) -> bool {
+    task.priority() == 0 && task.is_kernel_thread()
+}
+
 #[inline(always)]
 fn queue_of(task: Task) -> u64 {
     task.0.read_or_zero(Field::TaskRealTimeQueue)
@@ -58,6 +64,7 @@ pub fn on_arrival(switch: &Switch, thread: &Account, interval: &mut Interval) {
     let throttle = &switch.cpu.real_time;
     if throttle.end.get() == u64::MAX
         && !is_deadline(task)
+        && !is_stopper(task)
         && throttle.queue.get() == queue_of(task)
     {
         throttle.end.set(switch.now);
