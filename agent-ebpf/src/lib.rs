@@ -15,6 +15,7 @@ pub mod layout;
 pub mod limiter;
 pub mod meter;
 pub mod offcpu;
+pub mod python;
 pub mod shared;
 pub mod sockets;
 pub mod state;
@@ -23,6 +24,7 @@ pub mod table;
 pub mod tally;
 pub mod thinning;
 pub mod timeline;
+pub mod unwinding;
 pub mod workload;
 
 /// What the loader replaces with a number of its choice in each copy of a program.

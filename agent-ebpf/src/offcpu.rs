@@ -6,12 +6,13 @@ pub use crate::{
     account::{Interval, Thread},
     workload::{ThreadInfo, WorkloadId},
 };
-use crate::{buckets, state::ThreadState};
+use crate::{buckets, python::PYTHON_FRAMES, state::ThreadState, unwinding::Registers};
 
 /// System call numbers from here on are all of no known kind.
 pub const CALLS: usize = 512;
 pub const KERNEL_FRAMES: usize = 48;
 pub const USER_FRAMES: usize = 96;
+pub const ALL_FRAMES: usize = KERNEL_FRAMES + USER_FRAMES + PYTHON_FRAMES;
 /// Waits in idle states must be this many times longer to be sure of a stack.
 pub const IDLE_DISCOUNT: u64 = 16;
 
@@ -27,9 +28,11 @@ pub struct Settings {
     /// A [`UserStacks`].
     pub user_stacks: u32,
     pub wakers: u32,
-    /// Whether long waits of the waiting class are reported like stuck threads.
-    pub open_waits: u32,
+    /// Whether it is a command, which can afford more than the daemon and can't wait for a later look.
+    pub is_short_look: u32,
     pub stacks: u32,
+    /// Whether user memory may be read in an interrupt of kernel code.
+    pub reads_anywhere: u64,
     /// Which of `block_getrq`'s arguments is the bio.
     pub bio_argument: u64,
     /// The [`Call`](crate::classify::Call) of each native and each 32-bit system call.
@@ -55,6 +58,7 @@ pub mod tag {
     pub const MOVE: u32 = 3;
     pub const STUCK: u32 = 4;
     pub const LONG_QUEUEING: u32 = 5;
+    pub const STARTED: u32 = 6;
 }
 
 /// A thread's account at one instant.
@@ -80,6 +84,7 @@ pub struct Report {
     /// The scheduler's own totals of running and of runnable time, up to `time`.
     pub ran: u64,
     pub waited: u64,
+    pub name: [u8; 16],
     pub thread: Thread,
 }
 
@@ -105,7 +110,19 @@ pub struct LongQueueing {
     pub workload_id: WorkloadId,
 }
 
-/// A thread whose stall is still going on.
+/// A process is new, or runs another program.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Started {
+    pub tag: u32,
+    pub pid: u32,
+    pub time: u64,
+    pub workload_id: WorkloadId,
+    pub process_start: u64,
+    pub execs: u64,
+}
+
+/// A thread whose wait is long, and still going on.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Stuck {
@@ -119,11 +136,18 @@ pub struct Stuck {
     pub predates_agent: u32,
     /// The file system that it waits for, or 0.
     pub device: u32,
+    pub process_start: u64,
+    pub execs: u32,
+    /// How often it has left a CPU, which tells this wait from its next.
+    pub switches: u32,
+    /// Zeros in a kernel thread.
+    pub registers: Registers,
     pub depth: u64,
     pub frames: [u64; KERNEL_FRAMES],
 }
 
-/// A finished wait that keeps its stack, or is to be traced. Kernel frames follow it, then user frames.
+/// A finished wait that keeps its stack or is to be traced, or a sample of a running thread. Kernel
+/// frames follow it, then user frames, then Python's. A copy of the stack comes after [`ALL_FRAMES`].
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Wait {
@@ -138,9 +162,9 @@ pub struct Wait {
     pub weight: u64,
     /// If it is to be traced, the length of its last parts that are; else 0.
     pub traced: u64,
-    /// Only then are these set: who had the CPU at a random instant of its queueing, and its
-    /// system call, which is negative outside one.
+    /// Only then is it known who had the CPU at a random instant of its queueing.
     pub culprit: WorkloadId,
+    /// Its system call, which is negative outside one.
     pub call: i32,
     pub is_compat: u16,
     pub is_worker: u16,
@@ -151,6 +175,14 @@ pub struct Wait {
     pub state: u32,
     pub kernel_depth: u32,
     pub user_depth: u32,
+    pub python_depth: u32,
+    /// One of [`walk`](crate::unwinding::walk).
+    pub walk: u32,
+    pub stack_pages: u32,
+    pub is_on_cpu: u16,
+    /// It was running at the last tick too, and hasn't waited for events since.
+    pub is_long_run: u16,
+    pub registers: Registers,
 }
 
 /// The key of the `BLAME` map, whose values are nanoseconds of run-queue time: that of short waits,

@@ -33,6 +33,11 @@ impl Shared<Occupancy> {
         }
     }
 
+    #[inline(always)]
+    pub fn current(&self) -> WorkloadId {
+        self.current.get()
+    }
+
     /// The `age`th slice, counted from the oldest.
     #[inline(always)]
     fn slice(&self, age: usize) -> &Shared<Slice> {

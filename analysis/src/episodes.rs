@@ -9,7 +9,7 @@ use stallscope_model::{
 };
 
 use crate::{
-    ratio,
+    inside, ratio,
     stall::{self, DECIDING_TIME},
 };
 
@@ -33,6 +33,10 @@ struct Trend {
     /// The latest stretch in which it waited for peers.
     calling: Option<Span>,
     call_episodes: Vec<Episode>,
+    /// The latest stretch in which its stacks could have given a diagnosis, and its answers in no such stretch.
+    suspect: Option<Span>,
+    unsuspected_answers: Timings,
+    inner_episodes: Vec<Episode>,
 }
 
 /// The latest.
@@ -117,6 +121,21 @@ impl Trend {
         None
     }
 
+    /// If it is one of [`inside::suspects`] in this span, since when.
+    fn note_suspicion(
+        &mut self,
+        span: Span,
+        is_suspect: bool,
+        traffic: Option<&Traffic>,
+    ) -> Option<Moment> {
+        let recent = self.suspect.filter(|last| span.start.since(last.end) <= LONGEST_PAUSE);
+        if let Some(traffic) = traffic.filter(|_| !is_suspect && recent.is_none()) {
+            self.unsuspected_answers += &traffic.answers;
+        }
+        is_suspect
+            .then(|| self.suspect.insert(Span { end: span.end, ..recent.unwrap_or(span) }).start)
+    }
+
     /// If it was stalled in this span, when that began.
     fn note(&mut self, span: Span, seconds: &ByState, held_up: &ByState) -> Option<Moment> {
         let recent = self.stall.filter(|last| span.start.since(last.span.end) <= LONGEST_PAUSE);
@@ -150,14 +169,17 @@ impl Finder {
         span: Span,
         (seconds, held_up): (&ByState, &ByState),
         traffic: Option<&Traffic>,
+        is_suspect: bool,
     ) {
         let trend = self.0.entry(name.clone()).or_default();
         trend.note(span, seconds, held_up);
         trend.note_traffic(span, traffic);
+        trend.note_suspicion(span, is_suspect, traffic);
     }
 
     pub fn add(&mut self, period: &Period) {
         let Some(span) = period.coverage.threads.span else { return };
+        let suspects = inside::suspects(period);
         for (name, usage) in &period.workloads {
             let trend = self.0.entry(name.clone()).or_default();
             let last = trend.episodes.last().map(|last| &last.figures.workloads[name]);
@@ -181,15 +203,25 @@ impl Finder {
                 let size = |figures: &Period| figures.traffic[name].answers.waited();
                 extend(&mut trend.call_episodes, episode(began, calm), size);
             }
+            let usual_answer = trend.unsuspected_answers.mean();
+            if let Some(began) =
+                trend.note_suspicion(span, suspects.contains(name), period.traffic.get(name))
+            {
+                let usual = trend.calm.filter(|_| usual_answer.is_some());
+                let next = Episode { figures: period.inside(name), began, usual, usual_answer };
+                extend(&mut trend.inner_episodes, next, |figures| figures.length().as_secs_f64());
+            }
         }
     }
 
     /// Gives the sum of those periods its episodes.
     pub fn finish(self, sum: &mut Period) {
-        for (name, Trend { episodes, call_episodes, .. }) in self.0 {
-            for (all, own) in
-                [(&mut sum.episodes, episodes), (&mut sum.call_episodes, call_episodes)]
-            {
+        for (name, Trend { episodes, call_episodes, inner_episodes, .. }) in self.0 {
+            for (all, own) in [
+                (&mut sum.episodes, episodes),
+                (&mut sum.call_episodes, call_episodes),
+                (&mut sum.inner_episodes, inner_episodes),
+            ] {
                 if !own.is_empty() {
                     all.insert(name.clone(), own);
                 }

@@ -3,9 +3,11 @@
 pub mod diagnosis;
 pub mod episodes;
 mod finding;
+pub mod inside;
 pub mod ranking;
 pub mod render;
 mod report;
+mod roles;
 mod stall;
 pub mod target;
 pub mod text;

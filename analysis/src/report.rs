@@ -11,8 +11,11 @@ use stallscope_model::{
 
 use crate::{
     diagnosis::Diagnosis,
+    inside::{self, Runtime, Sight},
     ranking::Ranked,
-    ratio, stall,
+    ratio,
+    roles::{self, RoleReport},
+    stall,
     weights::{Contest, QuotaUse},
 };
 
@@ -33,6 +36,8 @@ pub struct Report {
     pub has_sockets: bool,
     #[serde(skip)]
     pub has_causes: bool,
+    #[serde(skip)]
+    pub sight: Sight,
     #[serde(flatten)]
     pub node: NodeLoad,
     /// The most stalled first.
@@ -79,10 +84,16 @@ pub struct WorkloadReport {
     /// Only if it served requests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answers: Option<AnswerReport>,
+    /// Only if its threads have several. The most active first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub roles: Vec<RoleReport>,
+    /// As its stacks show it, and whether they have code that it hasn't named.
+    #[serde(skip)]
+    pub runtime: Option<(Runtime, bool)>,
     pub stuck_threads: usize,
     /// The oldest of them, and then those that were stuck earlier.
     pub stuck: Vec<Stuck>,
-    /// Those of stalls first, then the longest.
+    /// Those of stalls first, then those of known locks, then the longest.
     pub stacks: Vec<StackReport>,
     /// Empty until [`crate::finding::add_findings`].
     pub finding: String,
@@ -195,13 +206,24 @@ impl Report {
         for waits in profile {
             stacks.entry(&waits.workload).or_default().push(waits);
         }
+        let all = period.stacks_of(|_| true);
+        let mut by_role = FxHashMap::<&Identity, Vec<_>>::default();
+        all.iter().for_each(|waits| by_role.entry(&waits.workload).or_default().push(waits));
         let report = |workload: &Ranked| {
-            WorkloadReport::new(
-                workload,
-                period,
-                stacks.remove(workload.name).unwrap_or_default(),
-                now,
-            )
+            let own = by_role.remove(workload.name).unwrap_or_default();
+            let has_unnamed =
+                |waits: &&Waits| inside::functions(waits.frames()).any(|name| name == "[unknown]");
+            let runtime = own.iter().find_map(|waits| Runtime::of(waits.frames()));
+            WorkloadReport {
+                roles: roles::of(workload.name, period, &own),
+                runtime: runtime.map(|runtime| (runtime, own.iter().any(has_unnamed))),
+                ..WorkloadReport::new(
+                    workload,
+                    period,
+                    stacks.remove(workload.name).unwrap_or_default(),
+                    now,
+                )
+            }
         };
         Self {
             duration_seconds: period.length().as_secs_f64(),
@@ -210,6 +232,7 @@ impl Report {
             dropped: period.dropped,
             has_sockets: period.coverage.sockets.span.is_some(),
             has_causes: period.coverage.causes.span.is_some(),
+            sight: Sight::of(period),
             node: NodeLoad::of(period),
             workloads: workloads.iter().map(report).collect(),
         }
@@ -229,7 +252,7 @@ impl WorkloadReport {
             let time = waits.seconds.min(usage.held_up[waits.state]);
             stalled && waits.state.class() == Class::Stalled && time >= usage.held_up.total() / 20.0
         };
-        stacks.sort_by_key(|waits| !is_cause(waits));
+        stacks.sort_by_key(|waits| (!is_cause(waits), inside::lock(waits).is_none()));
         let causes = stall::causes(&usage.seconds, &usage.held_up);
         let mut culprits: Vec<_> =
             usage.blame.iter().map(|blame| Share::new(blame, workload, period)).collect();
@@ -261,6 +284,8 @@ impl WorkloadReport {
                     open: ratio(all.open_seconds, duration),
                 }
             }),
+            roles: Vec::new(),
+            runtime: None,
             stuck_threads: workload.stuck.len(),
             stuck: stuck.chain(freed.map(|wait| Stuck::new(wait, false))).collect(),
             stacks: stacks.into_iter().take(MAX_STACKS).map(StackReport::from).collect(),

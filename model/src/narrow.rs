@@ -30,10 +30,18 @@ impl Period {
         self.list_only(|name| controls.is_selected(name, selector));
     }
 
-    /// The others keep their figures if a chain of blame leads to them, and never their stacks.
+    /// Drops the stacks of the context, and all of it that no chain of blame leads to.
+    pub fn list_only_listed(&mut self) {
+        let context = self.context.clone();
+        self.list_only(|name| !context.contains(name));
+    }
+
+    /// The others keep their figures if a chain of blame leads to them, and their stacks only in
+    /// `inner_episodes`.
     pub fn list_only(&mut self, is_wanted: impl Fn(&Identity) -> bool) {
         self.context = self.workloads.keys().filter(|name| !is_wanted(name)).cloned().collect();
         self.stacks.retain(|waits| is_wanted(&waits.workload));
+        self.roles.retain(|name, _| is_wanted(name));
         self.branches.retain(&is_wanted);
         self.events.retain(|event| is_wanted(&event.thread.workload));
         self.forget_unreached();
@@ -57,6 +65,7 @@ impl Period {
             let running = self.workloads.remove(&name).unwrap_or_default().running();
             self.episodes.remove(&name);
             self.call_episodes.remove(&name);
+            self.inner_episodes.remove(&name);
             *self.neighbours.entry(name).or_default() += running;
         }
         self.traffic.retain(|name, _| self.workloads.contains_key(name));
@@ -104,6 +113,18 @@ impl Period {
         part
     }
 
+    /// Like [`around`](Self::around), with the workload's stacks.
+    pub fn inside(&self, victim: &Identity) -> Self {
+        let mut part = self.around(victim);
+        self.stacks
+            .iter()
+            .filter(|waits| waits.workload == *victim)
+            .for_each(|waits| part.stacks.add(waits));
+        let own = self.open_waits.iter().filter(|wait| wait.thread.workload == *victim);
+        part.open_waits.extend(own.cloned());
+        part
+    }
+
     /// Drops what is known of workloads that have no figures, and are no culprits either.
     pub(crate) fn forget_bystanders(&mut self) {
         let blame = self.workloads.values().flat_map(|usage| &usage.blame);
@@ -115,6 +136,8 @@ impl Period {
         self.episodes.retain(|name, _| self.workloads.contains_key(name));
         self.call_episodes.retain(|name, _| self.workloads.contains_key(name));
         self.resources.retain(|name, _| self.workloads.contains_key(name));
+        self.inner_episodes.retain(|name, _| self.workloads.contains_key(name));
+        self.roles.retain(|name, _| self.workloads.contains_key(name));
         self.context.retain(|name| self.workloads.contains_key(name));
         for wait in self.open_waits.iter_mut().chain(&mut self.freed) {
             let found = wait.mount.as_ref().and_then(|slot| slot.get());

@@ -10,8 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BranchProfile, ByState, Clocks, Controls, Coverage, Identity, Interval, Moment, OpenWait,
-    Resources, Sample, SlowEvent, Span, Stacks, Traffic, Usage, Waits,
+    BranchProfile, ByState, Clocks, Controls, Coverage, Doer, Identity, Interval, Moment, OpenWait,
+    Resources, Role, Sample, SlowEvent, Span, Stacks, Traffic, Usage, Waits,
 };
 
 const MAX_CULPRITS: usize = 8;
@@ -43,6 +43,12 @@ pub struct Period {
     /// Like `episodes`, of waiting for peers.
     #[serde(default)]
     pub call_episodes: FxHashMap<Identity, Vec<Episode>>,
+    /// Like `episodes`, of slow answers and of waits inside a program. Only these have stacks.
+    #[serde(default)]
+    pub inner_episodes: FxHashMap<Identity, Vec<Episode>>,
+    /// Of the workloads whose threads have several.
+    #[serde(default)]
+    pub roles: FxHashMap<Identity, Vec<Role>>,
     #[serde(default)]
     pub traffic: FxHashMap<Identity, Traffic>,
     #[serde(default)]
@@ -91,6 +97,10 @@ pub struct Coverages {
     /// What is behind waits for disks, memory and locks.
     #[serde(default)]
     pub causes: Coverage,
+    #[serde(default)]
+    pub user_stacks: Coverage,
+    #[serde(default)]
+    pub on_cpu: Coverage,
     #[serde(skip)]
     pub branches: Coverage,
 }
@@ -182,6 +192,8 @@ impl Period {
         self.coverage.pressure.add(later.coverage.pressure);
         self.coverage.sockets.add(later.coverage.sockets);
         self.coverage.causes.add(later.coverage.causes);
+        self.coverage.user_stacks.add(later.coverage.user_stacks);
+        self.coverage.on_cpu.add(later.coverage.on_cpu);
         self.coverage.branches.add(later.coverage.branches);
         self.clocks = later.clocks.or(self.clocks);
         self.unsampled += later.unsampled;
@@ -199,6 +211,9 @@ impl Period {
         }
         for (name, resources) in &later.resources {
             self.resources.entry(name.clone()).or_default().add(resources);
+        }
+        for (name, roles) in &later.roles {
+            Role::add_all(self.roles.entry(name.clone()).or_default(), roles);
         }
         for (name, seconds) in &later.neighbours {
             *self.neighbours.entry(name.clone()).or_default() += seconds;
@@ -270,6 +285,7 @@ impl Period {
                 workload: sample.workload.clone(),
                 state: sample.state,
                 stack: Some(Arc::clone(&sample.stack)),
+                doer: sample.doer.clone(),
                 seconds,
                 wakers: sample.waker.iter().map(|thread| (thread.clone(), seconds)).collect(),
             });
@@ -314,23 +330,36 @@ impl Period {
         });
     }
 
-    /// Every stack by name, including the parts of unfinished waits that lie inside this period. Their
-    /// times are estimates, and together never more than their state's exact total.
+    /// Every stack of the listed workloads by name.
     pub fn profile(&self) -> Vec<Waits> {
-        let mut stacks = self.stacks.clone();
-        let is_listed = |wait: &&OpenWait| !self.context.contains(&wait.thread.workload);
-        for wait in self.open_waits.iter().filter(|wait| wait.stack.is_some()).filter(is_listed) {
+        self.stacks_of(|name| !self.context.contains(name)).by_name(false)
+    }
+
+    /// They include the parts of unfinished waits that lie inside this period. Their times are
+    /// estimates, and together never more than their state's exact total.
+    pub fn stacks_of(&self, wanted: impl Fn(&Identity) -> bool) -> Stacks {
+        let mut stacks = Stacks::default();
+        self.stacks
+            .iter()
+            .filter(|waits| wanted(&waits.workload))
+            .for_each(|waits| stacks.add(waits));
+        let is_wanted = |wait: &&OpenWait| wait.stack.is_some() && wanted(&wait.thread.workload);
+        for wait in self.open_waits.iter().filter(is_wanted) {
             let after_end = wait.seen.since(self.end().unwrap_or(wait.seen));
             stacks.add(&Waits {
                 workload: wait.thread.workload.clone(),
                 state: wait.state,
                 stack: wait.stack.clone(),
+                doer: Doer {
+                    role: Some(Role::name_of(wait.thread.name.as_bytes())),
+                    is_long_run: false,
+                },
                 seconds: wait.age.saturating_sub(after_end).min(self.length()).as_secs_f64(),
                 wakers: Vec::new(),
             });
         }
         stacks.limit(|name, state| Some(self.workloads.get(name)?.seconds[state]));
-        stacks.by_name()
+        stacks
     }
 }
 

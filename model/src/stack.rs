@@ -17,26 +17,26 @@ pub struct Frame {
 pub struct Frames {
     /// Innermost first: the kernel's frames, then the program's.
     pub frames: Vec<Frame>,
-    /// Callers may be missing from the user part, as when a binary has no frame pointers.
+    /// Callers may be missing from the user part, as in generated code that keeps no frame pointer.
     pub is_incomplete: bool,
 }
 
 /// A stack that may still be waiting for its names. Equal stacks share one allocation while they
-/// are cached, so its address serves as a key.
+/// are cached, and equal names always do, so addresses serve as keys.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Stack {
     #[serde(with = "crate::late")]
-    frames: OnceLock<Frames>,
+    frames: OnceLock<Arc<Frames>>,
 }
 
 impl Stack {
     /// `None` until it has been symbolised.
     pub fn frames(&self) -> Option<&Frames> {
-        self.frames.get()
+        self.frames.get().map(|frames| &**frames)
     }
 
     /// Only the first call counts.
-    pub fn name(&self, frames: Frames) {
-        let _ = self.frames.set(frames);
+    pub fn name(&self, frames: impl Into<Arc<Frames>>) {
+        let _ = self.frames.set(frames.into());
     }
 }

@@ -1,4 +1,4 @@
-//! Off-CPU time by workload, state and stack.
+//! Threads' time by workload, state and stack.
 
 use std::sync::{Arc, LazyLock};
 
@@ -10,13 +10,26 @@ use crate::{Class, Frame, Frames, Identity, Stack, Thread, ThreadState};
 
 const MAX_WAKERS: usize = 4;
 
-/// The waits that have one stack.
+/// The threads that had a stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Doer {
+    /// The name of their [`Role`](crate::Role).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<Arc<str>>,
+    /// They had been running for 50 ms or more without waiting for events.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_long_run: bool,
+}
+
+/// The waits that have one stack, or the running time that does.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Waits {
     pub workload: Identity,
     pub state: ThreadState,
     /// `None` stands for all the stacks that were too small to keep.
     pub stack: Option<Arc<Stack>>,
+    #[serde(flatten)]
+    pub doer: Doer,
     pub seconds: f64,
     /// The threads that ended the most of this time, and how much; the first the most.
     pub wakers: Vec<(Thread, f64)>,
@@ -53,7 +66,7 @@ impl Waits {
         match (&self.stack, self.state.class()) {
             (None, _) => 0.0,
             (_, Class::Idle) => self.seconds * 1e-6,
-            (_, Class::Waiting) => self.seconds * 1e-3,
+            (_, Class::Waiting | Class::Working) => self.seconds * 1e-3,
             _ => self.seconds,
         }
     }
@@ -62,12 +75,16 @@ impl Waits {
 /// Stacks are told apart by their addresses, since their names may be yet to come. They keep their
 /// order, so that a recording is shown alike wherever it is read.
 #[derive(Clone, Debug, Default)]
-pub struct Stacks(IndexMap<(Identity, ThreadState, usize), Waits, FxBuildHasher>);
+pub struct Stacks(IndexMap<(Identity, ThreadState, usize, Doer), Waits, FxBuildHasher>);
 
 impl Stacks {
     pub fn add(&mut self, waits: &Waits) {
-        let address = waits.stack.as_ref().map_or(0, |stack| Arc::as_ptr(stack) as usize);
-        let entry = self.0.entry((waits.workload.clone(), waits.state, address));
+        let address = waits.stack.as_ref().map_or(0, |stack| match stack.frames() {
+            Some(frames) => std::ptr::from_ref(frames).addr(),
+            None => Arc::as_ptr(stack).addr(),
+        });
+        let entry =
+            self.0.entry((waits.workload.clone(), waits.state, address, waits.doer.clone()));
         entry.and_modify(|sum| sum.add(waits)).or_insert_with(|| waits.clone());
     }
 
@@ -82,12 +99,15 @@ impl Stacks {
 
     /// Keeps the `most` that matter most, and the time of the rest. Workloads get the names that `rename` gives.
     pub(crate) fn shrink(&mut self, most: usize, rename: impl Fn(&Identity) -> Identity) {
+        // Those that have got the same names since they were added become one.
+        std::mem::take(&mut self.0).values().for_each(|waits| self.add(waits));
         let mut all: Vec<Waits> = std::mem::take(&mut self.0).into_values().collect();
         all.sort_by(|a, b| b.importance().total_cmp(&a.importance()));
         for (rank, waits) in all.into_iter().enumerate() {
             self.add(&Waits {
                 workload: rename(&waits.workload),
                 stack: waits.stack.filter(|_| rank < most),
+                doer: if rank < most { waits.doer } else { Doer::default() },
                 ..waits
             });
         }
@@ -99,7 +119,7 @@ impl Stacks {
         for waits in self.iter() {
             *sums.entry((waits.workload.clone(), waits.state)).or_default() += waits.seconds;
         }
-        self.0.retain(|(name, state, _), waits| {
+        self.0.retain(|(name, state, ..), waits| {
             let sum = sums[&(name.clone(), *state)];
             if let Some(total) = total(name, *state).filter(|&total| total < sum) {
                 waits.seconds = total * (waits.seconds / sum);
@@ -109,12 +129,15 @@ impl Stacks {
         });
     }
 
-    /// With equal names merged, and the longest first.
-    pub fn by_name(&self) -> Vec<Waits> {
+    /// With equal names merged, and the longest first. Without `by_doer`, whoever had them.
+    pub fn by_name(&self, by_doer: bool) -> Vec<Waits> {
         let mut merged = IndexMap::<_, Waits, FxBuildHasher>::default();
         for waits in self.iter() {
-            let entry = merged.entry((&waits.workload, waits.state, waits.frames()));
-            entry.and_modify(|sum| sum.add(waits)).or_insert_with(|| waits.clone());
+            let doer = if by_doer { waits.doer.clone() } else { Doer::default() };
+            let entry = merged.entry((&waits.workload, waits.state, waits.frames(), doer.clone()));
+            entry
+                .and_modify(|sum| sum.add(waits))
+                .or_insert_with(|| Waits { doer, ..waits.clone() });
         }
         let mut all: Vec<Waits> = merged.into_values().collect();
         all.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
@@ -124,7 +147,7 @@ impl Stacks {
 
 impl Serialize for Stacks {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.by_name().serialize(serializer)
+        self.by_name(true).serialize(serializer)
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Class, Culprit, Identity, Moment, Span, Stack, ThreadState};
+use crate::{Class, Culprit, Doer, Identity, Moment, Span, Stack, ThreadState};
 
 /// Its ids are those of the agent's PID namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,12 +46,13 @@ pub struct FoundMount {
     pub daemon_cgroup: Option<String>,
 }
 
-/// Time that threads spent off their CPU with one stack.
+/// Time that threads spent with one stack.
 #[derive(Clone, Debug)]
 pub struct Sample<W = Identity> {
     pub workload: W,
     pub state: ThreadState,
     pub stack: Arc<Stack>,
+    pub doer: Doer,
     /// An unbiased estimate, where short waits were sampled.
     pub seconds: f64,
     /// What the time is spread over. A long wait starts before its batch does.
@@ -68,7 +69,7 @@ pub struct OpenWait<W = Identity> {
     pub age: Duration,
     /// The wait began before the agent did, so `age` is a lower bound.
     pub predates_agent: bool,
-    /// Kernel frames only. `None` if stacks are off.
+    /// `None` if stacks are off.
     pub stack: Option<Arc<Stack>>,
     /// Filled in the background, if it waits for a file system that can be found.
     #[serde(with = "crate::late::optional")]

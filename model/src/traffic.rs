@@ -153,6 +153,9 @@ impl<W> Default for Traffic<W> {
 }
 
 impl Traffic {
+    /// With so many slow answers under way on average, a workload's threads get a closer look.
+    pub const SLOW: f64 = 0.1;
+
     pub fn add(&mut self, other: &Self) {
         self.answers += &other.answers;
         self.background += other.background;

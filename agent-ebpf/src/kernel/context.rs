@@ -84,10 +84,24 @@ pub fn take_user_stack<const N: usize>(context: Context, frames: &Shared<[u64; N
 /// Takes the current thread's kernel stack, and returns its depth.
 #[inline(always)]
 pub fn take_kernel_stack<const N: usize>(context: Context, frames: &mut [u64; N]) -> usize {
+    depth(kernel_stack(context, frames))
+}
+
+/// The same in a perf event, where a depth of 0 means that it interrupted user code.
+#[inline(always)]
+pub fn take_interrupted_stack<const N: usize>(
+    context: Context,
+    frames: &mut [u64; N],
+) -> Option<usize> {
+    Some(kernel_stack(context, frames)).filter(|&bytes| bytes >= 0).map(depth)
+}
+
+#[inline(always)]
+fn kernel_stack<const N: usize>(context: Context, frames: &mut [u64; N]) -> i64 {
     let context = context.0.cast_mut().cast();
     let buffer = frames.as_mut_ptr().cast();
     // SAFETY: the size is the buffer's.
-    depth(unsafe { helpers::bpf_get_stack(context, buffer, N as u32 * 8, 0) })
+    unsafe { helpers::bpf_get_stack(context, buffer, N as u32 * 8, 0) }
 }
 
 /// Gives how many bytes it filled, or a negative error number.

@@ -198,6 +198,18 @@ impl Ring {
         u64::from(if filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP })
     }
 
+    #[inline(always)]
+    pub fn is_half_full(&self) -> bool {
+        self.0.query(BPF_RB_AVAIL_DATA.into()) > self.0.query(BPF_RB_RING_SIZE.into()) / 2
+    }
+
+    /// Sends a small record, and wakes the reader if `is_urgent`.
+    #[inline(always)]
+    pub fn announce<T: Pod>(&self, record: &T, is_urgent: bool) -> Option<()> {
+        let flags = if is_urgent { BPF_RB_FORCE_WAKEUP.into() } else { self.flags() };
+        self.0.output::<T>(record, flags).ok()
+    }
+
     /// Sends the first `bytes` of a record. `None` if the ring is full.
     #[inline(always)]
     pub fn send<T: Pod>(&self, record: &T, bytes: usize) -> Option<()> {

@@ -19,7 +19,7 @@ mod user;
 pub use cgroup::Cgroup;
 pub use context::{
     Context, Sequence, cpu_number, current_task_address, current_thread_id, jiffies, now, random,
-    take_branches, take_kernel_stack, take_user_stack,
+    take_branches, take_interrupted_stack, take_kernel_stack, take_user_stack,
 };
 pub use file::{OpenFile, remote_device_of, waits_on_socket};
 pub use limits::pass_limits;
@@ -31,7 +31,8 @@ pub use requests::{AioContext, IoRing};
 pub use socket::Socket;
 pub use tallies::{count_error, count_latency};
 pub use task::{
-    Queue, SystemCall, Task, call_arguments, identify, is_in_compat_call, registers_of, visible_id,
+    Queue, SystemCall, Task, call_arguments, identify, is_in_compat_call, registers_of,
+    user_registers, visible_id,
 };
 pub use user::UserAddress;
 

@@ -6,6 +6,7 @@ use crate::{
     classify::PF_KTHREAD,
     layout::Field,
     shared::Shared,
+    unwinding::Registers,
     workload::{ThreadInfo, WorkloadId},
 };
 
@@ -45,6 +46,17 @@ impl SystemCall {
 #[inline(always)]
 pub fn registers_of(task: Address) -> Address {
     task.follow(Field::TaskStack).plus(layout(|layout| &layout.regs_offset) as usize)
+}
+
+/// Of a task that is off its CPU, or is the current one.
+#[inline(always)]
+pub fn user_registers(task: Address, registers: &mut Registers) {
+    let regs = registers_of(task);
+    registers.instruction = regs.read(Field::RegsInstruction);
+    registers.stack = regs.read(Field::RegsStack);
+    registers.frame = regs.read(Field::RegsFrame);
+    registers.link = regs.read(Field::RegsLink);
+    registers.thread = task.read(Field::TaskThreadPointer);
 }
 
 /// The arguments of the system call that `regs` were saved for.

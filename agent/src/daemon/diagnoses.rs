@@ -3,13 +3,13 @@
 use rustc_hash::FxHashSet;
 use stallscope_analysis::diagnosis::{Change, Tracker};
 use stallscope_collectors::platform::{Attribute, Batch, Event, Point};
-use stallscope_model::{Level, Period};
+use stallscope_model::{Increment, Level};
 use tracing::info;
 
 use crate::{metrics::own::DIAGNOSED, store::culprit_label_values};
 
 /// Judges the figures of a batch, and adds the time for which diagnoses held to it.
-pub fn update(tracker: &mut Tracker, figures: &Period, level: Level, batch: &mut Batch) {
+pub fn update(tracker: &mut Tracker, figures: &Increment, level: Level, batch: &mut Batch) {
     tracker.add(figures).into_iter().for_each(log);
     let Some(threads) = batch.threads.as_ref().filter(|_| !tracker.is_empty()) else { return };
     let mut written = FxHashSet::default();

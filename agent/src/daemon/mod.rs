@@ -92,7 +92,7 @@ impl Sink for Data {
     fn write(&self, collector: &'static str, mut batch: Batch) {
         if let Some(increment) = batch.increment(self.min_age, clock::both()) {
             lock(&self.history).add(&increment);
-            diagnoses::update(&mut lock(&self.tracker), &increment.period, self.level, &mut batch);
+            diagnoses::update(&mut lock(&self.tracker), &increment, self.level, &mut batch);
             lock(&self.listeners).retain(|period| {
                 period.upgrade().map(|period| lock(&period).add_increment(&increment)).is_some()
             });

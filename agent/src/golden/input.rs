@@ -241,6 +241,7 @@ fn threads_batch(node: &Node, n: u32) -> Batch {
     ] {
         let span = Span { start: batch.start, end: batch.end };
         figures(&mut batch).samples.push(Sample {
+            doer: Default::default(),
             workload: Arc::clone(workload),
             state,
             stack,
@@ -253,6 +254,7 @@ fn threads_batch(node: &Node, n: u32) -> Batch {
         let stack = stack(&["nfs_wait_on_request"], &["write", "main"]);
         let workload = Arc::clone(&node.stuck);
         figures(&mut batch).samples.push(Sample {
+            doer: Default::default(),
             workload,
             state: Io,
             stack,

@@ -108,7 +108,11 @@ impl History {
         {
             Arc::make_mut(packed).rest.branches.shrink(MAX_EDGES);
         }
-        self.finished.push_back(Packed::new(last).into());
+        let mut packed = Packed::new(last);
+        if self.forgets {
+            packed.keep_roles_of_troubled();
+        }
+        self.finished.push_back(packed.into());
     }
 
     fn expire(&mut self, horizon: Moment) {

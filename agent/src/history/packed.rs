@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use stallscope_analysis::inside;
 use stallscope_model::{
-    Blame, ByState, Culprit, Identity, Moment, Period, Sample, Stack, ThreadState, Usage, Waits,
+    Blame, ByState, Culprit, Doer, Identity, Moment, Period, Sample, Stack, ThreadState, Usage,
+    Waits,
 };
 
 #[derive(Clone)]
@@ -17,6 +19,8 @@ pub(super) struct Packed {
     resources: IndexSet<Option<Arc<str>>>,
     stacks: Box<[StackRow]>,
     max_stacks: usize,
+    /// Those whose stacks bear on a diagnosis, and so are always wanted.
+    pub suspects: Box<[Identity]>,
 }
 
 #[derive(Clone)]
@@ -47,6 +51,8 @@ struct StackRow {
     workload: Identity,
     state: ThreadState,
     stack: Option<Arc<Stack>>,
+    role: Option<Arc<str>>,
+    is_long_run: bool,
     seconds: f32,
 }
 
@@ -56,6 +62,8 @@ fn take_stacks(period: &mut Period) -> Vec<StackRow> {
         workload: waits.workload.clone(),
         state: waits.state,
         stack: waits.stack.clone(),
+        role: waits.doer.role.clone(),
+        is_long_run: waits.doer.is_long_run,
         seconds: waits.seconds as f32,
     };
     let rows = period.stacks.iter().filter(|waits| waits.wakers.is_empty()).map(row).collect();
@@ -73,6 +81,7 @@ fn by_state(seconds: &[f32]) -> ByState {
 
 impl Packed {
     pub fn new(mut rest: Period) -> Self {
+        let suspects = inside::suspects(&rest).into_iter().cloned().collect();
         let mut workloads = Vec::new();
         let mut blame = Vec::new();
         let mut resources = IndexSet::new();
@@ -108,6 +117,7 @@ impl Packed {
             resources,
             stacks,
             max_stacks,
+            suspects,
         }
     }
 
@@ -132,17 +142,30 @@ impl Packed {
             };
             (row.name.clone(), usage)
         }));
-        for row in self.stacks.iter().filter(|row| wanted(&row.workload)) {
-            let StackRow { workload, state, stack, seconds } = row.clone();
+        for row in self
+            .stacks
+            .iter()
+            .filter(|row| wanted(&row.workload) || self.suspects.contains(&row.workload))
+        {
+            let StackRow { workload, state, stack, role, is_long_run, seconds } = row.clone();
             period.stacks.add(&Waits {
                 workload,
                 state,
                 stack,
+                doer: Doer { role, is_long_run },
                 seconds: seconds.into(),
                 wakers: Vec::new(),
             });
         }
         period
+    }
+
+    /// Every workload's would take as much room as the rest of a period.
+    pub fn keep_roles_of_troubled(&mut self) {
+        let mut roles = std::mem::take(&mut self.rest.roles);
+        let held_up = self.times().filter(|(.., held_up)| held_up.total() > 0.0);
+        let troubled = held_up.map(|(name, ..)| name).chain(&self.suspects);
+        self.rest.roles = troubled.filter_map(|name| roles.remove_entry(name)).collect();
     }
 
     /// Adds its part of some waits that went on past its `end`.

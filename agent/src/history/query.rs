@@ -63,7 +63,14 @@ impl History {
             let Some(span) = packed.rest.coverage.threads.span else { continue };
             if span.end <= window.0.start {
                 packed.times().for_each(|(name, seconds, held_up)| {
-                    finder.recall(name, span, (&seconds, &held_up), packed.rest.traffic.get(name))
+                    let traffic = packed.rest.traffic.get(name);
+                    finder.recall(
+                        name,
+                        span,
+                        (&seconds, &held_up),
+                        traffic,
+                        packed.suspects.contains(name),
+                    )
                 });
             }
         }

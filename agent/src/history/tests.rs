@@ -30,6 +30,7 @@ fn stack(functions: impl IntoIterator<Item = String>) -> Arc<Stack> {
 fn sample(function: &str, state: ThreadState, start: u64, end: u64) -> Sample {
     let seconds = (end - start) as f64;
     Sample {
+        doer: Default::default(),
         workload: "/a".into(),
         state,
         stack: stack([function.into()]),
@@ -160,7 +161,7 @@ fn a_crowded_period_keeps_its_totals_and_its_stalls_in_bounded_space() {
     let blame = &kept.workloads["/a"].blame;
     assert!(blame.len() <= 9);
     assert_eq!(blame.iter().map(|blame| blame.seconds).sum::<f64>(), 5000.0);
-    let stacks = kept.stacks.by_name();
+    let stacks = kept.stacks.by_name(false);
     assert!(
         stacks.len() <= 1001
             && stacks.iter().any(|waits| &*waits.frames().frames[0].function == "stalls")
@@ -318,6 +319,7 @@ fn crowd() -> History {
             usage.add_blame(&behind(&name(n + 1), seconds));
         }
         increment.samples.extend(stacks.iter().map(|stack| Sample {
+            doer: Default::default(),
             workload: "/w999".into(),
             state: Runqueue,
             stack: Arc::clone(stack),

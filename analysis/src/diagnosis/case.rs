@@ -1,12 +1,12 @@
 //! What a rule gets to look at.
 
 use stallscope_model::{
-    Blame, Episode, Identity, Moment, Period, Resources, SERVING, Span, ThreadState, Timings,
-    Traffic, Usage,
+    Blame, Culprit, Episode, Identity, Moment, Period, Resources, SERVING, Span, ThreadState,
+    Timings, Traffic, Usage, Waits,
 };
 
 use super::types::{Confidence, Diagnosis, Kind, PASSED_ON, When, Words};
-use crate::{ratio, stall::DECIDING_TIME, text};
+use crate::{inside::Runtime, ratio, stall::DECIDING_TIME, text};
 
 /// Of the time in which a workload has slow answers.
 const EXPLAINS: f64 = 0.3;
@@ -22,7 +22,7 @@ pub struct Case<'a> {
     pub usage: &'a Usage,
     /// Of that time.
     pub figures: &'a Period,
-    /// Settings, stacks and stuck threads are only here.
+    /// Settings and stuck threads are only here.
     pub whole: &'a Period,
     episode: Option<&'a Episode>,
 }
@@ -141,6 +141,34 @@ impl<'a> Case<'a> {
         answers.slow >= MIN_SLOW_ANSWERS
             && answers.slow_seconds >= answers.seconds / 2.0
             && self.explains_answers(seconds)
+    }
+
+    /// Whether most of its answers' time is in slow ones, ended or not, and those aren't rare.
+    pub fn has_slow_answers(&self) -> bool {
+        let answers = self.answers();
+        self.reaches(answers.waited(), Traffic::SLOW) && answers.waited() >= answers.seconds / 2.0
+    }
+
+    /// Whether it is held up by the scheduler for much of the time that it runs.
+    pub fn is_short_of_cpu(&self) -> bool {
+        let held_up = &self.usage.held_up;
+        held_up[ThreadState::Runqueue] + held_up[ThreadState::Throttled]
+            > self.usage.running() / 2.0
+    }
+
+    /// The time for which its own threads held it up.
+    pub fn own_queueing(&self) -> f64 {
+        let own = self
+            .blame(ThreadState::Runqueue)
+            .into_iter()
+            .filter(|blame| matches!(blame.culprit, Culprit::Itself(_)));
+        own.map(|blame| blame.held_up).sum()
+    }
+
+    /// A sentence to add to a remedy, on how to name the functions that its runtime generates.
+    pub fn naming(&self, stacks: &[Waits]) -> String {
+        let how = stacks.iter().find_map(|waits| Runtime::of(waits.frames())?.naming());
+        how.map(|how| format!(" For the function's name, {how}.")).unwrap_or_default()
     }
 
     /// Whether it has callers, and they have no reason to complain.

@@ -6,9 +6,10 @@ use stallscope_model::{Episode, Identity, Period, ThreadState::FileLock, Usage};
 use super::{
     case::Case,
     chain,
-    rules::{OF_CALLS, OF_EPISODES, OF_WHOLE_PERIODS},
+    rules::{OF_CALLS, OF_EPISODES, OF_STACKS, OF_WHOLE_PERIODS},
     types::Diagnosis,
 };
+use crate::inside;
 
 /// Those of each listed workload that has any, the best first.
 #[derive(Default)]
@@ -39,12 +40,15 @@ pub fn diagnose(period: &Period) -> Diagnoses {
     let stuck = waits.filter(|wait| wait.is_stuck()).map(|wait| &wait.thread.workload);
     let calling = period.traffic.iter().filter(|(_, traffic)| !traffic.calls.is_empty());
     let calling = calling.map(|(name, _)| name).chain(period.call_episodes.keys());
+    let mut suspects = inside::suspects(period);
+    suspects.extend(period.inner_episodes.keys());
     let mut names: FxHashSet<_> =
         held_up.map(|(name, _)| name).chain(stuck).chain(calling).collect();
+    names.extend(&suspects);
     // It stands for many, and nothing can be done about it.
     names.remove(&Identity::overflow());
-    let own =
-        confirmed(names.into_iter().map(|name| (name, own_diagnoses(name, period))).collect());
+    let own = |name| (name, own_diagnoses(name, period, suspects.contains(name)));
+    let own = confirmed(names.into_iter().map(own).collect());
     let listed =
         own.0.iter().filter(|(name, all)| !all.is_empty() && !period.context.contains(*name));
     let follow = |diagnosis| chain::follow(diagnosis, &|name| own.leading(name), &[]);
@@ -85,7 +89,7 @@ fn cases<'a>(
     if parts.is_empty() { Case::new(name, period, None).into_iter().collect() } else { parts }
 }
 
-fn own_diagnoses(name: &Identity, period: &Period) -> Vec<Diagnosis> {
+fn own_diagnoses(name: &Identity, period: &Period, is_suspect: bool) -> Vec<Diagnosis> {
     let mut found = Vec::new();
     for case in &cases(name, period, period.episodes.get(name)) {
         let together: Vec<_> = OF_EPISODES.iter().filter_map(|rule| rule(case)).collect();
@@ -97,6 +101,16 @@ fn own_diagnoses(name: &Identity, period: &Period) -> Vec<Diagnosis> {
     for case in &cases(name, period, period.call_episodes.get(name)) {
         let of_calls = OF_CALLS.iter().flat_map(|rule| rule(case));
         found.extend(of_calls.map(|one| (false, case.with_answers(one))));
+    }
+    for case in cases(name, period, period.inner_episodes.get(name)).iter().filter(|_| is_suspect) {
+        let stacks = case.figures.stacks_of(|other| other == name).by_name(true);
+        for one in OF_STACKS.iter().filter_map(|rule| rule(case, &stacks)) {
+            for (is_shadow, other) in found.iter_mut().filter(|_| !one.is_effect) {
+                *is_shadow |=
+                    one.shadows.contains(&other.kind) && other.when.ongoing == one.when.ongoing;
+            }
+            found.push((one.is_effect, case.with_answers(one)));
+        }
     }
     for case in &cases(name, period, None) {
         found.extend(OF_WHOLE_PERIODS.iter().filter_map(|rule| rule(case)).map(|one| (false, one)));

@@ -18,4 +18,4 @@ mod verdict;
 pub use engine::{Diagnoses, diagnose};
 pub use tracker::{Change, Tracker};
 pub use types::{Confidence, Diagnosis, Kind};
-pub use verdict::{NOT_SEEN, Verdict};
+pub use verdict::Verdict;

@@ -2,6 +2,8 @@
 
 use stallscope_model::{Controls, DiskLimit, Identity, Level, MemoryLimit, Period, WeightFile};
 
+use crate::inside::Runtime;
+
 /// What sets the controls of a cgroup.
 enum Manager<'a> {
     /// A pod, or one of its containers.
@@ -105,16 +107,10 @@ pub fn limit_disk(workload: &Identity) -> String {
 
 /// What sets how many threads it keeps busy. Its stacks may show its runtime.
 pub fn parallelism(workload: &Identity, period: &Period) -> &'static str {
-    let stacks = period.stacks.iter().filter(|waits| waits.workload == *workload);
-    let has = |start: &str| {
-        let mut frames = stacks.clone().flat_map(|waits| &waits.frames().frames);
-        frames.any(|frame| frame.function.starts_with(start))
-    };
-    if has("runtime.") {
-        "GOMAXPROCS"
-    } else if has("Thread::call_run") || has("JavaThread::") {
-        "its thread pools or -XX:ActiveProcessorCount"
-    } else {
-        "its number of threads or workers"
+    let mut stacks = period.stacks.iter().filter(|waits| waits.workload == *workload);
+    match stacks.find_map(|waits| Runtime::of(waits.frames())) {
+        Some(Runtime::Go) => "GOMAXPROCS",
+        Some(Runtime::Java) => "its thread pools or -XX:ActiveProcessorCount",
+        _ => "its number of threads or workers",
     }
 }

@@ -385,12 +385,17 @@ fn tracked(periods: impl IntoIterator<Item = Period>) -> (Vec<String>, u64) {
     let mut log = Vec::new();
     let mut counted = 0;
     for period in periods {
-        log.extend(tracker.add(&period).into_iter().map(|change| match change {
-            Change::Began(one) => format!("began {}", one.culprit.unwrap()),
-            Change::Ended(one, held) => {
-                format!("ended {} {}", one.culprit.unwrap(), held.as_secs())
-            }
-        }));
+        log.extend(
+            tracker
+                .add(&stallscope_model::Increment { period, samples: Vec::new() })
+                .into_iter()
+                .map(|change| match change {
+                    Change::Began(one) => format!("began {}", one.culprit.unwrap()),
+                    Change::Ended(one, held) => {
+                        format!("ended {} {}", one.culprit.unwrap(), held.as_secs())
+                    }
+                }),
+        );
         counted += tracker.take_time(&"/api".into()).map_or(0, |(_, time)| time.as_secs());
     }
     (log, counted)

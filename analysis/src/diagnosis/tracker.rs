@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_model::{Identity, Period};
+use stallscope_model::{Identity, Increment, Period};
 
 use super::{
     engine::{Diagnoses, diagnose},
@@ -57,7 +57,8 @@ impl Held {
 
 impl Tracker {
     /// Takes what was measured next.
-    pub fn add(&mut self, later: &Period) -> Vec<Change> {
+    pub fn add(&mut self, increment: &Increment) -> Vec<Change> {
+        let later = &increment.period;
         // Without threads' figures, the window would never be emptied.
         if later.length().is_zero() && later.workloads.is_empty() {
             if self.window.coverage.sockets.measured > self.window.length() + LONGEST_PAUSE {
@@ -68,7 +69,7 @@ impl Tracker {
             }
             return Vec::new();
         }
-        self.window.add(later);
+        self.window.add_increment(increment);
         self.held.values_mut().for_each(|held| held.uncounted += later.length());
         let length = self.window.length();
         if length < DECIDING_TIME {

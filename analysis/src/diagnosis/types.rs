@@ -24,10 +24,13 @@ pub enum Kind {
     MemoryNode,
     FileLock,
     KernelLock,
+    AppLock,
+    Gc,
+    BusyThread,
 }
 
 impl Kind {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 19] = [
         Self::CpuNeighbour,
         Self::CpuOwnThreads,
         Self::CpuQuota,
@@ -44,6 +47,9 @@ impl Kind {
         Self::MemoryNode,
         Self::FileLock,
         Self::KernelLock,
+        Self::AppLock,
+        Self::Gc,
+        Self::BusyThread,
     ];
 
     pub fn name(self) -> &'static str {
@@ -64,6 +70,9 @@ impl Kind {
             Self::MemoryNode => "memory_node",
             Self::FileLock => "file_lock",
             Self::KernelLock => "kernel_lock",
+            Self::AppLock => "app_lock",
+            Self::Gc => "gc",
+            Self::BusyThread => "busy_thread",
         }
     }
 
@@ -79,6 +88,8 @@ impl Kind {
                 &[ThreadState::Io, ThreadState::Memory]
             }
             Self::MemoryLimit | Self::MemoryNode => &[ThreadState::Memory, ThreadState::Io],
+            Self::AppLock | Self::Gc => &[ThreadState::Futex],
+            Self::BusyThread => &[ThreadState::Running],
             Self::FileLock => &[ThreadState::FileLock],
             Self::KernelLock => &[ThreadState::Kernel, ThreadState::Io, ThreadState::Memory],
         }
@@ -94,6 +105,7 @@ impl Kind {
             Self::DiskNeighbour | Self::DiskLimit | Self::DiskSlow => false,
             Self::MemoryLimit | Self::MemoryNode => false,
             Self::FileLock | Self::KernelLock => true,
+            Self::AppLock | Self::Gc | Self::BusyThread => false,
         }
     }
 

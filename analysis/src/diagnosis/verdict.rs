@@ -8,8 +8,6 @@ use stallscope_model::Identity;
 use super::types::{Diagnosis, Kind, When};
 use crate::text::{list, seconds};
 
-/// Completes "Not seen: ...".
-pub const NOT_SEEN: &str = "waits for locks or garbage collection inside a program";
 const MAX_NAMED: usize = 3;
 
 #[derive(Serialize)]
@@ -57,7 +55,9 @@ fn root_cause(diagnosis: &Diagnosis) -> RootCause<'_> {
             let name = root.culprit.as_deref().or(source).or(root.resource.as_deref());
             RootCause::Resource(root.kind, name.unwrap_or_default())
         }
-        Kind::Child => RootCause::Resource(root.kind, &root.workload),
+        Kind::Child | Kind::AppLock | Kind::Gc | Kind::BusyThread => {
+            RootCause::Resource(root.kind, &root.workload)
+        }
         Kind::DiskNeighbour | Kind::DiskSlow | Kind::MemoryLimit => {
             RootCause::Resource(root.kind, root.resource.as_deref().unwrap_or_default())
         }

@@ -54,7 +54,9 @@ pub fn svg(profile: &[Waits], length: Duration) -> io::Result<Vec<u8>> {
     }
     let mut options = Options::default();
     options.palette_map = Some(&mut colours);
-    options.title = format!("Off-CPU time over {}", text::seconds(length.as_secs_f64()));
+    let has_running = profile.iter().any(|waits| waits.state == ThreadState::Running);
+    let time = if has_running { "Wall" } else { "Off-CPU" };
+    options.title = format!("{time} time over {}", text::seconds(length.as_secs_f64()));
     options.count_name = "µs".into();
     options.colors = Palette::Basic(BasicPalette::Io);
     options.deterministic = true;
@@ -81,6 +83,7 @@ mod tests {
             workload: "/<script>".into(),
             state: ThreadState::Io,
             stack: Some(stack.into()),
+            doer: Default::default(),
             seconds: 0.5,
             wakers: Vec::new(),
         }];

@@ -54,7 +54,9 @@ pub struct States {
 
 impl States {
     fn contains(choice: Option<&Self>, state: ThreadState) -> bool {
-        choice.map_or(state.class() != Class::Idle, |states| states.chosen.contains(&state))
+        choice.map_or(matches!(state.class(), Class::Stalled | Class::Waiting), |states| {
+            states.chosen.contains(&state)
+        })
     }
 }
 
@@ -62,19 +64,17 @@ impl FromStr for States {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let off_cpu =
-            || ThreadState::ALL.into_iter().filter(|state| state.class() != Class::Working);
+        let all = || ThreadState::ALL.into_iter();
         let mut chosen = Vec::new();
         for name in text.split(',').map(str::trim) {
             let before = chosen.len();
             chosen.extend(
-                off_cpu()
-                    .filter(|state| [state.name(), state.class().name(), "all"].contains(&name)),
+                all().filter(|state| [state.name(), state.class().name(), "all"].contains(&name)),
             );
             if chosen.len() == before {
-                let states = off_cpu().map(ThreadState::name).collect::<Vec<_>>().join(", ");
+                let states = all().map(ThreadState::name).collect::<Vec<_>>().join(", ");
                 return Err(format!(
-                    "{name:?} is not one of: all, stalled, waiting, idle, {states}"
+                    "{name:?} is not one of: all, working, stalled, waiting, idle, {states}"
                 ));
             }
         }
@@ -82,7 +82,7 @@ impl FromStr for States {
     }
 }
 
-/// Without `states`, the stacks of idle states are left out.
+/// Without `states`, the stacks of idle and of running threads are left out.
 pub fn render(period: &Period, format: Format, states: Option<&States>) -> io::Result<Vec<u8>> {
     let mut profile = period.profile();
     profile.retain(|waits| States::contains(states, waits.state));

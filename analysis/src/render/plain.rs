@@ -12,6 +12,7 @@ use crate::{
 const MAX_ROWS: usize = 15;
 const MAX_DETAILED: usize = 3;
 const MAX_CULPRITS: usize = 5;
+const MAX_ROLES: usize = 8;
 const MAX_STACKS: usize = 3;
 const KERNEL_FRAMES: usize = 6;
 const USER_FRAMES: usize = 10;
@@ -41,7 +42,7 @@ pub fn render(report: &Report) -> String {
     let detailed: Vec<_> = report
         .workloads
         .iter()
-        .filter(|workload| workload.stalled || is_alone)
+        .filter(|workload| workload.stalled || is_alone || workload.leading().is_some())
         .take(MAX_DETAILED)
         .collect();
     // With no stall to show, a wait for a lock or a peer may be what the reader is after.
@@ -49,9 +50,10 @@ pub fn render(report: &Report) -> String {
     let detailed = if is_few { report.workloads.iter().collect() } else { detailed };
     for workload in &detailed {
         page += &format!(
-            "\n{}\n{}{}{}",
+            "\n{}\n{}{}{}{}",
             printable(&workload.name),
             details(workload),
+            roles(workload),
             stuck(workload),
             stacks(workload)
         );
@@ -150,6 +152,27 @@ fn details(workload: &WorkloadReport) -> String {
     table(2, "lrrl", &rows)
 }
 
+fn roles(workload: &WorkloadReport) -> String {
+    if workload.roles.is_empty() {
+        return String::new();
+    }
+    let mut rows = vec![
+        ["THREADS NAMED", "COUNT", "RUNNING", "STALLED", "WAITING", "IDLE", "MOSTLY"]
+            .map(String::from)
+            .to_vec(),
+    ];
+    rows.extend(workload.roles.iter().take(MAX_ROLES).map(|role| {
+        let all = role.seconds.values().sum();
+        let mut row = vec![role.name.to_string(), role.threads.to_string()];
+        row.extend(Class::ALL.map(|class| percent(ratio(role.seconds[class.name()], all))));
+        row.push(role.mostly.clone().unwrap_or_default());
+        row
+    }));
+    let more = workload.roles.len().checked_sub(MAX_ROLES).filter(|&more| more > 0);
+    let more = more.map(|more| format!("  ... and {more} more; --json lists them\n"));
+    format!("\n{}{}", table(2, "lrrrrrl", &rows), more.unwrap_or_default())
+}
+
 fn stuck(workload: &WorkloadReport) -> String {
     let mut groups: Vec<(&Stuck, usize)> = Vec::new();
     for thread in &workload.stuck {
@@ -204,6 +227,11 @@ fn stacks(workload: &WorkloadReport) -> String {
             );
             text += &format!("    {}\n", printable(&line));
         }
+    }
+    if let Some((runtime, true)) = workload.runtime
+        && let Some(how) = runtime.naming()
+    {
+        text += &format!("\n{}", wrap(2, &format!("For names in place of [unknown], {how}.")));
     }
     text
 }

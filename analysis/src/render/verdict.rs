@@ -3,7 +3,7 @@
 use stallscope_model::{Culprit, ThreadState};
 
 use crate::{
-    diagnosis::{Diagnosis, NOT_SEEN, Verdict},
+    diagnosis::{Diagnosis, Verdict},
     finding::stuck_for,
     ratio,
     report::{Report, Share, WorkloadReport},
@@ -82,7 +82,8 @@ fn nothing(report: &Report) -> String {
         true => ruled_out.push("requests that wait for a peer, DNS or the network"),
         false => not_seen.push("waits for other services"),
     }
-    not_seen.push(NOT_SEEN);
+    ruled_out.extend(&report.sight.ruled_out);
+    not_seen.extend(&report.sight.not_seen);
     let lines = [("Ruled out", ruled_out), ("Not seen", not_seen)]
         .map(|(title, all)| format!("{title}: {}.", all.join("; ")));
     let answer = match &report.workloads[..] {

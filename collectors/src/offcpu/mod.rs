@@ -1,23 +1,25 @@
 //! The off-CPU collector: where every thread's time goes.
 //!
 //! In: `sched_switch`; the rarer `task_newtask`, `sched_process_free`, `sched_migrate_task` and
-//! `cgroup_attach_task`; and a sweep over all tasks. For stacks, a hook in the resumed thread; for
-//! wakers, `sched_waking`. For [`causes`], block requests, reclaim, and walks over waits for locks.
+//! `cgroup_attach_task`; and a sweep over all tasks. For stacks, a hook in the resumed thread, each
+//! CPU's clock and `sched_process_exec`; for wakers, `sched_waking`. For [`causes`], block requests, reclaim, and walks over waits for locks.
 //! Out: the metrics in [`metrics`], stack samples, and stuck threads.
 
+mod attention;
 mod calls;
 mod causes;
 mod controls;
 mod cpu_times;
 mod ledger;
 pub mod metrics;
+mod newcomers;
+mod open_stacks;
 mod programs;
 mod records;
 mod session;
 mod shares;
 mod spans;
 mod stacks;
-
 mod thinner;
 
 use std::time::Duration;
@@ -61,14 +63,15 @@ pub struct Config {
     #[serde(deserialize_with = "Limits::rate")]
     pub node_traces_per_second: u32,
     pub user_stacks: bool,
+    pub on_cpu: bool,
     pub wakers: bool,
     pub disks: bool,
     pub memory: bool,
     pub locks: bool,
-    /// Whether waits for a lock or a peer that haven't ended give their kernel stack, as stuck
-    /// threads do. That unwinds every idle pool at every sweep, so it is only for a short look.
+    /// Whether it is for a command, which can afford the stack of every wait that hasn't ended, and
+    /// more samples than the daemon.
     #[serde(skip)]
-    pub open_waits: bool,
+    pub is_short_look: bool,
 }
 
 impl Default for Config {
@@ -84,11 +87,12 @@ impl Default for Config {
             workload_traces_per_second: Limits::DEFAULT_WORKLOAD_RATE,
             node_traces_per_second: Limits::DEFAULT_NODE_RATE,
             user_stacks: true,
+            on_cpu: true,
             wakers: false,
             disks: true,
             memory: true,
             locks: true,
-            open_waits: false,
+            is_short_look: false,
         }
     }
 }
@@ -109,6 +113,7 @@ impl Collector for Config {
             tracepoints: &[
                 "sched_switch",
                 "sched_migrate_task",
+                "sched_process_exec",
                 "sched_process_free",
                 "task_newtask",
                 "cgroup_attach_task",
@@ -147,6 +152,11 @@ impl Collector for Config {
                         TaskInvoluntary,
                         TaskReclaim,
                         TaskStackPointer,
+                        TaskThreadPointer,
+                        RegsInstruction,
+                        RegsStack,
+                        RegsFrame,
+                        RegsLink,
                         TaskFiles,
                         TaskLookup,
                         CpuClock,
@@ -179,9 +189,11 @@ impl Collector for Config {
         self.stacks && self.user_stacks
     }
 
-    /// For the kprobe in resumed threads.
+    /// For the kprobe in resumed threads, and for the CPUs' clocks.
     fn can_need_admin(&self, environment: &Environment) -> bool {
-        self.wants_user_symbols() && environment.perf_event_paranoid.is_none_or(|level| level > 2)
+        self.stacks
+            && (self.user_stacks || self.on_cpu)
+            && environment.perf_event_paranoid.is_none_or(|level| level > 2)
     }
 
     fn priority(&self) -> Priority {

@@ -2,10 +2,13 @@
 
 use aya::maps::{HashMap, MapData, PerCpuArray};
 use bytemuck::{Zeroable, bytes_of};
-use stallscope_ebpf::offcpu::{Blame, Settings, Stalls, UserStacks};
+use stallscope_ebpf::{
+    offcpu::{Blame, Settings, Stalls, UserStacks},
+    unwinding::TICK,
+};
 use stallscope_model::{Class, ThreadState};
 
-use super::{Config, calls, causes::Causes, thinner::Thinner};
+use super::{Config, attention::Attention, calls, causes::Causes, thinner::Thinner};
 use crate::platform::{
     Problem, Services, State,
     bpf::{Attached, Hook, Loading, Losses, Plain, Ring, Site, Walk, possible_cpus},
@@ -20,12 +23,15 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/offcpu.o");
 const RESUMED: &str = "finish_task_switch";
 /// How many threads' early stacks or wakers are remembered.
 const RECENT_THREADS: u32 = 4096;
+const RECIPES: u32 = 8192;
 const LEAST_BLAME_PAIRS: u32 = 16_384;
 
 pub struct Programs {
     /// First, so that its hooks go before their maps.
     pub thinner: Thinner,
     pub causes: Causes,
+    pub attention: Attention,
+    pub has_on_cpu: bool,
     pub sweep: Walk,
     pub reports: Ring,
     pub waits: Ring,
@@ -52,7 +58,8 @@ fn create<'a>(
         stuck_threshold: config.stuck_threshold.as_nanos() as u64,
         user_stacks: user_stacks as u32,
         wakers: config.wakers.into(),
-        open_waits: config.open_waits.into(),
+        is_short_look: config.is_short_look.into(),
+        reads_anywhere: services.capabilities.environment.is_at_least([6, 5]).into(),
         calls: calls::tables(),
         ..Settings::zeroed()
     };
@@ -73,6 +80,9 @@ fn create<'a>(
         ("WAITS", only_if(config.stacks || services.wants_events, 1 << 20)),
         Limits::size(services.wants_events),
         ("EARLY_STACKS", only_if(user_stacks == UserStacks::Early, RECENT_THREADS)),
+        ("SAMPLE", only_if(config.stacks && config.on_cpu, 2)),
+        ("RECIPES", only_if(user_stacks == UserStacks::OnResume, RECIPES)),
+        ("PROGRAMS", only_if(user_stacks == UserStacks::OnResume, RECIPES / 4)),
         ("WAKEUPS", only_if(config.wakers, RECENT_THREADS)),
     ];
     let gaps = Limits::gaps(config.workload_traces_per_second, config.node_traces_per_second);
@@ -140,6 +150,10 @@ impl Programs {
             drop(loading);
             loading = create(config, services, UserStacks::Early)?;
         }
+        let mut attention = Attention::open(&mut loading, services, config.is_short_look)?;
+        if !wants_user_stacks || !services.symbols(true).reads_workloads() {
+            attention.forbid_copies();
+        }
         let mut thinner = Thinner::new(loading.map("THINNING")?, config.stack_threshold)?;
         resumption.into_iter().flatten().for_each(|hook| thinner.add(hook));
         let sweep = loading.task_walk("sweep")?;
@@ -152,8 +166,18 @@ impl Programs {
         if (config.stacks || services.wants_events) && config.wakers {
             thinner.add(loading.tracepoint_hook("on_waking", "sched_waking")?);
         }
+        if wants_user_stacks {
+            loading.tracepoint("on_exec", "sched_process_exec")?;
+        }
+        // Waits are measured all the same, and a verdict says what it couldn't see.
+        let on_cpu = (config.stacks && config.on_cpu).then(|| loading.clock("on_tick", TICK));
+        if let Some(Err(refusal)) = &on_cpu {
+            tracing::info!("running threads are not sampled, since that is {refusal}");
+        }
         Ok(Self {
             thinner,
+            attention,
+            has_on_cpu: on_cpu.is_some_and(|outcome| outcome.is_ok()),
             causes: Causes::load(config, services, &mut loading)?,
             sweep,
             reports: loading.map("REPORTS")?,

@@ -1,6 +1,6 @@
 //! Reads the records of a sweep and of the reports ring.
 
-use stallscope_ebpf::offcpu::{LongQueueing, Move, Report, Stuck, tag};
+use stallscope_ebpf::offcpu::{LongQueueing, Move, Report, Started, Stuck, tag};
 
 use crate::platform::bpf::parse;
 
@@ -9,6 +9,7 @@ pub enum Record {
     Move(Move),
     LongQueueing(LongQueueing),
     Stuck(Stuck),
+    Started(Started),
 }
 
 impl Record {
@@ -23,6 +24,7 @@ impl Record {
                 parse(bytes).map(|(record, rest)| (Self::LongQueueing(record), rest))
             }
             tag::STUCK => parse(bytes).map(|(record, rest)| (Self::Stuck(record), rest)),
+            tag::STARTED => parse(bytes).map(|(record, rest)| (Self::Started(record), rest)),
             _ => None,
         }
     }
@@ -31,7 +33,7 @@ impl Record {
         match self {
             Self::Report(report) => report.time,
             Self::Move(record) => record.time,
-            Self::LongQueueing(_) | Self::Stuck(_) => 0,
+            Self::LongQueueing(_) | Self::Stuck(_) | Self::Started(_) => 0,
         }
     }
 }

@@ -10,13 +10,15 @@ use std::{
 use bytemuck::Zeroable;
 use rustc_hash::FxHashMap;
 use stallscope_ebpf::offcpu::{Loss, STALL_STATES, Stalls, Stuck, Wait, WorkloadId};
-use stallscope_model::{Blame, ByState, Histogram, Moment, OpenWait, ThreadState};
+use stallscope_model::{Blame, ByState, Class, Histogram, Moment, OpenWait, ThreadState};
 
 use super::{
     Config, NAME,
     cpu_times::CpuTimes,
     ledger::{Ledger, Tally},
     metrics, model_state,
+    newcomers::Newcomers,
+    open_stacks::OpenStacks,
     programs::Programs,
     records::Record,
     shares::Shares,
@@ -55,6 +57,9 @@ pub struct OffCpu {
     shares: Shares,
     long_shares: Shares,
     stacks: Option<Stacks>,
+    open_stacks: OpenStacks,
+    newcomers: Newcomers,
+    has_user_stacks: bool,
     cpu_times: CpuTimes,
     controls: ControlsReader,
     /// `None` if nobody wants them.
@@ -74,15 +79,25 @@ fn seconds(nanoseconds: u64) -> f64 {
 
 impl OffCpu {
     pub fn start(config: &Config, services: &Services) -> Result<Self, State> {
+        let resolver = services.resolver()?;
+        let programs = Programs::load(config, services)?;
+        let learner = Arc::clone(&programs.attention.learner);
+        let stacks =
+            config.stacks.then(|| Stacks::new(services.symbols(config.user_stacks), learner));
+        let has_user_stacks = config.user_stacks
+            && stacks.as_ref().is_some_and(|stacks| stacks.symbols.reads_workloads());
         let mut session = Self {
-            resolver: services.resolver()?,
+            resolver,
             context: services.context.clone(),
-            programs: Programs::load(config, services)?,
+            programs,
             ledger: Ledger::default(),
             swept: clock::now(),
             shares: Shares::default(),
             long_shares: Shares::default(),
-            stacks: config.stacks.then(|| Stacks::new(services.symbols(config.user_stacks))),
+            stacks,
+            open_stacks: OpenStacks::new(has_user_stacks, config.is_short_look),
+            newcomers: Newcomers::new(config.is_short_look),
+            has_user_stacks,
             events: services.wants_events.then(Vec::new),
             cpu_times: CpuTimes::new(&services.host),
             controls: ControlsReader::new(&services.host, &services.scope),
@@ -98,11 +113,13 @@ impl OffCpu {
         let present: Vec<_> = session.sweep().map_err(failed)?.0.into_keys().collect();
         session.programs.causes.begin(&session.resolver, &present);
         session.sweep().map_err(failed)?;
+        drop(session.ledger.roles.take());
         Ok(session)
     }
 
     fn update_scope(&mut self) {
         self.programs.scope_map.update(&self.resolver);
+        self.programs.attention.update_watched();
     }
 
     /// Enters `swept` records and those in the ring, in the order of their times.
@@ -125,15 +142,26 @@ impl OffCpu {
                 Record::Move(record) => self.ledger.note(record),
                 Record::LongQueueing(record) => self.ledger.count(record),
                 Record::Stuck(record) => stuck.push(*record),
+                Record::Started(record) if self.resolver.may_report_on(record.workload_id) => {
+                    self.newcomers.add(record)
+                }
+                Record::Started(_) => {}
             }
         }
     }
 
     fn drain_waits(&mut self) {
+        if let Some(stacks) = &self.stacks {
+            for process in self.newcomers.take_due(clock::now()) {
+                stacks.symbols.introduce(process, &self.programs.attention.learner);
+            }
+        }
         self.programs.waits.drain(|record| {
             let Some((wait, frames)) = parse::<Wait>(record) else { return };
-            self.programs.thinner.count_stack();
-            self.programs.causes.note_wait(model_state(wait.state), wait.interval.own);
+            if wait.is_on_cpu == 0 {
+                self.programs.thinner.count_stack();
+                self.programs.causes.note_wait(model_state(wait.state), wait.interval.own);
+            }
             // Before anything reads its binaries.
             if !self.resolver.may_report(&wait.thread_info) {
                 return;
@@ -240,21 +268,28 @@ impl OffCpu {
     }
 
     /// `None` if its thread is not to be shown. Its mount is looked up as `pid` sees it.
-    fn open_wait(&self, stuck: &Stuck, pid: u32) -> Option<OpenWait<Arc<Workload>>> {
+    fn open_wait(&mut self, stuck: &Stuck, pid: u32) -> Option<OpenWait<Arc<Workload>>> {
         let thread = &stuck.thread_info;
+        let attention = &self.programs.attention;
+        let watched = || {
+            self.resolver
+                .workload(thread.workload_id)
+                .filter(|_| attention.watched.contains(&thread.workload_id))
+        };
         self.resolver
             .in_scope(thread.workload_id)
+            .or_else(watched)
             .filter(|_| self.resolver.may_report(thread))?
             .shown()?;
         let symbols = self.stacks.as_ref().map(|stacks| &stacks.symbols);
-        let frames = stuck.frames.get(..stuck.depth as usize).unwrap_or_default();
         Some(OpenWait {
             thread: self.resolver.thread(thread),
             state: model_state(stuck.state),
             seen: Moment::from_nanos(stuck.time),
             age: Duration::from_nanos(stuck.age),
             predates_agent: stuck.predates_agent != 0,
-            stack: symbols.map(|symbols| symbols.stack(None, frames, &[])),
+            stack: symbols
+                .map(|symbols| self.open_stacks.stack(stuck, symbols, &attention.learner)),
             mount: symbols
                 .filter(|_| stuck.device != 0)
                 .map(|symbols| symbols.mount(pid, stuck.device)),
@@ -304,7 +339,7 @@ impl Session for OffCpu {
     fn collect(&mut self, batch: &mut Batch) -> Result<(), Problem> {
         self.update_scope();
         batch.start = self.swept;
-        let (tallies, stuck) = self.sweep().map_err(|error| sweep_failed(&error))?;
+        let (tallies, mut stuck) = self.sweep().map_err(|error| sweep_failed(&error))?;
         batch.end = self.swept;
         let unsampled = self.programs.thinner.take_unsampled(batch.end);
         let mut figures =
@@ -336,6 +371,19 @@ impl Session for OffCpu {
             self.programs.causes.explain(batch, workloads, &self.resolver, &present);
         batch.node(&metrics::STALL, [ThreadState::Runqueue.name().into()], all_waits);
         batch.node(&metrics::CORRECTED, [], corrected);
+        figures.has_user_stacks = self.has_user_stacks;
+        figures.has_on_cpu = self.programs.has_on_cpu;
+        let roles = self.ledger.roles.take().filter(|(id, _)| self.resolver.may_report_on(*id));
+        figures
+            .roles
+            .extend(roles.filter_map(|(id, roles)| Some((self.resolver.in_scope(id)?, roles))));
+        // Only so many get user frames, so those that matter most go first.
+        let watched = &self.programs.attention.watched;
+        stuck.sort_by_key(|stuck| {
+            let class = model_state(stuck.state).class();
+            (class != Class::Stalled && !watched.contains(&stuck.thread_info.workload_id), class)
+        });
+        self.open_stacks.begin_sweep();
         // Thousands of a workload's processes can hang on one mount, and the first speaks for them.
         let mut first = FxHashMap::default();
         figures.open_waits.extend(stuck.iter().filter_map(|stuck| {
@@ -347,7 +395,8 @@ impl Session for OffCpu {
         }));
         self.drain_waits();
         if let Some(stacks) = &mut self.stacks {
-            figures.samples = stacks.take(batch.end, &self.resolver);
+            figures.samples =
+                stacks.take(batch.end, &self.resolver, &self.programs.attention.watched);
         }
         figures.controls = self.controls.read(&figures.workloads, &batch.blame);
         batch.threads = Some(figures);
@@ -376,7 +425,9 @@ impl Session for OffCpu {
 
     fn thin(&mut self, wanted: Sampling) -> Result<Option<Moment>, State> {
         let causes = self.programs.causes.thin(wanted.events.saturating_sub(STRIDE_STEPS))?;
-        Ok(self.programs.thinner.keep_to(wanted)?.into_iter().chain(causes).min())
+        self.programs.attention.thin(wanted.stacks);
+        let switches = self.programs.thinner.keep_to(wanted)?;
+        Ok([switches, causes, self.newcomers.next_due()].into_iter().flatten().min())
     }
 
     fn take_events(&mut self) -> Vec<Event> {

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use stallscope_ebpf::offcpu::{KERNEL_FRAMES, ThreadInfo, USER_FRAMES, Wait, WorkloadId};
-use stallscope_model::{Moment, Sample, Span, Stack, ThreadState};
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_ebpf::offcpu::{ALL_FRAMES, ThreadInfo, Wait, WorkloadId};
+use stallscope_model::{Doer, Moment, Role, Sample, Span, Stack, ThreadState};
 
 use super::model_state;
 use crate::platform::{
     clock,
-    symbols::{Process, Symbols},
+    symbols::{Content, Learner, Process, Symbols, UserFrames},
     workload::{Resolver, Workload},
 };
 
@@ -32,7 +32,7 @@ fn parts(wait: &Wait) -> impl Iterator<Item = Part> {
         (model_state(wait.state), wait.interval.own),
     ]
     .into_iter()
-    .filter(|&(state, length)| length > 0 && state != ThreadState::Running)
+    .filter(|&(state, length)| length > 0 && (state != ThreadState::Running || wait.is_on_cpu != 0))
     .map(move |(state, length)| {
         let part =
             Part { state, start: end.saturating_sub(length), end, weight: length as f64 * scale };
@@ -46,6 +46,8 @@ struct Key {
     workload_id: WorkloadId,
     state: ThreadState,
     stack: usize,
+    name: [u8; 16],
+    is_long_run: bool,
     waker: u32,
     /// The start of a wait that began before this batch, which stays a sample of its own.
     began: Option<u64>,
@@ -59,30 +61,49 @@ struct Pending {
 
 pub struct Stacks {
     pub symbols: Arc<Symbols>,
+    learner: Arc<dyn Learner>,
     batch_start: Moment,
     pending: FxHashMap<Key, Pending>,
 }
 
 impl Stacks {
-    pub fn new(symbols: Arc<Symbols>) -> Self {
-        Self { symbols, batch_start: clock::now(), pending: FxHashMap::default() }
+    pub fn new(symbols: Arc<Symbols>, learner: Arc<dyn Learner>) -> Self {
+        Self { symbols, learner, batch_start: clock::now(), pending: FxHashMap::default() }
     }
 
-    /// Takes a wait and its frames. Naming starts at once, while the process is likely alive.
-    pub fn add(&mut self, wait: &Wait, rest: &[u8]) -> Option<Arc<Stack>> {
-        let mut frames = [0_u64; KERNEL_FRAMES + USER_FRAMES];
-        bytemuck::cast_slice_mut(&mut frames).get_mut(..rest.len())?.copy_from_slice(rest);
-        let (kernel, user) =
-            frames[..rest.len() / 8].split_at_checked(wait.kernel_depth as usize)?;
+    /// Naming starts at once, while the process is likely alive.
+    fn stack(&self, wait: &Wait, rest: &[u8]) -> Option<Arc<Stack>> {
+        let (listed, copy) = rest.split_at(rest.len().min(ALL_FRAMES * 8));
+        let mut frames = [0_u64; ALL_FRAMES];
+        bytemuck::cast_slice_mut(&mut frames)[..listed.len()].copy_from_slice(listed);
+        let (kernel, frames) = frames.split_at_checked(wait.kernel_depth as usize)?;
+        let (addresses, frames) = frames.split_at_checked(wait.user_depth as usize)?;
         let process =
             Process { pid: wait.thread_info.pid, start: wait.process_start, execs: wait.execs };
-        let stack = self.symbols.stack((!user.is_empty()).then_some(process), kernel, user);
+        let python = frames.get(..wait.python_depth as usize)?;
+        let user = UserFrames { process, addresses, walk: wait.walk, python };
+        Some(match copy {
+            [] => self.symbols.stack_with(kernel, user),
+            _ => self.symbols.unwind(
+                kernel,
+                user,
+                (&wait.registers, Content::Copy(copy)),
+                &self.learner,
+            ),
+        })
+    }
+
+    /// Takes a wait, and what follows it in its record.
+    pub fn add(&mut self, wait: &Wait, rest: &[u8]) -> Option<Arc<Stack>> {
+        let stack = self.stack(wait, rest)?;
         for part in parts(wait) {
             let was_woken = part.state as u32 == wait.state;
             let key = Key {
                 workload_id: wait.thread_info.workload_id,
                 state: part.state,
                 stack: Arc::as_ptr(&stack) as usize,
+                name: wait.thread_info.name,
+                is_long_run: wait.is_long_run != 0,
                 waker: if was_woken { wait.waker.tid } else { 0 },
                 began: (Moment::from_nanos(part.start) < self.batch_start).then_some(part.start),
             };
@@ -103,13 +124,29 @@ impl Stacks {
     }
 
     /// The samples of the batch that has this `end`.
-    pub fn take(&mut self, end: Moment, resolver: &Resolver) -> Vec<Sample<Arc<Workload>>> {
+    pub fn take(
+        &mut self,
+        end: Moment,
+        resolver: &Resolver,
+        watched: &FxHashSet<WorkloadId>,
+    ) -> Vec<Sample<Arc<Workload>>> {
         self.batch_start = end;
+        let mut roles = FxHashMap::default();
         std::mem::take(&mut self.pending)
             .into_iter()
             .filter_map(|(key, Pending { stack, waker, part })| {
                 Some(Sample {
-                    workload: resolver.in_scope(key.workload_id)?,
+                    workload: resolver.in_scope(key.workload_id).or_else(|| {
+                        resolver
+                            .workload(key.workload_id)
+                            .filter(|_| watched.contains(&key.workload_id))
+                    })?,
+                    doer: Doer {
+                        role: Some(Arc::clone(
+                            roles.entry(key.name).or_insert_with(|| Role::name_of(&key.name)),
+                        )),
+                        is_long_run: key.is_long_run,
+                    },
                     state: part.state,
                     stack,
                     seconds: part.weight / 1e9,

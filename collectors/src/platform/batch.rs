@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use stallscope_model::{
     Blame, BranchProfile, ByState, Call, Clocks, Controls, Coverage, Increment, Level, Moment,
-    NodeCpu, OpenWait, Period, Resources, Sample, Span, Traffic,
+    NodeCpu, OpenWait, Period, Resources, Role, Sample, Span, Traffic,
 };
 
 use super::{
@@ -59,6 +59,10 @@ pub struct ThreadFigures {
     pub controls: Controls,
     /// Whether disks, memory and locks were all looked at.
     pub has_causes: bool,
+    /// Whether stacks had user frames, and whether running threads were sampled.
+    pub has_user_stacks: bool,
+    pub has_on_cpu: bool,
+    pub roles: Vec<(Arc<Workload>, Vec<Role>)>,
     pub resources: Vec<(Arc<Workload>, Resources)>,
 }
 
@@ -143,9 +147,11 @@ impl Batch {
         period.dropped = if has_time { self.lost } else { 0 };
         if let Some(threads) = &self.threads {
             period.coverage.threads = Coverage::of(span);
-            if threads.has_causes {
-                period.coverage.causes = Coverage::of(span);
-            }
+            let coverage =
+                |was_measured: bool| was_measured.then(|| Coverage::of(span)).unwrap_or_default();
+            period.coverage.causes = coverage(threads.has_causes);
+            period.coverage.user_stacks = coverage(threads.has_user_stacks);
+            period.coverage.on_cpu = coverage(threads.has_on_cpu);
             samples = threads.add_to(&mut period, min_age, self.end);
         }
         for BlameEntry { victim, blame, .. } in &self.blame {
@@ -222,6 +228,11 @@ impl ThreadFigures {
                 period.resources.entry(name).or_default().add(resources);
             }
         }
+        for (workload, roles) in &self.roles {
+            if let Some(name) = workload.or_surviving_ancestor(min_age, now).shown() {
+                Role::add_all(period.roles.entry(name).or_default(), roles);
+            }
+        }
         for (workload, seconds) in &self.neighbours {
             if let Some(name) = workload.or_surviving_ancestor(min_age, now).name_unless_hidden() {
                 *period.neighbours.entry(name).or_default() += seconds;
@@ -241,6 +252,7 @@ impl ThreadFigures {
                 workload: sample.workload.or_surviving_ancestor(min_age, now).shown()?,
                 state: sample.state,
                 stack: Arc::clone(&sample.stack),
+                doer: sample.doer.clone(),
                 seconds: sample.seconds,
                 span: sample.span,
                 waker: sample.waker.as_ref().map(name_thread),

@@ -22,6 +22,7 @@ mod problem;
 mod services;
 pub mod symbols;
 pub(crate) mod timing;
+pub(crate) mod watched;
 pub(crate) mod windows;
 pub mod workload;
 

@@ -14,6 +14,7 @@ use crate::platform::{
     lock,
     metric::DROPPED,
     symbols::Symbols,
+    watched::Watched,
     workload::{Cgroups, Directory, Namespaces, Resolver, Scope, Workload, hidden_threads},
 };
 
@@ -30,6 +31,7 @@ pub struct Services {
     /// Whether any collector will ask for user symbols. The first to ask for symbols may not.
     pub wants_user_symbols: bool,
     pub costs: Costs,
+    pub(crate) watched: Arc<Watched>,
     cgroups: Mutex<Option<Arc<Cgroups>>>,
     symbols: OnceLock<Arc<Symbols>>,
 }
@@ -48,6 +50,7 @@ impl Services {
             wants_events: false,
             wants_user_symbols: false,
             costs: Costs::default(),
+            watched: Arc::default(),
             cgroups: Mutex::default(),
             symbols: OnceLock::new(),
         }

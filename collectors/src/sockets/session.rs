@@ -26,6 +26,7 @@ use crate::platform::{
     Batch, Event, Problem, Sampling, Services, Session, Share, State,
     bpf::{Plain, parse, take_all},
     clock,
+    watched::Watched,
     windows::{Step, Windows},
     workload::{LiveCulprit, Resolver, Scope, Workload},
 };
@@ -51,6 +52,7 @@ pub struct Sockets {
     /// The endpoints whose owners the last walk was to find.
     sought: FxHashSet<Endpoint>,
     reached: FxHashSet<WorkloadId>,
+    watched: Arc<Watched>,
     unread: Unread,
     windows: Windows,
     events: Option<Vec<Event>>,
@@ -73,6 +75,7 @@ impl Sockets {
             next_walk: Moment::default(),
             sought: FxHashSet::default(),
             reached: FxHashSet::default(),
+            watched: Arc::clone(&services.watched),
             unread: Unread::default(),
             windows: Windows::default(),
             events: services.wants_events.then(Vec::new),
@@ -104,6 +107,7 @@ impl Sockets {
 
     fn look(&mut self) -> Result<(), Problem> {
         let Some(weight) = self.windows.weight() else { return Ok(()) };
+        let waited: FxHashMap<_, _> = self.slow_answers().collect();
         let (mut servers, mut links) = (Vec::new(), Vec::new());
         let answers = take_all(&self.programs.answers, |server, answers| {
             self.figures.add_answers(server.workload_id, &answers, weight);
@@ -123,7 +127,20 @@ impl Sockets {
         links.extend(calls.map(|wait| wait.record.link).collect::<FxHashSet<_>>());
         self.walk_if_needed(&links, now)?;
         self.reach();
+        let floor = Traffic::SLOW * span.length().max(LOOK_INTERVAL).as_secs_f64();
+        let slow = self.slow_answers().filter(|(id, seconds)| {
+            seconds - waited.get(id).unwrap_or(&0.0) >= floor
+                && (self.reached.contains(id) || self.resolver.in_scope(*id).is_some())
+        });
+        self.watched.add(slow.map(|(id, _)| id), now);
         Ok(())
+    }
+
+    /// Since the last report.
+    fn slow_answers(&self) -> impl Iterator<Item = (WorkloadId, f64)> {
+        let all = self.figures.answers.iter();
+        let all = all.map(|(&id, (timings, _))| (id, timings.slow_seconds + timings.open_seconds));
+        all.filter(|&(_, seconds)| seconds > 0.0)
     }
 
     fn lasting(&mut self, now: Moment) -> Result<Vec<Wait>, Problem> {

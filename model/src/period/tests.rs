@@ -91,7 +91,7 @@ prop_compose! {
         for (workload, state, function, seconds) in stacks {
             let stack = Arc::new(Stack::default());
             stack.name(Frames { frames: vec![Frame { function: format!("f{function}").into(), is_kernel: false }], is_incomplete: false });
-            period.stacks.add(&Waits { workload: name(workload), state, stack: Some(stack), seconds, wakers: Vec::new() });
+            period.stacks.add(&Waits { workload: name(workload), state, stack: Some(stack), doer: Default::default(), seconds, wakers: Vec::new() });
         }
         let start = |tid| if tid == 0 { 0 } else { 20 * n + 11 };
         period.open_waits = stuck_threads.into_iter().map(|tid| stuck(tid, start(tid), 20 * n + 10 + length)).collect();
@@ -121,7 +121,7 @@ pub fn content(period: &Period) -> Vec<String> {
     lines.extend(period.workloads.iter().map(|workload| format!("{workload:?}")));
     lines.extend(period.traffic.iter().map(|traffic| format!("{traffic:?}")));
     lines.extend(period.resources.iter().map(|resources| format!("{resources:?}")));
-    lines.extend(period.stacks.by_name().iter().map(|waits| format!("{waits:?}")));
+    lines.extend(period.stacks.by_name(true).iter().map(|waits| format!("{waits:?}")));
     lines.extend(period.context.iter().map(|name| format!("context {name}")));
     lines.sort();
     lines

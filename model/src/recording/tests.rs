@@ -87,6 +87,6 @@ fn a_period_that_is_too_large_is_folded_until_it_fits_and_keeps_its_time() {
     let limit = whole.len() as u64 * 2 / 3;
     let bytes = Recording::new(period.clone(), None).into_bytes_within(limit).unwrap();
     let read = Recording::read(&bytes[..]).unwrap().period;
-    assert!(read.stacks.iter().len() < period.stacks.by_name().len());
+    assert!(read.stacks.iter().len() < period.stacks.by_name(true).len());
     assert_eq!(totals(&read), totals(&period));
 }

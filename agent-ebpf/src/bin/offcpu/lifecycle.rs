@@ -7,14 +7,19 @@ use stallscope_ebpf::{
         scope_filter::{is_launch, key_of, scope_filter},
     },
     layout::Field,
-    offcpu::{Interval, Loss, Move, Report, WorkloadId, tag},
+    offcpu::{Interval, Loss, Move, Report, Started, UserStacks, WorkloadId, tag},
     state::ThreadState,
 };
 
 use crate::{
     asynchronous,
-    maps::{Account, BLANK_THREAD, CPUS, REPORTS, lose, thread_at, thread_of, threads},
-    realtime, unseen, wait,
+    maps::{
+        Account, BLANK_THREAD, CPUS, REPORTS, is_in_scope, lose, setting, thread_at, thread_of,
+        threads, workload_of_task,
+    },
+    realtime,
+    stacks::program_of,
+    unseen, wait,
 };
 
 /// Makes an account, replacing any that a dead task left at the same address.
@@ -67,6 +72,7 @@ pub fn describe(report: &mut Report, task: Task, workload_id: WorkloadId, tag: u
     report.tag = tag;
     report.tid = task.tid();
     report.pid = task.pid();
+    report.name = task.0.address().read(Field::TaskName);
     report.workload_id = workload_id;
     report.voluntary = task.0.read(Field::TaskVoluntary);
     report.involuntary = task.0.read(Field::TaskInvoluntary);
@@ -117,7 +123,37 @@ pub fn on_new_task(context: Context) -> Option<()> {
         parent.is_some_and(|parent| parent.workload_id.get() == WorkloadId::FOLLOWED)
             || is_launch(task)
     };
-    open_account(task, 0, followed).map(drop)
+    announce(task, open_account(task, 0, followed)?)
+}
+
+#[inline(always)]
+pub fn on_exec(context: Context) -> Option<()> {
+    let task = Task(context.object::<0>()?);
+    announce(task, thread_of(task)?)
+}
+
+/// Has a process's mappings read while it lives. It may exit right after its first long wait.
+#[inline(never)]
+pub fn announce(task: Task, thread: &Account) -> Option<()> {
+    let workload_id = workload_of_task(task, thread);
+    if setting(|s| &s.user_stacks) == UserStacks::Never as u32
+        || task.tid() != task.pid()
+        || task.is_kernel_thread()
+        || !is_in_scope(task, workload_id)
+    {
+        return None;
+    }
+    let (process_start, execs) = program_of(task.0.address());
+    let pid = task.visible_tid();
+    let record = Started {
+        tag: tag::STARTED,
+        pid,
+        time: now(),
+        workload_id,
+        process_start,
+        execs: execs.into(),
+    };
+    REPORTS.announce(&record, setting(|s| &s.is_short_look) != 0)
 }
 
 /// Gives user space the instant of a move, which a sleeping thread's account doesn't show.

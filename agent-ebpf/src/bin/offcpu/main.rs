@@ -21,12 +21,14 @@ mod sleeper;
 mod stacks;
 mod sweep;
 mod switch;
+mod ticks;
 mod traces;
 mod unseen;
+mod user_stack;
 mod wait;
 
 use disks::{on_complete, on_dirty, on_request};
-use lifecycle::{on_cgroup_move, on_migrate, on_new_task, on_task_free};
+use lifecycle::{on_cgroup_move, on_exec, on_migrate, on_new_task, on_task_free};
 use locks::{find_holders, find_lock_waits};
 use reclaim::{begin_reclaim, end_reclaim};
 use stacks::{
@@ -34,6 +36,7 @@ use stacks::{
 };
 use sweep::sweep;
 use switch::on_switch;
+use ticks::on_tick;
 
 stallscope_ebpf::programs! {
     "tp_btf/sched_switch" => on_switch,
@@ -42,6 +45,8 @@ stallscope_ebpf::programs! {
     "tp_btf/sched_migrate_task" => on_migrate,
     "tp_btf/cgroup_attach_task" => on_cgroup_move,
     "tp_btf/sched_waking" => on_waking,
+    "tp_btf/sched_process_exec" => on_exec,
+    "perf_event" => on_tick,
     "iter/task" => sweep,
     "tp_btf/block_getrq" => on_request,
     "tp_btf/block_rq_complete" => on_complete,

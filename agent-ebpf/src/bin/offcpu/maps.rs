@@ -12,14 +12,15 @@ use stallscope_ebpf::{
         scope_filter::{is_following, is_in_subtrees, is_scoped, key_of},
     },
     offcpu::{
-        Blame, KERNEL_FRAMES, Loss, Report, STALL_STATES, Settings, Stalls, Stuck, Thread,
-        ThreadInfo, USER_FRAMES, Wait, WorkloadId,
+        ALL_FRAMES, Blame, Loss, Report, STALL_STATES, Settings, Stalls, Stuck, Thread, ThreadInfo,
+        USER_FRAMES, Wait, WorkloadId,
     },
     shared::Shared,
     shared_struct,
     thinning::Thinning,
     thread_table,
     timeline::{Occupancy, Throttles},
+    unwinding::{PAGE_BYTES, Program, Recipe, STACK_PAGES, pace},
 };
 
 shared_struct! {
@@ -45,7 +46,15 @@ shared_struct! {
 #[repr(C)]
 pub struct Sample {
     pub wait: Wait,
-    pub frames: [u64; KERNEL_FRAMES + USER_FRAMES],
+    pub frames: [u64; ALL_FRAMES],
+    pub stack: [[u8; PAGE_BYTES]; STACK_PAGES],
+}
+
+shared_struct! {
+    pub struct Tick {
+        pub task: u64,
+        pub mark: u64,
+    }
 }
 
 shared_struct! {
@@ -75,8 +84,16 @@ declare! {
     /// By CPU number. Each CPU writes its own; others only read `occupancy`, for an estimate.
     map CPUS: Array<Cpu> = Array::with_max_entries(1, 0);
     map THINNING: Array<Thinning> = Array::with_max_entries(1, 0);
-    /// Filled at a switch, and finished in the thread that it switches to.
+    /// The first is filled at a switch, and finished in the thread that it switches to.
     map SAMPLE: Scratch<Sample> = Scratch::new(1);
+    /// User space fills these two with what the symbol helper finds.
+    map RECIPES: LruHashMap<u64, Recipe> = LruHashMap::with_max_entries(1, 0);
+    map PROGRAMS: LruHashMap<u64, Program> = LruHashMap::with_max_entries(1, 0);
+    /// CPUs that race only let an extra copy through.
+    map PACE: Array<u64> = Array::with_max_entries(pace::COUNT, 0);
+    /// Workloads that answer slowly, which get a closer look.
+    map WATCHED: HashMap<WorkloadId, u8> = HashMap::with_max_entries(1024, 0);
+    map LAST_TICK: PerCpuArray<Tick> = PerCpuArray::with_max_entries(1, 0);
     map REPORTS: Ring = Ring::new(2 << 20);
     /// Added to atomically, and emptied by user space.
     map BLAME: HashMap<Blame, [u64; 2]> = HashMap::with_max_entries(1, 0);
@@ -126,13 +143,24 @@ pub fn workload_of_task(task: Task, thread: &Account) -> WorkloadId {
     }
 }
 
-/// Whether the user asked about this thread. Nothing private is taken from any other.
-#[inline(never)]
-pub fn is_in_scope(task: Task, workload_id: WorkloadId) -> bool {
+#[inline(always)]
+fn is_asked_about(task: impl FnOnce() -> u64, workload_id: WorkloadId) -> bool {
     if is_following() {
         return workload_id == WorkloadId::FOLLOWED;
     }
-    !is_scoped() || is_in_subtrees(key_of(task)) != 0
+    !is_scoped() || is_in_subtrees(task()) != 0
+}
+
+/// Whether the user asked about this thread.
+#[inline(never)]
+pub fn is_in_scope(task: Task, workload_id: WorkloadId) -> bool {
+    is_asked_about(|| key_of(task), workload_id)
+}
+
+/// Stacks are private, so they are taken only of the scope, and of slow workloads that it waits for.
+#[inline(never)]
+pub fn gives_stacks(task: u64, workload_id: WorkloadId) -> bool {
+    is_asked_about(|| task, workload_id) || WATCHED.entry(workload_id).is_some()
 }
 
 /// In this many nanoseconds, the two clocks drift apart by well under a microsecond.

@@ -5,26 +5,27 @@ use bytemuck::Zeroable;
 use stallscope_ebpf::{
     classify::Call,
     kernel::{
-        Context, Lookup, SystemCall, Task, cpu_number, current_task_address, identify, read_once,
-        take_user_stack,
+        Address, Context, Lookup, SystemCall, Task, cpu_number, current_task_address, identify,
+        read_once, registers_of, scope_filter::key_of, take_user_stack,
     },
     layout::Field,
     offcpu::{
-        IDLE_DISCOUNT, Interval, KERNEL_FRAMES, Loss, ThreadInfo, USER_FRAMES, UserStacks, Wait,
+        ALL_FRAMES, IDLE_DISCOUNT, Interval, KERNEL_FRAMES, Loss, ThreadInfo, UserStacks, Wait,
     },
-    opaque,
     shared::Shared,
     state::ThreadState,
+    unwinding::{PAGE_BYTES, walk},
 };
 
 use crate::{
     context::Switch,
     maps::{
         Account, BLANK_STACK, CPUS, Cpu, EARLY_STACKS, SAMPLE, Sample, WAITS, WAKEUPS, Wakeup,
-        is_in_scope, lose, roll, setting, thread_at, thread_of,
+        gives_stacks, is_in_scope, lose, roll, setting, thread_at, thread_of,
     },
     sleeper::kind_of,
     traces,
+    user_stack::{self, user_frames},
 };
 
 /// The least time between two unwinds of one thread at switch-out.
@@ -69,10 +70,10 @@ pub fn on_arrive(switch: &Switch, thread: &Account, interval: &Interval, count: 
 fn keep(switch: &Switch, sample: &mut Sample, thread: &Account) -> Option<()> {
     let task = switch.next;
     let workload_id = thread.workload_id.get();
-    if !is_in_scope(task, workload_id) {
+    if !gives_stacks(key_of(task), workload_id) {
         return None;
     }
-    let Sample { wait, frames } = sample;
+    let Sample { wait, frames, .. } = sample;
     if wait.traced != 0 {
         match traces::admit(switch, wait, thread) {
             // Its stack is taken whatever the threshold, so it stands for no more than that.
@@ -87,12 +88,15 @@ fn keep(switch: &Switch, sample: &mut Sample, thread: &Account) -> Option<()> {
     identify(&mut wait.thread_info, address, workload_id);
     wait.end = thread.since.get() + wait.interval.length();
     wait.state = thread.current().into();
-    wait.process_start = address.follow(Field::TaskLeader).read(Field::TaskStartTime);
-    wait.execs = task.0.read(Field::TaskExecs);
+    wait.call = registers_of(address).read(Field::RegsCall);
+    identify_program(wait, address);
     if stacks_are_on() {
         wait.kernel_depth = task.kernel_stack(frames.first_chunk_mut::<KERNEL_FRAMES>()?) as u32;
     }
     wait.user_depth = 0;
+    wait.python_depth = 0;
+    wait.stack_pages = 0;
+    wait.walk = walk::POINTERS;
     wait.waker = ThreadInfo::zeroed();
     if setting(|s| &s.wakers) != 0
         && let Some(wakeup) = WAKEUPS.entry(address.0)
@@ -116,15 +120,24 @@ fn keep(switch: &Switch, sample: &mut Sample, thread: &Account) -> Option<()> {
 }
 
 #[inline(always)]
-fn user_frames(sample: &mut Sample) -> Option<&mut [u64; USER_FRAMES]> {
-    let depth = (opaque(read_once(&sample.wait.kernel_depth).into()) as usize).min(KERNEL_FRAMES);
-    sample.frames[depth..].first_chunk_mut()
+pub fn identify_program(wait: &mut Wait, task: Address) {
+    (wait.process_start, wait.execs) = program_of(task);
+}
+
+/// With its process id, these tell a task's program from any other.
+#[inline(always)]
+pub fn program_of(task: Address) -> (u64, u32) {
+    (task.follow(Field::TaskLeader).read(Field::TaskStartTime), task.read(Field::TaskExecs))
 }
 
 #[inline(always)]
-fn send(sample: &Sample) {
-    let depth = sample.wait.kernel_depth as usize + sample.wait.user_depth as usize;
-    if WAITS.send(sample, size_of::<Wait>() + depth * 8).is_none() {
+pub fn send(sample: &Sample) {
+    let wait = &sample.wait;
+    let rest = match wait.stack_pages as usize {
+        0 => (wait.kernel_depth + wait.user_depth + wait.python_depth) as usize * 8,
+        pages => ALL_FRAMES * 8 + pages * PAGE_BYTES,
+    };
+    if WAITS.send(sample, size_of::<Wait>() + rest).is_none() {
         lose(Loss::StacksFull);
     }
 }
@@ -137,10 +150,8 @@ pub fn on_resume(context: Context) -> Option<()> {
         return None;
     }
     cpu.awaits_user_stack.set(0);
-    let sample = SAMPLE.borrow(0)?;
-    sample.wait.user_depth =
-        take_user_stack(context, Shared::from_mut(user_frames(sample)?)) as u32;
-    send(sample);
+    user_stack::take(context, 0, true);
+    send(SAMPLE.borrow(0)?);
     Some(())
 }
 

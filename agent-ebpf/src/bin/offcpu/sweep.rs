@@ -6,22 +6,26 @@ use stallscope_ebpf::{
     kernel::{
         Address, Context, Lookup, Object, Queue, Sequence, Task, cpu_number, identify, now,
         read_once, remote_device_of,
+        scope_filter::{is_following, is_scoped},
+        user_registers,
     },
     layout::Field,
     offcpu::{Interval, Report, WorkloadId, tag},
     shared::Shared,
     state::{Class, ThreadState},
+    unwinding::Registers,
 };
 
 use crate::{
     blame::{self, QUANTUM, Window},
-    lifecycle::{describe, open_account},
+    lifecycle::{announce, describe, open_account},
     maps::{
-        Account, CPUS, SWEPT_REPORT, SWEPT_STUCK, THINNING, is_in_scope, setting, thread_of,
-        workload_of_task,
+        Account, CPUS, SWEPT_REPORT, SWEPT_STUCK, THINNING, WATCHED, is_in_scope, setting,
+        thread_of, workload_of_task,
     },
     realtime,
     sleeper::{self, Blocked},
+    stacks::program_of,
     unseen, wait,
 };
 
@@ -96,6 +100,9 @@ fn adopt(task: Task, cpu_clock: u64) -> Option<()> {
         if task.0.read::<u64>(Field::TaskLastQueued) != 0 {
             thread.untimed.set(1);
         }
+    }
+    if setting(|s| &s.is_short_look) != 0 {
+        announce(task, thread);
     }
     Some(())
 }
@@ -183,11 +190,9 @@ fn blame_open_wait(report: &Report, thread: &Account, cpu: Object) -> Option<()>
 #[inline(never)]
 fn report_if_stuck(output: Sequence, report: &Report, task: Task) -> Option<()> {
     let (state, age) = report.open.last(ThreadState::from_number(report.state as u8));
-    let is_stall = state.class() == Class::Stalled;
-    if !(is_stall || state.class() == Class::Waiting && setting(|s| &s.open_waits) != 0)
-        || age < setting(|s| &s.stuck_threshold)
+    if age < setting(|s| &s.stuck_threshold)
         || report.workload_id == WorkloadId::UNKNOWN
-        || !is_in_scope(task, report.workload_id)
+        || !is_wanted(task, report.workload_id, state.class())
     {
         return None;
     }
@@ -199,6 +204,12 @@ fn report_if_stuck(output: Sequence, report: &Report, task: Task) -> Option<()> 
     stuck.predates_agent =
         u32::from(report.thread.is_adopted != 0 && report.thread.state == NOT_SWITCHED);
     identify(&mut stuck.thread_info, task.0.address(), report.workload_id);
+    (stuck.process_start, stuck.execs) = program_of(task.0.address());
+    stuck.switches = task.switches();
+    user_registers(task.0.address(), &mut stuck.registers);
+    if task.is_kernel_thread() {
+        stuck.registers = Registers::default();
+    }
     stuck.depth = task.kernel_stack(&mut stuck.frames) as u64;
     stuck.device = if (ThreadState::Memory as u32..=ThreadState::Kernel as u32)
         .contains(&read_once(&stuck.state))
@@ -209,6 +220,20 @@ fn report_if_stuck(output: Sequence, report: &Report, task: Task) -> Option<()> 
     };
     output.write(stuck);
     Some(())
+}
+
+/// A node's idle threads are too many to unwind at each sweep.
+#[inline(never)]
+fn is_wanted(task: Task, workload_id: WorkloadId, class: Class) -> bool {
+    let has_stacks = setting(|s| &s.stacks) != 0;
+    let is_short_look = has_stacks && setting(|s| &s.is_short_look) != 0;
+    let is_shown = match class {
+        Class::Working => return false,
+        Class::Stalled => true,
+        Class::Waiting => is_short_look,
+        Class::Idle => is_short_look && (is_scoped() || is_following()),
+    };
+    is_shown && is_in_scope(task, workload_id) || has_stacks && WATCHED.entry(workload_id).is_some()
 }
 
 /// The file system that a blocked task waits for, or 0.

@@ -56,7 +56,7 @@ pub async fn measure(
     let collector = offcpu::Config {
         enabled: true,
         wakers: true,
-        open_waits: usual.stacks,
+        is_short_look: true,
         stack_threshold: usual.stack_threshold.min(STACK_THRESHOLD),
         ..usual
     };
@@ -84,7 +84,7 @@ pub async fn measure(
     }
     runtime.stop().await;
     let mut period = period.unwrap_or_default();
-    period.forget_unreached();
+    period.list_only_listed();
     Ok((period, status))
 }
 

@@ -38,7 +38,7 @@ pub struct Arguments {
     /// Write to this file instead of stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Show the stacks of these states or classes, separated by commas, or `all` [default: all but idle]
+    /// Show the stacks of these states or classes, separated by commas, or `all` [default: stalled,waiting]
     #[arg(long, value_name = "STATES")]
     state: Option<States>,
     /// Don't measure; ask the running agent about this much of the past, up to 15m

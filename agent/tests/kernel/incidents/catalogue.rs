@@ -20,6 +20,8 @@ pub struct Fault {
     pub has_culprit: bool,
     /// How the resource's name begins or ends.
     pub resource: Option<&'static str>,
+    /// A part of its summary.
+    pub says: &'static str,
     /// The kind of the cgroup `root`'s diagnosis, and how many hops come before it.
     pub chain: Option<(&'static str, usize)>,
     pub strike: Step,
@@ -37,6 +39,7 @@ const fn neighbour(name: &'static str, start: Step, strike: Step) -> Incident {
             kind: "cpu_neighbour",
             has_culprit: true,
             resource: None,
+            says: "",
             chain: None,
             strike,
         }),
@@ -51,6 +54,7 @@ const fn own_threads(name: &'static str, start: Step, strike: Step) -> Incident 
             kind: "cpu_own_threads",
             has_culprit: false,
             resource: None,
+            says: "",
             chain: None,
             strike,
         }),
@@ -65,6 +69,7 @@ const fn quota(name: &'static str, start: Step, strike: Step) -> Incident {
             kind: "cpu_quota",
             has_culprit: false,
             resource: Some("/victim"),
+            says: "",
             chain: None,
             strike,
         }),
@@ -80,6 +85,7 @@ const fn mount(name: &'static str, start: Step) -> Incident {
             kind: "mount_hung",
             has_culprit: true,
             resource: Some("/mount"),
+            says: "",
             chain: None,
             strike,
         }),

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod peers;
+mod programs;
 mod resources;
 mod score;
 mod stage;
@@ -56,7 +57,7 @@ struct Arguments {
 }
 
 fn all() -> impl Iterator<Item = &'static Incident> {
-    catalogue::ALL.iter().chain(peers::ALL).chain(resources::ALL)
+    catalogue::ALL.iter().chain(peers::ALL).chain(resources::ALL).chain(programs::ALL)
 }
 
 /// Its healthy twin, and then the fault.

@@ -16,7 +16,7 @@ use crate::support::sys::Confinement;
 const LOOPBACK: &str = "127.0.0.1:";
 
 const fn fault(kind: &'static str, resource: &'static str, strike: Step) -> Fault {
-    Fault { kind, has_culprit: true, resource: Some(resource), chain: None, strike }
+    Fault { kind, has_culprit: true, resource: Some(resource), says: "", chain: None, strike }
 }
 
 const fn blameless(kind: &'static str, resource: &'static str, strike: Step) -> Fault {

@@ -21,7 +21,14 @@ const fn incident(
     Incident {
         name,
         start,
-        fault: Some(Fault { kind, has_culprit, resource: Some(resource), chain: None, strike }),
+        fault: Some(Fault {
+            kind,
+            has_culprit,
+            resource: Some(resource),
+            says: "",
+            chain: None,
+            strike,
+        }),
     }
 }
 
@@ -29,7 +36,7 @@ const NEIGHBOUR: (&str, &str) = ("disk_neighbour", DISK);
 const MEMORY_LIMIT: (&str, &str) = ("memory_limit", "/victim");
 const FILE_LOCK: (&str, &str) = ("file_lock", "/lock");
 
-fn limit(stage: &mut Stage, cgroup: &str, key: &str, rate: u64) -> Result<()> {
+pub fn limit(stage: &mut Stage, cgroup: &str, key: &str, rate: u64) -> Result<()> {
     stage.cgroup(cgroup)?.set_disk_limit(&holding(&stage.path(""))?, key, rate)
 }
 
@@ -152,6 +159,7 @@ pub const ALL: &[Incident] = &[
         name: "python-behind-a-lock-whose-holder-is-throttled",
         start: |stage| locks(stage, "flock"),
         fault: Some(Fault {
+            says: "",
             kind: "file_lock",
             has_culprit: true,
             resource: Some("/lock"),
@@ -181,6 +189,7 @@ pub const ALL: &[Incident] = &[
             kind: "kernel_lock",
             has_culprit: false,
             resource: Some("map"),
+            says: "",
             chain: None,
             strike: |stage| stage.write("large", ""),
         }),

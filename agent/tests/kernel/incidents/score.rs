@@ -51,7 +51,7 @@ fn of_victim(diagnosis: &Diagnosis, fault: &Fault) -> Score {
     let has_resource = diagnosis.resource.as_ref().map(|name| {
         fault.resource.is_some_and(|part| match part {
             DISK => !name.contains('/'),
-            _ if fault.kind == "kernel_lock" => name.contains(part),
+            _ if matches!(fault.kind, "kernel_lock" | "busy_thread") => name.contains(part),
             _ => name.ends_with(part) || name.starts_with(part),
         })
     });
@@ -69,6 +69,7 @@ fn of_victim(diagnosis: &Diagnosis, fault: &Fault) -> Score {
     } else if has_culprit.is_some() == fault.has_culprit
         && has_resource.is_some() == fault.resource.is_some()
         && has_chain
+        && diagnosis.summary.contains(fault.says)
     {
         Score::Right
     } else {

@@ -164,7 +164,7 @@ impl<'a> Stage<'a> {
     }
 
     pub fn java_calling(&mut self, url: &str, rate: u32) -> Result<()> {
-        fs::write(self.path("Service.java"), include_str!("Service.java"))?;
+        fs::write(self.path("Service.java"), include_str!("sources/Service.java"))?;
         self.serve("victim", &format!("exec java Service.java $PORT {url}"))?;
         self.load(rate)?;
         // Its compilers are busy at first.
@@ -195,7 +195,7 @@ impl<'a> Stage<'a> {
         self.nginx_with(&format!("location / {{ proxy_pass http://{}; }}", self.address()))
     }
 
-    fn nginx_with(&mut self, directives: &str) -> Result<()> {
+    pub fn nginx_with(&mut self, directives: &str) -> Result<()> {
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path .;"));
         let http = format!(

@@ -1,5 +1,7 @@
 //! A rule for each kind of diagnosis. Their thresholds come from the scoreboard's real programs.
 
+mod app_lock;
+mod busy_thread;
 mod calls;
 mod child;
 mod connect;
@@ -12,15 +14,19 @@ mod disk_slow;
 mod disks;
 mod dns;
 mod file_lock;
+mod gc;
 mod kernel_lock;
 mod memory;
 mod mount_hung;
 mod network;
 mod slow_peer;
 
+use stallscope_model::Waits;
+
 use super::{case::Case, types::Diagnosis};
 
 pub type Rule = fn(&Case) -> Option<Diagnosis>;
+type StackRule = fn(&Case, &[Waits]) -> Option<Diagnosis>;
 
 /// Those that judge rates, which a long period would dilute.
 pub const OF_EPISODES: &[Rule] = &[
@@ -38,5 +44,7 @@ pub const OF_EPISODES: &[Rule] = &[
 /// Those that judge waits for peers, which have episodes of their own. Each peer can give one.
 pub const OF_CALLS: &[fn(&Case) -> Vec<Diagnosis>] =
     &[slow_peer::rule, dns::rule, connect::rule, network::rule, child::rule];
+/// Those that judge a workload's stacks, the longest first. They too have episodes of their own.
+pub const OF_STACKS: &[StackRule] = &[app_lock::rule, gc::rule, busy_thread::rule];
 /// Those that judge single waits.
 pub const OF_WHOLE_PERIODS: &[Rule] = &[mount_hung::rule];

@@ -16,7 +16,8 @@ use self::{
 };
 use super::{States, palette};
 use crate::{
-    diagnosis::{NOT_SEEN, Verdict, diagnose},
+    diagnosis::{Verdict, diagnose},
+    inside::Sight,
     ranking::{Order, rank},
 };
 
@@ -64,7 +65,7 @@ pub struct Page {
     workloads: Vec<Row>,
     verdict_count: usize,
     verdicts: Vec<Verdict>,
-    not_seen: &'static str,
+    not_seen: String,
     findings: Vec<Finding>,
     /// Findings about the node.
     notes: Vec<String>,
@@ -142,7 +143,7 @@ impl Page {
             match_count: chosen.len(),
             verdict_count: verdicts.len(),
             verdicts: verdicts.into_iter().take(MAX_VERDICTS).collect(),
-            not_seen: NOT_SEEN,
+            not_seen: Sight::of(period).not_seen.join("; "),
             findings,
             notes,
             blame: workloads::blame(period, &all, query),

@@ -25,7 +25,7 @@ const MAX_CARRIED: u64 = 20_000_000;
 pub struct Account {
     pub until: u64,
     workload_id: WorkloadId,
-    times: Times,
+    pub times: Times,
     /// How far `times` is from what the last report said.
     discrepancy: u64,
     /// The scheduler's running and runnable time.

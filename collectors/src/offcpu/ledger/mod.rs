@@ -4,6 +4,7 @@
 //! That is what keeps time conserved, and counters from going down.
 
 mod account;
+mod roles;
 mod times;
 mod wait_mix;
 
@@ -14,7 +15,7 @@ use stallscope_ebpf::{
 };
 use stallscope_model::Histogram;
 
-use self::{account::Account, wait_mix::WaitMix};
+use self::{account::Account, roles::Roles, wait_mix::WaitMix};
 
 /// Nanoseconds by [`ThreadState`].
 pub type Times = [u64; ThreadState::COUNT];
@@ -61,6 +62,7 @@ pub struct Ledger {
     /// When the last whole sweep began.
     swept: u64,
     pub detachment: Detachment,
+    pub roles: Roles,
     /// Those of each workload's threads that live too briefly to show their own.
     shared_wait_mixes: FxHashMap<WorkloadId, WaitMix>,
 }
@@ -86,7 +88,10 @@ impl Ledger {
             let is_brief = report.tag == tag::EXIT && account.until == report.thread.born;
             let shared = (is_brief && self.detachment.until >= self.swept.max(1))
                 .then(|| self.shared_wait_mixes.entry(report.workload_id).or_default());
+            let before = account.times;
             account.credit(report, &moves, duty, shared, &mut self.tallies);
+            let gained = times::gains(&account.times, &before);
+            self.roles.add((report.workload_id, report.name), is_from_sweep, &gained);
         }
         if report.tag == tag::EXIT {
             self.accounts.remove(&key);

@@ -20,6 +20,7 @@ use std::{
 use aya::maps::{Map, MapError};
 use bytemuck::bytes_of;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE, perf_event_attr};
 use stallscope_ebpf::workload::ScopeFilter;
 
 use self::{
@@ -37,7 +38,7 @@ pub use self::{
 use crate::platform::{
     Host, Problem, State,
     capability::{Capabilities, Types},
-    lock,
+    lock, perf,
 };
 
 /// How much of the end of a verifier log goes into a message.
@@ -131,6 +132,27 @@ impl<'a> Loading<'a> {
         let program = self.load(name, probe.target, instance)?;
         let link = sys::attach_to_event(program.as_fd(), probe.event.as_fd());
         self.keep(name, program, link.map(|()| probe.event))
+    }
+
+    /// Runs a program at this interval on each CPU that is online now, unless that CPU is idle.
+    pub fn clock(&mut self, name: &str, nanoseconds: u64) -> Result<(), State> {
+        let failed = |error| explain("opening a CPU's clock", &error);
+        let mut event = perf_event_attr::default();
+        event.type_ = PERF_TYPE_SOFTWARE;
+        event.config = PERF_COUNT_SW_CPU_CLOCK.into();
+        event.sample_period = nanoseconds;
+        event.set_exclude_idle(1);
+        let cpus = aya::util::online_cpus().map_err(|(_, error)| failed(error))?;
+        let open = |cpu| perf::open(event, perf::EventTarget::Everyone, cpu).map(OwnedFd::from);
+        let clocks: Vec<_> =
+            cpus.into_iter().map(open).collect::<Result<_, _>>().map_err(failed)?;
+        let program = self.load(name, Target::Clock, 0)?;
+        for clock in &clocks {
+            sys::attach_to_event(program.as_fd(), clock.as_fd()).map_err(failed)?;
+        }
+        lock(&self.attached.links).extend(clocks);
+        self.attached.programs.push(program);
+        Ok(())
     }
 
     /// Like [`tracepoint`](Self::tracepoint), for a program that the caller may detach.

@@ -41,6 +41,8 @@ pub enum Target {
     Kprobe,
     /// A tracepoint, as a perf event.
     Event,
+    /// A perf event that samples.
+    Clock,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -181,6 +183,7 @@ impl Program {
             Target::Iterator(id) => tracing(Attach::BPF_TRACE_ITER, id),
             Target::Kprobe => (Kind::BPF_PROG_TYPE_KPROBE, None),
             Target::Event => (Kind::BPF_PROG_TYPE_TRACEPOINT, None),
+            Target::Clock => (Kind::BPF_PROG_TYPE_PERF_EVENT, None),
         };
         let Self { name, function, license, btf, .. } = self;
         let code =

@@ -48,6 +48,12 @@ pub struct Environment {
 }
 
 impl Environment {
+    /// Whether its release is at least this. Only for what BTF can't show, such as a bug's fix.
+    pub fn is_at_least(&self, wanted: [u32; 2]) -> bool {
+        let parts = self.release.iter().flat_map(|release| release.split(['.', '-']));
+        parts.take(2).map(|part| part.parse().unwrap_or(0)).ge(wanted)
+    }
+
     pub(super) fn read(host: &Host) -> Self {
         let lockdown = host.sys_text("kernel/security/lockdown");
         let tracefs = ["kernel/tracing", "kernel/debug/tracing"].map(|path| host.sysfs.join(path));

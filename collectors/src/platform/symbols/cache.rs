@@ -1,14 +1,15 @@
 //! The agent's caches, each of a bounded size.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
+    hash::BuildHasher,
     mem,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, Weak},
     time::{Duration, Instant},
 };
 
 use rustc_hash::FxHashMap;
-use stallscope_model::{FoundMount, Frame, Stack};
+use stallscope_model::{FoundMount, Frame, Frames, Stack};
 
 const GENERATION_BYTES: usize = 3 << 19;
 const ENTRY_BYTES: usize = 144;
@@ -96,6 +97,31 @@ impl Interner {
         self.names.insert(Arc::clone(&shared));
         self.bytes += cost(name);
         (shared, cost(name))
+    }
+}
+
+/// The stacks that are in use, by a hash of their names. Many addresses have the same names: those
+/// in one function, and those of processes that run one program.
+#[derive(Default)]
+pub struct Named {
+    stacks: HashMap<u64, Weak<Frames>>,
+    /// How many there were when the unused ones were last dropped.
+    kept: usize,
+}
+
+impl Named {
+    pub fn share(&mut self, frames: Frames) -> Arc<Frames> {
+        if self.stacks.len() > 2 * self.kept + 256 {
+            self.stacks.retain(|_, frames| frames.strong_count() > 0);
+            self.kept = self.stacks.len();
+        }
+        let hash = self.stacks.hasher().hash_one(&frames);
+        let entry = self.stacks.entry(hash).or_default();
+        entry.upgrade().filter(|known| **known == frames).unwrap_or_else(|| {
+            let frames = Arc::new(frames);
+            *entry = Arc::downgrade(&frames);
+            frames
+        })
     }
 }
 

@@ -64,20 +64,26 @@ impl Supervisor {
 
     /// The helper's answer. Without one, the loss has been counted.
     pub fn ask(&mut self, request: &Request) -> Option<Reply> {
+        self.ask_with(request, &[])
+    }
+
+    pub fn ask_with(&mut self, request: &Request, copy: &[u8]) -> Option<Reply> {
         self.ensure_running();
         let Some(helper) = &mut self.helper else {
             self.shared.lose("no_helper");
             return None;
         };
         let patience = if self.role == Role::Kernel { TRUSTED_HUNG_AFTER } else { HUNG_AFTER };
-        let failure = match helper.ask(request, patience, &self.shared) {
+        let failure = match helper.ask((request, copy), patience, &self.shared) {
             Ok(reply) => return Some(reply),
             Err(failure) => failure,
         };
         let pid = helper.child.id();
         let now = Instant::now();
         let suspect = match request {
-            Request::User { process, .. } | Request::UserPlaces { process, .. } => {
+            Request::User { process, .. }
+            | Request::Introduce { process, .. }
+            | Request::UserPlaces { process, .. } => {
                 helper.touching.or(Some(Hazard::Process(*process)))
             }
             _ => None,
@@ -140,7 +146,7 @@ impl Supervisor {
         let helper = self.helper.insert(Helper::spawn(&self.command, self.role)?);
         lock(&self.shared.helpers).insert(self.role, helper.child.id());
         let request = Request::Start { role: self.role, procfs: self.procfs.clone().into() };
-        match helper.ask(&request, TRUSTED_HUNG_AFTER, &self.shared) {
+        match helper.ask((&request, &[]), TRUSTED_HUNG_AFTER, &self.shared) {
             Ok(Reply::Done) => Ok(()),
             Ok(Reply::Failed(cause)) => Err(io::Error::other(cause)),
             Err(Failure::Timeout) => Err(io::Error::other("it doesn't answer")),
@@ -198,15 +204,15 @@ impl Helper {
 
     fn ask(
         &mut self,
-        request: &Request,
+        (request, copy): (&Request, &[u8]),
         patience: Duration,
         shared: &Shared,
     ) -> Result<Reply, Failure> {
         self.touching = None;
         let mut line = serde_json::to_vec(request).map_err(|_| Failure::Crash)?;
         line.push(b'\n');
-        // Any request fits in the pipe, unless the helper has left earlier ones unread.
-        self.input.write_all(&line).map_err(|_| Failure::Crash)?;
+        line.extend_from_slice(copy);
+        self.send(&line)?;
 
         let asked = Instant::now();
         let mut progress = asked;
@@ -240,6 +246,23 @@ impl Helper {
             }
         }
         Err(Failure::Timeout)
+    }
+
+    /// A pipe has only two pages where its user has made very many.
+    fn send(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
+        while !bytes.is_empty() {
+            match self.input.write(bytes) {
+                Ok(length) => bytes = &bytes[length..],
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    let mut input = [PollFd::new(self.input.as_fd(), PollFlags::POLLOUT)];
+                    if poll(&mut input, TRUSTED_HUNG_AFTER.as_millis() as u16) == Ok(0) {
+                        return Err(Failure::Timeout);
+                    }
+                }
+                Err(_) => return Err(Failure::Crash),
+            }
+        }
+        Ok(())
     }
 
     fn cpu_time(&self) -> Option<Duration> {

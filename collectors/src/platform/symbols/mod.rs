@@ -13,6 +13,7 @@ mod pending;
 mod places;
 mod queues;
 mod unnamed;
+mod unwinding;
 mod wire;
 
 use std::{
@@ -28,6 +29,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use stallscope_ebpf::unwinding::walk;
 use stallscope_model::{FoundMount, Stack};
 
 pub(crate) use self::helper::sites_in_file;
@@ -35,9 +37,13 @@ use self::{
     child::Supervisor,
     pending::{Pending, Shared, Ticket},
     queues::{KernelJob, WorkloadJob},
-    wire::{KERNEL_DEPTH, Role, USER_DEPTH},
+    wire::{KERNEL_DEPTH, Role, Source, USER_DEPTH, UserStack},
 };
-pub use self::{helper::serve, places::is_kernel_address};
+pub use self::{
+    helper::serve,
+    places::is_kernel_address,
+    unwinding::{Content, Learner},
+};
 use crate::platform::{
     Host, Problem,
     capability::{Privilege, Privileges},
@@ -60,6 +66,28 @@ impl Process {
     pub const ANY_START: u64 = u64::MAX;
 }
 
+/// The user part of a stack, innermost first.
+#[derive(Clone, Copy, Hash)]
+pub struct UserFrames<'a> {
+    pub process: Process,
+    pub addresses: &'a [u64],
+    /// How they were found, as in [`walk`].
+    pub walk: u32,
+    /// The code objects of its Python frames.
+    pub python: &'a [u64],
+}
+
+impl<'a> UserFrames<'a> {
+    pub fn by_pointers(process: Process, addresses: &'a [u64]) -> Self {
+        Self { process, addresses, walk: walk::POINTERS, python: &[] }
+    }
+
+    fn for_wire(self, source: Option<([u64; 5], Source)>) -> UserStack {
+        let addresses = self.addresses.iter().take(USER_DEPTH).copied().collect();
+        UserStack { addresses, walk: self.walk, python: self.python.into(), source }
+    }
+}
+
 /// The symbol service. Dropping it ends the helpers, without waiting for them.
 pub struct Symbols {
     shared: Arc<Shared>,
@@ -67,6 +95,8 @@ pub struct Symbols {
     hasher: RandomState,
     kernel: SyncSender<KernelJob>,
     workloads: SyncSender<WorkloadJob>,
+    /// Each copy of a stack that is queued has a clone.
+    copies: Arc<()>,
     reads_workloads: bool,
     lacking: Option<Problem>,
 }
@@ -90,6 +120,7 @@ impl Symbols {
             kernel: queues::start_kernel(supervisor(Role::Kernel), &shared),
             workloads: queues::start_workloads(supervisor(role), &shared),
             hasher: RandomState::new(),
+            copies: Arc::default(),
             lacking: kernel_problem(host, privileges)
                 .into_iter()
                 .chain(user_problem)
@@ -106,24 +137,37 @@ impl Symbols {
     /// The stack with these addresses, innermost first. It never blocks on I/O: the names come in
     /// the background, at worst as `[unknown]`.
     pub fn stack(&self, process: Option<Process>, kernel: &[u64], user: &[u64]) -> Arc<Stack> {
+        self.cached(kernel, process.map(|process| UserFrames::by_pointers(process, user)))
+    }
+
+    pub fn stack_with(&self, kernel: &[u64], user: UserFrames) -> Arc<Stack> {
+        self.cached(kernel, Some(user))
+    }
+
+    /// Whether stacks get their user frames.
+    pub fn reads_workloads(&self) -> bool {
+        self.reads_workloads
+    }
+
+    fn cached(&self, kernel: &[u64], user: Option<UserFrames>) -> Arc<Stack> {
         let kernel = &kernel[..kernel.len().min(KERNEL_DEPTH)];
-        let user = if self.reads_workloads { &user[..user.len().min(USER_DEPTH)] } else { &[] };
-        let process = process.filter(|_| !user.is_empty());
-        let key = self.hasher.hash_one((process, kernel, user));
-        let (stack, is_new) = lock(&self.shared.stacks).entry(key, kernel.len() + user.len());
+        let user = user.filter(|user| self.reads_workloads && !user.addresses.is_empty());
+        let key = self.hasher.hash_one((kernel, user));
+        let depth = kernel.len() + user.map_or(0, |user| user.addresses.len() + user.python.len());
+        let (stack, is_new) = lock(&self.shared.stacks).entry(key, depth);
         if !is_new {
             return stack;
         }
 
         let ticket = Ticket::new(&self.shared);
         let pending =
-            Pending::new(ticket, key, Arc::clone(&stack), !kernel.is_empty(), !user.is_empty());
+            Pending::new(ticket, Some(key), Arc::clone(&stack), !kernel.is_empty(), user.is_some());
         if !kernel.is_empty() {
             self.submit(&self.kernel, KernelJob::Stack(Arc::clone(&pending), kernel.into()));
         }
-        if let Some(process) = process {
-            let asked = wire::now();
-            let job = WorkloadJob::Stack { pending, process, addresses: user.into(), asked };
+        if let Some(user) = user {
+            let (process, stack, asked) = (user.process, user.for_wire(None), wire::now());
+            let job = WorkloadJob::Stack { pending, process, stack, asked, unwinding: None };
             self.submit(&self.workloads, job);
         }
         stack

@@ -9,9 +9,9 @@ use std::{
 use stallscope_model::{Frame, Frames, Stack};
 
 use super::{
-    cache::{Interner, Mounts, Stacks},
+    cache::{Interner, Mounts, Named, Stacks},
     lock,
-    wire::{self, KERNEL_DEPTH, Names, Role, UNKNOWN},
+    wire::{self, NAMED_DEPTH, Names, Role, UNKNOWN},
 };
 use crate::platform::Problem;
 
@@ -28,6 +28,7 @@ pub struct Shared {
     /// The kernel's helper has yet to finish its first reading, or to fail at it.
     pub is_reading_kernel: AtomicBool,
     interner: Mutex<Interner>,
+    named: Mutex<Named>,
     tickets: Mutex<Tickets>,
     answered: Condvar,
 }
@@ -80,7 +81,8 @@ impl Drop for Ticket {
 
 /// A stack whose two parts are named side by side. The last owner puts them together.
 pub struct Pending {
-    key: u64,
+    /// In the cache, if it is there.
+    key: Option<u64>,
     stack: Arc<Stack>,
     kernel: Option<OnceLock<Part>>,
     user: Option<OnceLock<Part>>,
@@ -96,7 +98,7 @@ struct Part {
 impl Pending {
     pub fn new(
         ticket: Ticket,
-        key: u64,
+        key: Option<u64>,
         stack: Arc<Stack>,
         has_kernel: bool,
         has_user: bool,
@@ -112,11 +114,21 @@ impl Pending {
         }
     }
 
+    pub fn answer_kernel_with(&self, frames: &Frames) {
+        if let Some(slot) = &self.kernel {
+            slot.get_or_init(|| Part {
+                frames: frames.clone(),
+                name_bytes: 0,
+                is_provisional: false,
+            });
+        }
+    }
+
     fn part(&self, is_kernel: bool, names: &Names) -> Part {
         let mut interner = lock(&self.ticket.shared.interner);
         let mut name_bytes = 0;
         // A helper has parsed untrusted files, so its limits are applied again here.
-        let frames = names.functions.iter().take(KERNEL_DEPTH).map(|name| {
+        let frames = names.functions.iter().take(NAMED_DEPTH).map(|name| {
             let (function, bytes) = interner.intern(&wire::tidy(name));
             name_bytes += bytes;
             Frame { function, is_kernel }
@@ -144,7 +156,10 @@ impl Drop for Pending {
             name_bytes += part.name_bytes;
             is_provisional |= part.is_provisional;
         }
-        self.stack.name(whole);
-        lock(&self.ticket.shared.stacks).finish(self.key, name_bytes, is_provisional);
+        let shared = &self.ticket.shared;
+        self.stack.name(lock(&shared.named).share(whole));
+        if let Some(key) = self.key {
+            lock(&shared.stacks).finish(key, name_bytes, is_provisional);
+        }
     }
 }

@@ -18,8 +18,9 @@ use super::{
     lock,
     pending::{Pending, Shared, Ticket},
     unnamed::Unnamed,
+    unwinding::{Learner, Unwinding},
     wire,
-    wire::{Hazard, Reply, Request, Role},
+    wire::{Findings, Hazard, Reply, Request, Role, UserStack},
 };
 use crate::platform::Problem;
 
@@ -34,9 +35,29 @@ pub enum KernelJob {
 }
 
 pub enum WorkloadJob {
-    Stack { pending: Arc<Pending>, process: Process, addresses: Box<[u64]>, asked: Duration },
-    Places { unnamed: Unnamed, process: Process, asked: Duration },
-    Mount { ticket: Ticket, slot: Arc<OnceLock<FoundMount>>, pid: u32, device: u32 },
+    Stack {
+        pending: Arc<Pending>,
+        process: Process,
+        stack: UserStack,
+        asked: Duration,
+        unwinding: Option<Unwinding>,
+    },
+    Introduce {
+        process: Process,
+        asked: Duration,
+        learner: Arc<dyn Learner>,
+    },
+    Places {
+        unnamed: Unnamed,
+        process: Process,
+        asked: Duration,
+    },
+    Mount {
+        ticket: Ticket,
+        slot: Arc<OnceLock<FoundMount>>,
+        pid: u32,
+        device: u32,
+    },
 }
 
 pub fn start_kernel(supervisor: Supervisor, shared: &Arc<Shared>) -> SyncSender<KernelJob> {
@@ -73,14 +94,33 @@ fn admit(
     None
 }
 
+fn teach(learner: &dyn Learner, process: Process, findings: &Findings) {
+    if let Some(Ok(program)) = findings.program.as_deref().map(bytemuck::try_pod_read_unaligned) {
+        learner.learn_program(process, program);
+    }
+}
+
 pub fn start_workloads(supervisor: Supervisor, shared: &Arc<Shared>) -> SyncSender<WorkloadJob> {
     start("symbols-user", supervisor, shared, |supervisor, shared, job| match job {
-        WorkloadJob::Stack { pending, process, addresses, asked } => {
+        WorkloadJob::Stack { pending, process, stack, asked, unwinding } => {
+            let copy = unwinding.as_ref().map_or(&[][..], |unwinding| &unwinding.copy);
             if let Some(avoid) = admit(supervisor, shared, process, asked)
-                && let Some(Reply::Names(names)) =
-                    supervisor.ask(&Request::User { process, addresses, asked, avoid })
+                && let Some(Reply::User(names, findings)) =
+                    supervisor.ask_with(&Request::User { process, stack, asked, avoid }, copy)
             {
                 pending.answer(false, &names);
+                if let Some(unwinding) = unwinding {
+                    teach(&*unwinding.learner, process, &findings);
+                    findings.lesson.and_then(|lesson| unwinding.teach(&lesson));
+                }
+            }
+        }
+        WorkloadJob::Introduce { process, asked, learner } => {
+            if let Some(avoid) = admit(supervisor, shared, process, asked)
+                && let Some(Reply::User(_, findings)) =
+                    supervisor.ask(&Request::Introduce { process, asked, avoid })
+            {
+                teach(&*learner, process, &findings);
             }
         }
         WorkloadJob::Places { unnamed, process, asked } => {

@@ -1,4 +1,5 @@
-//! What the agent and its helpers say to each other, as one line of JSON each.
+//! What the agent and its helpers say to each other, as one line of JSON each. A copy of a stack
+//! follows its request as it is.
 
 use std::{ffi::OsString, time::Duration};
 
@@ -11,6 +12,8 @@ use super::Process;
 pub const KERNEL_DEPTH: usize = 128;
 /// A user stack of this many frames was cut.
 pub const USER_DEPTH: usize = stallscope_ebpf::offcpu::USER_FRAMES;
+/// With Python's frames.
+pub const NAMED_DEPTH: usize = USER_DEPTH + stallscope_ebpf::python::PYTHON_FRAMES;
 pub const NAME_BYTES: usize = 256;
 pub const UNKNOWN: &str = "[unknown]";
 
@@ -34,7 +37,13 @@ pub enum Request {
     /// `asked` is a time by [`now`] at which the stack had already been captured.
     User {
         process: Process,
-        addresses: Box<[u64]>,
+        stack: UserStack,
+        asked: Duration,
+        avoid: Vec<Hazard>,
+    },
+    /// Like `User`, before the process has a stack.
+    Introduce {
+        process: Process,
         asked: Duration,
         avoid: Vec<Hazard>,
     },
@@ -55,12 +64,47 @@ pub enum Request {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct UserStack {
+    pub addresses: Box<[u64]>,
+    /// How they were found, as in [`walk`](stallscope_ebpf::unwinding::walk).
+    pub walk: u32,
+    /// Addresses of code objects.
+    pub python: Box<[u64]>,
+    /// If it is to be unwound: the thread's [`Registers`](stallscope_ebpf::unwinding::Registers).
+    pub source: Option<([u64; 5], Source)>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Source {
+    /// So many bytes follow.
+    Copy(usize),
+    Thread(u32),
+}
+
+/// What spares later stacks some work.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Findings {
+    pub lesson: Option<Lesson>,
+    /// The bytes of a [`Program`](stallscope_ebpf::unwinding::Program).
+    pub program: Option<Vec<u8>>,
+}
+
+/// The parts of a [`Recipe`](stallscope_ebpf::unwinding::Recipe).
+#[derive(Default, Serialize, Deserialize)]
+pub struct Lesson {
+    pub places: Vec<u16>,
+    pub digest: u64,
+    pub walk: u32,
+}
+
+#[derive(Serialize, Deserialize)]
 pub enum Reply {
     /// Not yet the answer: says what is to blame if none comes.
     Touching(Hazard),
     Done,
     Failed(String),
     Names(Names),
+    User(Names, Findings),
     Places(Vec<Located>),
     Mount {
         mount: Mount,

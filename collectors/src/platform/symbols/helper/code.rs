@@ -17,10 +17,21 @@ pub enum Link {
     Outermost,
 }
 
+/// Each section's address, and its place in the file.
 pub struct UnwindTable {
     bases: BaseAddresses,
-    frames: Range<usize>,
-    index: Option<Range<usize>>,
+    pub frames: (u64, Range<usize>),
+    pub index: Option<(u64, Range<usize>)>,
+}
+
+/// What the table has for one instruction.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub link: Link,
+    /// How far into its function the instruction is.
+    pub offset: u64,
+    /// It is what a signal handler returns to.
+    pub is_signal: bool,
 }
 
 impl UnwindTable {
@@ -30,17 +41,17 @@ impl UnwindTable {
             let (start, length) = section.file_range()?;
             Some((section.address(), start as usize..start.checked_add(length)? as usize))
         };
-        let (address, frames) = section(".eh_frame")?;
-        let (index_address, index) = section(".eh_frame_hdr").unzip();
-        let bases = BaseAddresses::default().set_eh_frame(address);
-        Some(Self { bases: bases.set_eh_frame_hdr(index_address.unwrap_or(0)), frames, index })
+        let (frames, index) = (section(".eh_frame")?, section(".eh_frame_hdr"));
+        let bases = BaseAddresses::default().set_eh_frame(frames.0);
+        let bases = bases.set_eh_frame_hdr(index.as_ref().map_or(0, |index| index.0));
+        Some(Self { bases, frames, index })
     }
 
-    pub fn link(&self, data: &[u8], architecture: Architecture, address: u64) -> Option<Link> {
-        let frames = EhFrame::new(data.get(self.frames.clone())?, LittleEndian);
+    pub fn entry(&self, data: &[u8], architecture: Architecture, address: u64) -> Option<Entry> {
+        let frames = EhFrame::new(data.get(self.frames.1.clone())?, LittleEndian);
         let cie = EhFrame::cie_from_offset;
         let entry = match self.index.clone() {
-            Some(index) => EhFrameHdr::new(data.get(index)?, LittleEndian)
+            Some((_, index)) => EhFrameHdr::new(data.get(index)?, LittleEndian)
                 .parse(&self.bases, 8)
                 .ok()?
                 .table()?
@@ -51,8 +62,13 @@ impl UnwindTable {
         let mut context = UnwindContext::new();
         let row =
             entry.unwind_info_for_address(&frames, &self.bases, &mut context, address).ok()?;
+        let found = |link| Entry {
+            link,
+            offset: address.wrapping_sub(entry.initial_address()),
+            is_signal: entry.is_signal_trampoline(),
+        };
         if row.register(entry.cie().return_address_register()) == Some(RegisterRule::Undefined) {
-            return Some(Link::Outermost);
+            return Some(found(Link::Outermost));
         }
         let is_kept = match (architecture, row.cfa()) {
             (Architecture::X86_64, CfaRule::RegisterAndOffset { register, .. }) => {
@@ -70,7 +86,7 @@ impl UnwindTable {
             ),
             _ => false,
         };
-        Some(if is_kept { Link::Kept } else { Link::Lost })
+        Some(found(if is_kept { Link::Kept } else { Link::Lost }))
     }
 }
 

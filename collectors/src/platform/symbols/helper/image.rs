@@ -1,6 +1,7 @@
 //! A process's executable mappings, with handles that keep their files readable after it ends.
 
 use std::{
+    borrow::Cow,
     collections::HashMap,
     ffi::OsStr,
     fs::{self, File},
@@ -28,6 +29,8 @@ pub struct Image {
     pub perf_map: Option<Handle>,
     /// Some file was passed over as a hazard.
     pub is_partial: bool,
+    /// Its own in procfs.
+    directory: PathBuf,
     /// Sorted by address.
     mappings: Vec<Mapping>,
     files: HashMap<Hazard, Rc<MappedFile>>,
@@ -77,8 +80,16 @@ impl Image {
         // After `chroot`, the paths in `maps` begin with this.
         let prefix = fs::read_link(directory.join("root")).unwrap_or_default();
         let (mappings, files) = Default::default();
-        let mut image =
-            Self { layout, read, root, perf_map: None, is_partial: false, mappings, files };
+        let mut image = Self {
+            layout,
+            read,
+            root,
+            perf_map: None,
+            is_partial: false,
+            directory: directory.clone(),
+            mappings,
+            files,
+        };
 
         for line in lines {
             let backing = if line.path == Path::new("[vdso]") {
@@ -96,9 +107,17 @@ impl Image {
         }
         if image.mappings.iter().any(Mapping::may_be_generated) {
             guard.enter(Hazard::Process(process));
-            image.perf_map = image.root.as_ref().and_then(|root| find_perf_map(&directory, root));
+            image.look_for_perf_map();
         }
         Some(image)
+    }
+
+    pub fn look_for_perf_map(&mut self) {
+        self.perf_map = self.root.as_ref().and_then(|root| find_perf_map(&self.directory, root));
+    }
+
+    pub fn mappings(&self) -> &[Mapping] {
+        &self.mappings
     }
 
     pub fn mapping(&self, address: u64) -> Option<&Mapping> {
@@ -149,7 +168,17 @@ impl Image {
     }
 }
 
+impl MappedFile {
+    pub fn name(&self) -> Cow<'_, str> {
+        self.path.file_name().unwrap_or_default().to_string_lossy()
+    }
+}
+
 impl Mapping {
+    pub fn file_offset(&self, address: u64) -> u64 {
+        self.offset.wrapping_add(address - self.addresses.start)
+    }
+
     /// Some runtimes write their code into shared memory, which shows as a file.
     pub fn may_be_generated(&self) -> bool {
         match &self.backing {

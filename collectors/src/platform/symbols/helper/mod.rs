@@ -1,5 +1,6 @@
 //! The helper process. Nothing in here runs in the daemon.
 
+mod binaries;
 mod binary;
 mod code;
 mod confine;
@@ -10,17 +11,24 @@ mod handle;
 mod identity;
 mod image;
 mod kernel;
+mod memory;
+mod mini_debug;
 mod mounts;
 mod perf_map;
+mod python;
+mod reader;
 mod recorded;
+mod seccomp;
+mod stack;
 mod sys;
+mod unwind;
 mod walk;
 mod workloads;
 
 use std::{
     cell::Cell,
     fs,
-    io::{self, Write},
+    io::{self, BufRead, Read, Write},
     path::{Path, PathBuf},
     process::{self, ExitCode},
 };
@@ -29,7 +37,10 @@ use nix::sys::resource::{Resource, getrlimit};
 
 pub use self::recorded::sites_in_file;
 use self::{kernel::Kernel, workloads::Workloads};
-use super::wire::{Hazard, Reply, Request, Role};
+use super::{
+    Process,
+    wire::{Hazard, Names, Reply, Request, Role, Source, UserStack},
+};
 
 /// The helper's `main`: answers requests from standard input until that is closed. Call it before
 /// any file is opened or thread is started.
@@ -44,23 +55,38 @@ pub fn serve() -> ExitCode {
     }
 }
 
+/// The next request, and the copy of a stack that follows some.
+fn receive(input: &mut impl BufRead) -> io::Result<Option<(Request, Vec<u8>)>> {
+    let Some(line) = input.lines().next() else { return Ok(None) };
+    let request = serde_json::from_str(&line?)?;
+    let mut copy = Vec::new();
+    if let Request::User {
+        stack: UserStack { source: Some((_, Source::Copy(bytes))), .. }, ..
+    } = request
+    {
+        copy.reserve_exact(bytes);
+        input.take(bytes as u64).read_to_end(&mut copy)?;
+    }
+    Ok(Some((request, copy)))
+}
+
 fn answer_all() -> io::Result<()> {
-    let mut requests =
-        io::stdin().lines().map(|line| io::Result::Ok(serde_json::from_str::<Request>(&line?)?));
-    let Some(Request::Start { role, procfs }) = requests.next().transpose()? else {
+    let mut input = io::stdin().lock();
+    let Some((Request::Start { role, procfs }, _)) = receive(&mut input)? else {
         return Err(io::Error::other("this command is for stallscope's own use"));
     };
     confine::confine(role)?;
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize;
+    seccomp::apply(role)?;
     let procfs = PathBuf::from(procfs);
     let mut kernel = (role == Role::Kernel).then(|| Kernel::read(&procfs)).transpose()?;
     let procfs = own_procfs(procfs);
-    let descriptors = getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize;
     let mut workloads = Workloads::new(procfs.clone(), descriptors);
     let mut daemons = fuse::Daemons::default();
     send(&Reply::Done)?;
 
-    for request in requests {
-        let reply = match request? {
+    while let Some((request, copy)) = receive(&mut input)? {
+        let reply = match request {
             Request::Kernel(addresses) => {
                 kernel.as_mut().map(|kernel| Reply::Names(kernel.name(&addresses)))
             }
@@ -68,7 +94,7 @@ fn answer_all() -> io::Result<()> {
                 kernel.as_mut().map(|kernel| Reply::Places(kernel.locate(&addresses)))
             }
             Request::UserPlaces { process, addresses, asked, avoid } => {
-                let guard = Guard { avoid, touching: Cell::new(Hazard::Process(process)) };
+                let guard = Guard::new(avoid, process);
                 Some(Reply::Places(workloads.locate(process, &addresses, asked, &guard)))
             }
             Request::Mount { pid, device } => mounts::find(&procfs, pid, device).map(|mount| {
@@ -76,9 +102,14 @@ fn answer_all() -> io::Result<()> {
                 let daemon_cgroup = is_fuse.then(|| daemons.cgroup_of(&procfs, device)).flatten();
                 Reply::Mount { mount, daemon_cgroup }
             }),
-            Request::User { process, addresses, asked, avoid } => {
-                let guard = Guard { avoid, touching: Cell::new(Hazard::Process(process)) };
-                Some(Reply::Names(workloads.name(process, &addresses, asked, &guard)))
+            Request::User { process, stack, asked, avoid } => {
+                let guard = Guard::new(avoid, process);
+                let (names, findings) = workloads.name(process, (&stack, &copy), asked, &guard);
+                Some(Reply::User(names, findings))
+            }
+            Request::Introduce { process, asked, avoid } => {
+                let findings = workloads.introduce(process, asked, &Guard::new(avoid, process));
+                Some(Reply::User(Names::default(), findings))
             }
             Request::Sweep => {
                 workloads.sweep();
@@ -95,9 +126,18 @@ fn answer_all() -> io::Result<()> {
 struct Guard {
     avoid: Vec<Hazard>,
     touching: Cell<Hazard>,
+    has_refused: Cell<bool>,
 }
 
 impl Guard {
+    fn new(avoid: Vec<Hazard>, process: Process) -> Self {
+        Self { avoid, touching: Hazard::Process(process).into(), has_refused: false.into() }
+    }
+
+    fn has_refused(&self) -> bool {
+        self.has_refused.get()
+    }
+
     /// Whether this may be touched.
     fn enter(&self, hazard: Hazard) -> bool {
         let is_avoided = self.avoid.contains(&hazard)
@@ -107,6 +147,7 @@ impl Guard {
             // If the agent has gone, sending the answer fails too.
             let _ = send(&Reply::Touching(hazard));
         }
+        self.has_refused.update(|before| before || is_avoided);
         !is_avoided
     }
 }

@@ -1,7 +1,7 @@
-//! Judges the result of a frame-pointer walk: which frames to believe, and whether it is whole.
+//! Judges the result of a walk up a stack: which frames to believe, and whether it is whole.
 
 use super::code::Link;
-use crate::platform::symbols::wire::{Names, UNKNOWN, USER_DEPTH};
+use crate::platform::symbols::wire::{UNKNOWN, USER_DEPTH};
 
 /// Where a thread's own code begins. What called these is of no interest.
 const ENTRIES: [&str; 8] = [
@@ -27,34 +27,73 @@ pub struct Step {
     pub is_fixed: bool,
     /// A function of the C library that has no symbol, as its thread starter doesn't.
     pub is_libc_internal: bool,
+    /// In CPython's own binary.
+    pub is_python: bool,
+}
+
+pub struct Walked {
+    pub steps: Vec<Step>,
+    pub is_whole: bool,
+}
+
+pub fn is_planted(function: &str) -> bool {
+    PLANTED.contains(&function)
 }
 
 impl Step {
+    /// Code without a file can't be examined, and is taken to keep its frame pointer.
+    pub fn generated(function: &str) -> Self {
+        Self {
+            function: function.into(),
+            link: Link::Kept,
+            follows_call: None,
+            is_fixed: false,
+            is_libc_internal: false,
+            is_python: false,
+        }
+    }
+
     fn is_false(&self) -> bool {
-        self.follows_call == Some(false) && !PLANTED.contains(&&*self.function)
+        self.follows_call == Some(false) && !is_planted(&self.function)
+    }
+
+    fn is_entry(&self) -> bool {
+        self.link == Link::Outermost || ENTRIES.contains(&&*self.function)
     }
 }
 
-/// `None` stands for an address that isn't code.
-pub fn judge(steps: Vec<Option<Step>>) -> Names {
+/// For a walk by frame pointers. `None` stands for an address that isn't code.
+pub fn judge(steps: Vec<Option<Step>>) -> Walked {
     if is_of_another_program(&steps) {
-        return unknown(false);
+        return unknown();
     }
     let depth = steps.len();
     let steps: Vec<_> = steps.into_iter().flatten().filter(|step| !step.is_false()).collect();
     let entry = steps.iter().enumerate().position(|(index, step)| {
-        step.link == Link::Outermost
-            || ENTRIES.contains(&&*step.function)
-            || step.is_libc_internal && index > 0 && index + 1 == depth
+        step.is_entry() || step.is_libc_internal && index > 0 && index + 1 == depth
     });
     let is_linked = |entry| steps[..entry].iter().all(|step| step.link == Link::Kept);
     let is_whole = steps.len() == depth && depth < USER_DEPTH && entry.is_some_and(is_linked);
-    let functions = steps.into_iter().map(|step| step.function).collect();
-    Names { functions, is_incomplete: !is_whole, is_provisional: false }
+    Walked { steps, is_whole }
 }
 
-pub fn unknown(is_provisional: bool) -> Names {
-    Names { functions: vec![UNKNOWN.into()], is_incomplete: true, is_provisional }
+/// For a stack that was just unwound, of which the first `linked` frames are followed by their callers.
+pub fn judge_unwound(steps: Vec<Option<Step>>, linked: usize) -> Walked {
+    let entry = steps.iter().position(|step| step.as_ref().is_some_and(Step::is_entry));
+    trust(steps, entry.is_some_and(|entry| entry <= linked))
+}
+
+/// For addresses that were checked when they were unwound. The mappings may have changed since.
+pub fn trust(steps: Vec<Option<Step>>, is_whole: bool) -> Walked {
+    if is_of_another_program(&steps) {
+        return unknown();
+    }
+    let is_whole = is_whole && steps.iter().all(Option::is_some);
+    Walked { steps: steps.into_iter().flatten().collect(), is_whole }
+}
+
+fn unknown() -> Walked {
+    Walked { steps: vec![Step::generated(UNKNOWN)], is_whole: false }
 }
 
 /// procfs doesn't count calls of `exec`, so the mappings may be those of a later program. Then the

@@ -1,4 +1,4 @@
-//! Names user stacks, and decides how long processes and binaries are remembered.
+//! Answers requests about processes, and decides how long processes and binaries are remembered.
 
 use std::{
     collections::HashMap,
@@ -6,23 +6,27 @@ use std::{
     time::{Duration, Instant},
 };
 
+use stallscope_ebpf::unwinding::Program;
+
 use super::{
     Guard,
-    binary::{Binary, Place},
-    code::Link,
-    handle::{Handle, Stamp},
+    binaries::Binaries,
     identity::{self, Layout},
-    image::{self, Backing, Image, MappedFile, Mapping},
+    image::{self, Image, Mapping},
+    memory::Live,
     perf_map::PerfMap,
-    walk::{self, Step},
+    python::Interpreter,
+    reader::Reader,
+    stack::Job,
+    unwind::Cache,
 };
 use crate::platform::symbols::{
     Process, wire,
-    wire::{Hazard, Located, Names, UNKNOWN},
+    wire::{Findings, Hazard, Located, Names, Source, UNKNOWN, UserStack},
 };
 
 const PROCESSES: usize = 512;
-const BINARIES: usize = 128;
+
 const PERF_MAP_BYTES: usize = 64 << 20;
 /// Older mappings are read again, in case one library has taken the place of another.
 const FRESH: Duration = Duration::from_secs(1);
@@ -38,71 +42,72 @@ pub struct Workloads {
     processes: HashMap<Process, Known>,
     binaries: Binaries,
     sweeps: u64,
+    cache: Cache,
 }
 
 struct Known {
     image: Image,
     perf_map: PerfMap,
+    python: Option<Interpreter>,
     used: Instant,
     /// When it was found to have exited, or to run another program.
     ended: Option<Instant>,
-}
-
-#[derive(Default)]
-struct Binaries(HashMap<Stamp, Opened>);
-
-struct Opened {
-    binary: Option<Binary>,
-    /// It pins this process's mount, so it is closed with that process even if others share it.
-    through: Process,
-    used: Instant,
 }
 
 impl Workloads {
     pub fn new(procfs: PathBuf, descriptor_limit: usize) -> Self {
         let descriptors = descriptor_limit.saturating_sub(image::FILES + 32);
         let (processes, binaries) = Default::default();
-        Self { procfs, descriptors, processes, binaries, sweeps: 0 }
+        Self { procfs, descriptors, processes, binaries, sweeps: 0, cache: Cache::new() }
     }
 
     pub fn name(
         &mut self,
         process: Process,
-        addresses: &[u64],
+        (stack, copy): (&UserStack, &[u8]),
         asked: Duration,
         guard: &Guard,
-    ) -> Names {
-        // A return address may lie just past the end of the function that made the call.
-        let addresses: Vec<_> = (addresses.iter().enumerate())
-            .map(|(depth, address)| address.saturating_sub(u64::from(depth > 0)))
-            .collect();
-        self.prepare(process, &addresses, asked, guard);
-        let Some(known) = self.processes.get(&process) else { return walk::unknown(false) };
+    ) -> (Names, Findings) {
+        // Without frame pointers, a walk by them gives addresses that no mappings will explain.
+        let sure = if stack.source.is_some() { stack.addresses.get(..1) } else { None };
+        self.prepare(
+            process,
+            sure.unwrap_or(&stack.addresses),
+            stack.source.is_some(),
+            asked,
+            guard,
+        );
+        let memory = match stack.source {
+            Some((_, Source::Thread(tid))) => Live::new(tid),
+            _ => Live::new(process.pid),
+        };
+        let Some(known) = self.processes.get_mut(&process) else {
+            let is_live = matches!(stack.source, Some((_, Source::Thread(_))));
+            let functions = if is_live { Vec::new() } else { vec![UNKNOWN.into()] };
+            return (
+                Names { functions, is_incomplete: true, ..Names::default() },
+                Findings::default(),
+            );
+        };
+        let mut reader =
+            reader(process, (&known.image, &known.perf_map), &mut self.binaries, guard);
+        known.python = known.python.or_else(|| reader.find_python(&memory));
+        let is_go = stack.addresses.first().is_some_and(|&address| reader.is_go(address));
+        let program = program(known.python, is_go);
+        let (procfs, cache) = (&self.procfs, &mut self.cache);
+        let job = Job { stack, copy, memory, interpreter: known.python, procfs, cache };
+        let (names, lesson) = job.run(&mut reader);
+        (names, Findings { lesson, program })
+    }
 
-        let mut is_provisional = false;
-        let steps = addresses.iter().enumerate().map(|(depth, &address)| {
-            let mapping = known.image.mapping(address)?;
-            let listed = known.perf_map.function(address).filter(|_| mapping.may_be_generated());
-            Some(match (&mapping.backing, listed) {
-                (_, Some(function)) => generated(function),
-                (Backing::Vdso, None) => generated("[vdso]"),
-                (Backing::Anonymous, None) => {
-                    // Runtimes buffer what they write to their maps.
-                    is_provisional |= known.image.perf_map.is_some();
-                    generated(UNKNOWN)
-                }
-                (Backing::File(file), None) => {
-                    let is_allowed = guard.enter(file.hazard);
-                    is_provisional |= !is_allowed;
-                    let root = known.image.root.as_ref();
-                    let binary = is_allowed.then(|| self.binaries.get(file, root, process));
-                    let offset = mapping.offset.wrapping_add(address - mapping.addresses.start);
-                    in_file(file, binary.flatten(), offset, depth > 0)
-                }
-            })
-        });
-        let names = walk::judge(steps.collect());
-        Names { is_provisional, ..names }
+    /// Reads its mappings anew.
+    pub fn introduce(&mut self, process: Process, asked: Duration, guard: &Guard) -> Findings {
+        self.prepare(process, &[0], false, asked, guard);
+        let Some(known) = self.processes.get_mut(&process) else { return Findings::default() };
+        let mut reader =
+            reader(process, (&known.image, &known.perf_map), &mut self.binaries, guard);
+        known.python = known.python.or_else(|| reader.find_python(&Live::new(process.pid)));
+        Findings { lesson: None, program: program(known.python, false) }
     }
 
     /// Names each address by itself. None is a return address.
@@ -113,31 +118,26 @@ impl Workloads {
         asked: Duration,
         guard: &Guard,
     ) -> Vec<Located> {
-        self.prepare(process, addresses, asked, guard);
+        self.prepare(process, addresses, false, asked, guard);
         let Some(known) = self.processes.get(&process) else { return Vec::new() };
-        let mut locate = |address: u64| {
-            let mapping = known.image.mapping(address)?;
-            let listed = known.perf_map.function(address).filter(|_| mapping.may_be_generated());
-            let offset = mapping.offset.wrapping_add(address - mapping.addresses.start);
-            match (&mapping.backing, listed) {
-                (_, Some(function)) => Some((function.into(), None)),
-                (Backing::Vdso, None) => Some(("[vdso]".into(), Some(offset))),
-                (Backing::Anonymous, None) => None,
-                (Backing::File(file), None) => {
-                    let root = known.image.root.as_ref();
-                    let binary =
-                        guard.enter(file.hazard).then(|| self.binaries.get(file, root, process));
-                    let name = file.path.file_name().unwrap_or_default().display();
-                    (binary.flatten().and_then(|binary| binary.locate(offset)))
-                        .or_else(|| Some((wire::tidy(&format!("[{name}]")), Some(offset))))
-                }
-            }
-        };
-        addresses.iter().map(|&address| locate(address).unwrap_or_else(wire::nowhere)).collect()
+        let mut reader =
+            reader(process, (&known.image, &known.perf_map), &mut self.binaries, guard);
+        addresses
+            .iter()
+            .map(|&address| reader.locate(address).unwrap_or_else(wire::nowhere))
+            .collect()
     }
 
-    /// Brings what is known of a process up to date, as far as these addresses need it.
-    fn prepare(&mut self, process: Process, addresses: &[u64], asked: Duration, guard: &Guard) {
+    /// Brings what is known of a process up to date, as far as these addresses need it. With
+    /// `has_more`, they are only the first.
+    fn prepare(
+        &mut self,
+        process: Process,
+        addresses: &[u64],
+        has_more: bool,
+        asked: Duration,
+        guard: &Guard,
+    ) {
         if self.processes.get(&process).is_none_or(|known| known.is_stale(addresses, asked)) {
             self.refresh(process, guard);
         }
@@ -145,9 +145,16 @@ impl Workloads {
         known.used = Instant::now();
         let is_generated =
             |&address: &u64| known.image.mapping(address).is_some_and(Mapping::may_be_generated);
-        if let Some(file) = &known.image.perf_map
-            && addresses.iter().any(is_generated)
+        let is_needed = addresses.iter().any(is_generated);
+        if is_needed
+            && known.image.perf_map.is_none()
+            && known.image.read < asked
+            && known.ended.is_none()
         {
+            guard.enter(Hazard::Process(process));
+            known.image.look_for_perf_map();
+        }
+        if let Some(file) = known.image.perf_map.as_ref().filter(|_| is_needed || has_more) {
             guard.enter(Hazard::Process(process));
             known.perf_map.update(file);
         }
@@ -175,8 +182,8 @@ impl Workloads {
         }
         self.processes
             .retain(|_, known| known.ended.is_none_or(|at| at.elapsed() < KEPT_AFTER_EXIT));
-        self.binaries.0.retain(|_, opened| {
-            opened.used.elapsed() < KEPT_UNUSED && self.processes.contains_key(&opened.through)
+        self.binaries.retain(|through, used| {
+            used.elapsed() < KEPT_UNUSED && self.processes.contains_key(&through)
         });
     }
 
@@ -197,7 +204,8 @@ impl Workloads {
             (Some(image), None) => {
                 let perf_map = PerfMap::default();
                 let used = Instant::now();
-                self.processes.insert(process, Known { image, perf_map, used, ended: None });
+                self.processes
+                    .insert(process, Known { image, perf_map, python: None, used, ended: None });
             }
             (None, _) => return,
         }
@@ -248,11 +256,7 @@ impl Known {
     /// Mappings read after the stack was captured are as good as any can be.
     fn is_stale(&self, addresses: &[u64], asked: Duration) -> bool {
         let image = &self.image;
-        let is_unexplained = |&address: &u64| {
-            image
-                .mapping(address)
-                .is_none_or(|at| at.may_be_generated() && image.perf_map.is_none())
-        };
+        let is_unexplained = |&address: &u64| image.mapping(address).is_none();
         self.ended.is_none()
             && image.read < asked
             && (asked - image.read > FRESH
@@ -261,43 +265,19 @@ impl Known {
     }
 }
 
-impl Binaries {
-    fn get(&mut self, file: &MappedFile, root: Option<&Handle>, by: Process) -> Option<&Binary> {
-        let handle = file.handle.as_ref()?;
-        let stamp = handle.stamp()?;
-        if self.0.len() >= BINARIES && !self.0.contains_key(&stamp) {
-            let oldest = *self.0.iter().min_by_key(|(_, opened)| opened.used)?.0;
-            self.0.remove(&oldest);
-        }
-        let opened = self.0.entry(stamp).or_insert_with(|| Opened {
-            binary: Binary::open(handle, &file.path, root),
-            through: by,
-            used: Instant::now(),
-        });
-        opened.used = Instant::now();
-        opened.binary.as_ref()
-    }
+fn reader<'a>(
+    process: Process,
+    (image, perf_map): (&'a Image, &'a PerfMap),
+    binaries: &'a mut Binaries,
+    guard: &'a Guard,
+) -> Reader<'a> {
+    let (opened, is_provisional, is_in_vdso) = Default::default();
+    Reader { process, image, perf_map, binaries, guard, opened, is_provisional, is_in_vdso }
 }
 
-/// Code without a file can't be examined, and is taken to keep its frame pointer.
-fn generated(function: &str) -> Step {
-    let function = function.into();
-    let link = Link::Kept;
-    Step { function, link, follows_call: None, is_fixed: false, is_libc_internal: false }
-}
-
-fn in_file(file: &MappedFile, binary: Option<&Binary>, offset: u64, is_return: bool) -> Step {
-    let Place { function, link } =
-        binary.map_or(Place { function: None, link: Link::Lost }, |binary| binary.place(offset));
-    let name = file.path.file_name().unwrap_or_default().to_string_lossy();
-    let is_libc = ["libc.so", "libc-", "libpthread", "ld-musl"].iter().any(|c| name.starts_with(c));
-    Step {
-        is_libc_internal: is_libc && binary.is_some() && function.is_none(),
-        function: function.unwrap_or_else(|| {
-            wire::tidy(&format!("[{name}+{:#x}]", offset.wrapping_add(is_return.into())))
-        }),
-        link,
-        follows_call: binary.filter(|_| is_return).map(|binary| binary.is_end_of_call(offset)),
-        is_fixed: binary.is_some_and(|binary| binary.is_fixed),
-    }
+/// `None` if there is nothing to tell.
+fn program(python: Option<Interpreter>, is_go: bool) -> Option<Vec<u8>> {
+    let python = python.map(|found| found.frames).unwrap_or_default();
+    let program = Program { python, has_pointers: is_go.into() };
+    (program != Program::default()).then(|| bytemuck::bytes_of(&program).into())
 }

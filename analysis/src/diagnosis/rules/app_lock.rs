@@ -1,0 +1,225 @@
+//! A lock inside the program: a mutex, a monitor, the GIL, or one of a database's.
+
+use serde_json::json;
+use stallscope_model::{Class, SERVING, ThreadState, Waits};
+
+use crate::{
+    diagnosis::{
+        case::Case,
+        types::{Confidence, Diagnosis, Kind, Words},
+    },
+    inside::{
+        self, Place,
+        known::{Holder, Known},
+    },
+    ratio,
+};
+
+/// Threads that wait on average: where callers feel it, where nobody calls, and where answers are
+/// quick all the same.
+const FLOOR: f64 = 0.15;
+const ALONE: f64 = 0.5;
+const CROWD: f64 = 3.0;
+/// Of the time of slow answers.
+const EXPLAINS: f64 = 0.3;
+/// Waits that take longer than all answers together are those of workers with no work.
+const FITS: f64 = 2.0;
+/// A contended lock always has a holder, so that is one thread, less the error of sampling.
+const HOLDING: f64 = 0.3;
+
+/// The waits for one lock, as far as stacks tell locks apart.
+struct Queue<'a> {
+    known: &'static Known,
+    caller: Option<&'a str>,
+    role: Option<&'a str>,
+    seconds: f64,
+}
+
+struct Holding<'a> {
+    state: ThreadState,
+    place: Place<'a>,
+    /// It is in the function that takes the lock, and not merely of the waiters' role.
+    is_sure: bool,
+}
+
+fn total<'a>(stacks: impl IntoIterator<Item = &'a Waits>) -> f64 {
+    stacks.into_iter().map(|waits| waits.seconds).sum()
+}
+
+/// The longest. One lock is taken in many places, so those of its kind are added up.
+fn queue(stacks: &[Waits]) -> Option<Queue<'_>> {
+    let mut all: Vec<Queue> = Vec::new();
+    for waits in stacks {
+        let Some((known, caller)) = inside::lock(waits) else { continue };
+        let is_same = |queue: &&mut Queue| {
+            // A row's first waiter waits for the transaction, and the others for the first.
+            queue.known.what == known.what || known.is_common && queue.known.remedy == known.remedy
+        };
+        match all.iter_mut().find(is_same) {
+            Some(queue) => {
+                queue.seconds += waits.seconds;
+                if known.what.len() > queue.known.what.len() {
+                    queue.known = known;
+                }
+            }
+            None => all.push(Queue {
+                known,
+                caller,
+                role: waits.doer.role.as_deref(),
+                seconds: waits.seconds,
+            }),
+        }
+    }
+    all.into_iter().max_by(|a, b| a.seconds.total_cmp(&b.seconds))
+}
+
+fn holding<'a>(case: &Case, queue: &Queue, stacks: &'a [Waits]) -> Option<Holding<'a>> {
+    let others = || stacks.iter().filter(|waits| inside::lock(waits).is_none());
+    let busiest = |candidates: Vec<&'a Waits>, is_sure| {
+        let in_state = |state| candidates.iter().copied().filter(move |waits| waits.state == state);
+        let state = ThreadState::ALL
+            .into_iter()
+            .max_by(|&a, &b| total(in_state(a)).total_cmp(&total(in_state(b))))?;
+        let place = Place::of(&in_state(state).collect::<Vec<_>>());
+        (case.threads(total(candidates.iter().copied())) >= HOLDING).then_some(Holding {
+            state,
+            place,
+            is_sure,
+        })
+    };
+    let is_in_caller =
+        |waits: &&Waits| inside::functions(waits.frames()).any(|name| Some(name) == queue.caller);
+    // Those in other states are most likely waiting for work.
+    let is_at_work = |waits: &&Waits| {
+        waits.state.class() <= Class::Stalled
+            || matches!(waits.state, ThreadState::Sleep | ThreadState::Socket)
+    };
+    let is_of_role = |waits: &&Waits| waits.doer.role.as_deref() == queue.role;
+    match queue.known.holder {
+        Holder::Unknown => None,
+        Holder::Running => {
+            busiest(others().filter(|waits| waits.state == ThreadState::Running).collect(), true)
+        }
+        Holder::SameRole => {
+            // A first thread that only sleeps has the others' name, and no part in their work.
+            let is_worker = |waits: &&Waits| {
+                inside::functions(waits.frames()).all(|name| name != "__libc_start_main")
+            };
+            let at_work = || others().filter(is_at_work);
+            busiest(others().filter(is_in_caller).collect(), true)
+                .or_else(|| {
+                    busiest(at_work().filter(is_of_role).filter(is_worker).collect(), false)
+                })
+                .or_else(|| busiest(at_work().filter(is_of_role).collect(), false))
+                .or_else(|| {
+                    busiest(at_work().filter(|waits| waits.doer.is_long_run).collect(), false)
+                })
+        }
+    }
+}
+
+fn does_harm(case: &Case, queue: &Queue, holding: Option<&Holding>, stacks: &[Waits]) -> bool {
+    let (answers, seconds) = (case.answers(), queue.seconds);
+    let state = holding.map(|holding| holding.state);
+    // A pool's idle workers queue for the lock, while the first waits for work with it.
+    if matches!(state, Some(ThreadState::Futex | ThreadState::Poll | ThreadState::Pipe)) {
+        return false;
+    }
+    let answering = answers.seconds + answers.open_seconds;
+    if case.has_slow_answers() {
+        let of_role = total(stacks.iter().filter(|waits| waits.doer.role.as_deref() == queue.role));
+        // Once a pool's threads all wait, further requests wait for those.
+        let is_exhausted = seconds >= of_role / 2.0 && case.explains_answers(seconds);
+        return (seconds >= EXPLAINS * answers.waited() || is_exhausted)
+            && seconds <= FITS * answering;
+    }
+    if queue.known.is_common || case.is_short_of_cpu() {
+        return false;
+    }
+    let running = case.usage.running();
+    // Health checks are no callers.
+    if case.reaches(answers.count, 2.0 * SERVING) {
+        let fills_answers = (0.6 * answering..FITS * answering).contains(&seconds);
+        return fills_answers && case.reaches(seconds, CROWD) && seconds >= CROWD * running;
+    }
+    // Then the holder may be waiting for work, in a wait that has no stack yet.
+    let polling: f64 = [ThreadState::Poll, ThreadState::Socket, ThreadState::Pipe]
+        .map(|state| {
+            case.usage.seconds[state] - total(stacks.iter().filter(|waits| waits.state == state))
+        })
+        .iter()
+        .sum();
+    let is_seen = holding.is_some_and(|holding| {
+        holding.is_sure || queue.caller.is_none() || !case.reaches(polling, ALONE)
+    });
+    is_seen
+        && state != Some(ThreadState::Socket)
+        && case.reaches(seconds, ALONE)
+        && seconds >= running / 2.0
+}
+
+fn doing(holding: &Holding, is_ongoing: bool) -> String {
+    let [now, then] = match holding.state {
+        ThreadState::Running => ["computes", "computed"].map(String::from),
+        ThreadState::Sleep => ["sleeps", "slept"].map(String::from),
+        ThreadState::Socket => ["waits for a peer", "waited for a peer"].map(String::from),
+        state => ["is", "was"].map(|verb| format!("{verb} {}", state.meaning())),
+    };
+    let place = holding.place.function().map(|name| format!(" in {name}")).unwrap_or_default();
+    (if is_ongoing { now } else { then }) + &place
+}
+
+pub fn rule(case: &Case, stacks: &[Waits]) -> Option<Diagnosis> {
+    let queue = queue(stacks).filter(|queue| case.reaches(queue.seconds, FLOOR))?;
+    let holding = holding(case, &queue, stacks);
+    does_harm(case, &queue, holding.as_ref(), stacks).then_some(())?;
+
+    let (name, when, known) = (case.name, case.when(), queue.known);
+    let resource = known.resource.as_deref().or(queue.caller);
+    let place =
+        resource.filter(|_| known.holder != Holder::Running).map(|name| format!(" in {name}"));
+    let holder = holding.as_ref().map(|holding| {
+        let likely = if holding.is_sure { "" } else { "most likely " };
+        format!(", whose holder {likely}{}", doing(holding, when.ongoing))
+    });
+    let waits = when.tense("waits", "waited");
+    let cause = format!(
+        "{waits} for {}{}{}",
+        known.what,
+        place.unwrap_or_default(),
+        holder.unwrap_or_default()
+    );
+    let threads = case.threads(queue.seconds);
+    let role = queue.role.map(|role| format!(" ({role})")).unwrap_or_default();
+    let figures = format!(
+        "On average {threads:.1} threads of {name}{role} {} for it, while {:.1} {}",
+        when.tense("wait", "waited"),
+        case.threads(case.usage.running()),
+        when.tense("run", "ran"),
+    );
+    let state = holding.as_ref().map(|holding| holding.state);
+    let usual = match state {
+        Some(ThreadState::Running) => {
+            "Do less while the lock is held, or divide what it guards among several locks."
+        }
+        Some(_) => "Let go of the lock before that wait.",
+        None => "Take a thread dump to see who holds the lock, and why.",
+    };
+    let naming = resource.is_none().then(|| case.naming(stacks)).unwrap_or_default();
+    let remedy = known.remedy.as_deref().unwrap_or(usual).to_owned() + &naming;
+    let is_holder_free = matches!(state, Some(ThreadState::Running | ThreadState::Sleep));
+    Some(Diagnosis {
+        confidence: Confidence::Likely,
+        resource: resource.map(String::from),
+        evidence: json!({
+            "lock": known.what,
+            "waiting_threads": threads,
+            "waiting_role": queue.role,
+            "share_of_answers": Some(ratio(queue.seconds, case.answers().waited()).min(1.0)).filter(|&share| share > 0.0),
+            "holder_state": state,
+            "holder_function": holding.and_then(|holding| holding.place.function()),
+        }),
+        is_effect: !is_holder_free || case.is_short_of_cpu(),
+        ..case.diagnosis(Kind::AppLock, queue.seconds, Words { cause, figures }, remedy)
+    })
+}

@@ -1,0 +1,77 @@
+//! The table of well-known functions.
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Table {
+    pub telling: Vec<Pattern>,
+    pub plumbing: Vec<Pattern>,
+    pub generated: Vec<Pattern>,
+    #[serde(rename = "function")]
+    pub functions: Vec<Known>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Known {
+    pub name: Pattern,
+    pub means: Meaning,
+    #[serde(default)]
+    pub what: String,
+    pub resource: Option<String>,
+    #[serde(default)]
+    pub holder: Holder,
+    #[serde(default)]
+    pub is_common: bool,
+    pub remedy: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Meaning {
+    Lock,
+    Pause,
+    Allocation,
+    Loop,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Holder {
+    #[default]
+    SameRole,
+    Running,
+    Unknown,
+}
+
+#[derive(Deserialize)]
+#[serde(from = "String")]
+pub struct Pattern {
+    pub text: String,
+    /// Its longest part without a `*`, which rules out most names quickly.
+    core: String,
+    pattern: wildmatch::WildMatch,
+}
+
+impl From<String> for Pattern {
+    fn from(text: String) -> Self {
+        let core = text.split('*').max_by_key(|part| part.len()).unwrap_or_default().into();
+        Self { pattern: wildmatch::WildMatch::new(&text), core, text }
+    }
+}
+
+impl Pattern {
+    pub fn matches(&self, function: &str) -> bool {
+        function.contains(&self.core) && self.pattern.matches(function.trim_start_matches('_'))
+    }
+}
+
+pub static TABLE: LazyLock<Table> =
+    LazyLock::new(|| toml::from_str(include_str!("known.toml")).expect("a test reads this table"));
+
+pub fn is_among(patterns: &[Pattern], function: &str) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(function))
+}

@@ -1,0 +1,167 @@
+//! What stacks say about the inside of a program: its locks, its garbage collector and its loops.
+
+pub mod known;
+mod sight;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_model::{Frames, Identity, Period, ThreadState, Traffic, Waits};
+
+use self::known::{Known, Meaning, TABLE, is_among};
+pub use self::sight::Sight;
+
+/// A wait is told by this many of its innermost user frames.
+const DEPTH: usize = 16;
+/// Threads that wait inside their program, on average. Fewer can't get a diagnosis.
+const FLOOR: f64 = 0.15;
+/// A function speaks for some stacks if it is in this share of their time.
+const MOST: f64 = 0.6;
+
+/// Innermost first.
+pub fn functions(frames: &Frames) -> impl Iterator<Item = &str> + Clone {
+    frames.frames.iter().filter(|frame| !frame.is_kernel).map(|frame| &*frame.function)
+}
+
+/// The well-known functions that bear on a stack in this state, innermost first, with their depths.
+fn landmarks(state: ThreadState, frames: &Frames) -> impl Iterator<Item = (usize, &'static Known)> {
+    let is_running = state == ThreadState::Running;
+    let depth = match state {
+        ThreadState::Running => usize::MAX,
+        ThreadState::Futex | ThreadState::Poll => DEPTH,
+        _ => 0,
+    };
+    functions(frames).take(depth).enumerate().filter_map(move |(depth, function)| {
+        let mut all =
+            TABLE.functions.iter().filter(|known| (known.means == Meaning::Loop) == is_running);
+        Some((depth, all.find(|known| known.name.matches(function))?))
+    })
+}
+
+/// The outermost with this meaning, and its depth.
+pub fn landmark(waits: &Waits, means: Meaning) -> Option<(usize, &'static Known)> {
+    landmarks(waits.state, waits.frames()).filter(|(_, known)| known.means == means).last()
+}
+
+/// The lock that it waits for, and the function that asked for it, if that has a name.
+pub fn lock(waits: &Waits) -> Option<(&'static Known, Option<&str>)> {
+    // A collector's own locks are its business.
+    let (depth, known) = landmark(waits, Meaning::Lock)
+        .filter(|_| landmark(waits, Meaning::Allocation).is_none())?;
+    let caller =
+        functions(waits.frames()).skip(depth + 1).find(|name| !is_among(&TABLE.plumbing, name));
+    Some((known, caller.filter(|name| !is_among(&TABLE.generated, name))))
+}
+
+/// Where some threads are.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place<'a> {
+    Function(&'a str),
+    /// In code that a runtime has generated, and not named.
+    Generated,
+    Unknown,
+}
+
+impl<'a> Place<'a> {
+    /// The innermost function that tells something, and that most of their time is in.
+    pub fn of(stacks: &[&'a Waits]) -> Self {
+        let mut times = FxHashMap::<&str, f64>::default();
+        for waits in stacks {
+            let names: FxHashSet<_> = functions(waits.frames()).collect();
+            names.into_iter().for_each(|name| *times.entry(name).or_default() += waits.seconds);
+        }
+        let floor = MOST * stacks.iter().map(|waits| waits.seconds).sum::<f64>();
+        let common = |waits: &&'a Waits| {
+            functions(waits.frames()).filter(|name| times[name] >= floor).collect::<Vec<_>>()
+        };
+        let common = stacks.iter().map(common).max_by_key(Vec::len).unwrap_or_default();
+        let is_nameless = |name: &str| name.starts_with('[') && !is_among(&TABLE.generated, name);
+        let telling = common.iter().find(|name| is_among(&TABLE.telling, name));
+        let any =
+            || common.iter().find(|name| !is_nameless(name) && !is_among(&TABLE.plumbing, name));
+        match telling.or_else(any) {
+            Some(name) if is_among(&TABLE.generated, name) => Self::Generated,
+            // Then the program's own functions have no names.
+            Some(name) if name.starts_with("__libc_start") || *name == "start_thread" => {
+                Self::Unknown
+            }
+            Some(name) => Self::Function(name),
+            None => Self::Unknown,
+        }
+    }
+
+    pub fn function(self) -> Option<&'a str> {
+        match self {
+            Self::Function(name) => Some(name),
+            Self::Generated | Self::Unknown => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Runtime {
+    Go,
+    Java,
+    Node,
+    Python,
+}
+
+impl Runtime {
+    pub fn of(frames: &Frames) -> Option<Self> {
+        functions(frames).find_map(|name| match name {
+            _ if name.starts_with("runtime.") => Some(Self::Go),
+            _ if name.starts_with("Thread::call_run") || name.starts_with("JavaThread::") => {
+                Some(Self::Java)
+            }
+            _ if name.starts_with("node::") => Some(Self::Node),
+            _ if name.ends_with(".py)") => Some(Self::Python),
+            _ => None,
+        })
+    }
+
+    /// How to get names for the code that it generates.
+    pub fn naming(self) -> Option<&'static str> {
+        match self {
+            Self::Java => {
+                Some("run java with -XX:+PreserveFramePointer, then jcmd PID Compiler.perfmap")
+            }
+            Self::Node => Some("run node with --perf-basic-prof --interpreted-frames-native-stack"),
+            Self::Go | Self::Python => None,
+        }
+    }
+
+    /// Its waits that look like idleness.
+    pub fn hidden(self) -> Option<&'static str> {
+        match self {
+            Self::Go => Some("waits of goroutines for each other"),
+            Self::Java => Some("waits for locks of java.util.concurrent"),
+            Self::Python => Some("waits for a threading.Lock"),
+            Self::Node => None,
+        }
+    }
+}
+
+/// The workloads whose stacks could give a diagnosis.
+pub fn suspects(period: &Period) -> FxHashSet<&Identity> {
+    let length = period.length().as_secs_f64();
+    let ended = period
+        .stacks
+        .iter()
+        .map(|waits| (&waits.workload, waits.state, Some(waits.frames()), waits.seconds));
+    let open = period.open_waits.iter().map(|wait| {
+        let frames = wait.stack.as_ref().and_then(|stack| stack.frames());
+        (&wait.thread.workload, wait.state, frames, wait.age.as_secs_f64())
+    });
+    let mut waiting = FxHashMap::<&Identity, f64>::default();
+    for (name, state, frames, seconds) in ended.chain(open) {
+        if state != ThreadState::Running
+            && frames.is_some_and(|frames| landmarks(state, frames).next().is_some())
+        {
+            *waiting.entry(name).or_default() += seconds;
+        }
+    }
+    let slow = period
+        .traffic
+        .iter()
+        .filter(|(_, traffic)| traffic.answers.waited() > Traffic::SLOW * length);
+    let waiting = waiting.into_iter().filter(|&(_, seconds)| seconds > FLOOR * length);
+    waiting.map(|(name, _)| name).chain(slow.map(|(name, _)| name)).collect()
+}
