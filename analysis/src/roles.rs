@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
-use stallscope_model::{Class, Identity, Period, ThreadState, Waits};
+use stallscope_model::{Class, Identity, Period, Waits};
 
 use crate::inside::{self, Place, known::Meaning};
 
@@ -40,10 +40,7 @@ fn mostly(stacks: &[&Waits], seconds: f64) -> Option<String> {
         None if inside::landmark(waits, Meaning::Allocation).is_some() => {
             "waiting for a garbage collection".into()
         }
-        None if waits.state == ThreadState::Futex && !waits.frames().is_incomplete => {
-            "parked".into()
-        }
-        None => waits.state.name().to_owned(),
+        None => inside::state(waits).name().to_owned(),
     };
     let mut groups = BTreeMap::<String, Vec<&Waits>>::new();
     stacks.iter().for_each(|waits| groups.entry(what(waits)).or_default().push(waits));

@@ -238,6 +238,7 @@ impl<'a> Case<'a> {
                 _ => self.explains_answers(seconds),
             },
             needs_cause: false,
+            confirms_peer: false,
             is_mere_client: false,
         }
     }

@@ -105,9 +105,13 @@ fn own_diagnoses(name: &Identity, period: &Period, is_suspect: bool) -> Vec<Diag
     for case in cases(name, period, period.inner_episodes.get(name)).iter().filter(|_| is_suspect) {
         let stacks = case.figures.stacks_of(|other| other == name).by_name(true);
         for one in OF_STACKS.iter().filter_map(|rule| rule(case, &stacks)) {
-            for (is_shadow, other) in found.iter_mut().filter(|_| !one.is_effect) {
-                *is_shadow |=
-                    one.shadows.contains(&other.kind) && other.when.ongoing == one.when.ongoing;
+            let others =
+                found.iter_mut().filter(|(_, other)| other.when.ongoing == one.when.ongoing);
+            for (is_shadow, other) in others {
+                *is_shadow |= !one.is_effect && one.shadows.contains(&other.kind);
+                let keeps_holder =
+                    other.kind.is_of_calls() && other.seconds >= other.when.lasted_seconds / 2.0;
+                other.needs_cause &= !(one.confirms_peer && keeps_holder);
             }
             found.push((one.is_effect, case.with_answers(one)));
         }

@@ -170,6 +170,9 @@ pub struct Diagnosis {
     /// It stands only if the culprit has a diagnosis that explains its answers.
     #[serde(skip)]
     pub(super) needs_cause: bool,
+    /// Its requests queue behind a call, so a peer that explains only a part of their time is the cause.
+    #[serde(skip)]
+    pub(super) confirms_peer: bool,
     /// It waits for a peer, and nobody is known to wait for it.
     #[serde(skip)]
     pub(super) is_mere_client: bool,

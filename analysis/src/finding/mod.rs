@@ -42,8 +42,7 @@ fn finding(workload: &WorkloadReport, node: NodeLoad) -> String {
     if !workload.stalled {
         // Never "healthy".
         sentences.push(
-            "Waits inside a runtime (Go, async tasks, database locks) show only as poll or futex"
-                .into(),
+            "Waits inside a runtime (goroutines, async tasks) show only as poll or futex".into(),
         );
     }
     sentences.join(". ")

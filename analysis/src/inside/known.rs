@@ -21,6 +21,7 @@ pub struct Known {
     pub means: Meaning,
     #[serde(default)]
     pub what: String,
+    pub refines: Option<String>,
     pub resource: Option<String>,
     #[serde(default)]
     pub holder: Holder,
@@ -33,6 +34,8 @@ pub struct Known {
 #[serde(rename_all = "snake_case")]
 pub enum Meaning {
     Lock,
+    Internal,
+    Sleep,
     Pause,
     Allocation,
     Loop,
@@ -74,4 +77,8 @@ pub static TABLE: LazyLock<Table> =
 
 pub fn is_among(patterns: &[Pattern], function: &str) -> bool {
     patterns.iter().any(|pattern| pattern.matches(function))
+}
+
+pub fn is_plumbing(function: &str) -> bool {
+    function.starts_with('_') || is_among(&TABLE.plumbing, function)
 }

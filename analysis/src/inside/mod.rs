@@ -6,7 +6,7 @@ mod sight;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_model::{Frames, Identity, Period, ThreadState, Traffic, Waits};
 
-use self::known::{Known, Meaning, TABLE, is_among};
+use self::known::{Known, Meaning, TABLE, is_among, is_plumbing};
 pub use self::sight::Sight;
 
 /// A wait is told by this many of its innermost user frames.
@@ -43,12 +43,15 @@ pub fn landmark(waits: &Waits, means: Meaning) -> Option<(usize, &'static Known)
 
 /// The lock that it waits for, and the function that asked for it, if that has a name.
 pub fn lock(waits: &Waits) -> Option<(&'static Known, Option<&str>)> {
-    // A collector's own locks are its business.
-    let (depth, known) = landmark(waits, Meaning::Lock)
-        .filter(|_| landmark(waits, Meaning::Allocation).is_none())?;
-    let caller =
-        functions(waits.frames()).skip(depth + 1).find(|name| !is_among(&TABLE.plumbing, name));
+    let (depth, known) =
+        landmark(waits, Meaning::Lock).filter(|_| landmark(waits, Meaning::Internal).is_none())?;
+    let caller = functions(waits.frames()).skip(depth + 1).find(|name| !is_plumbing(name));
     Some((known, caller.filter(|name| !is_among(&TABLE.generated, name))))
+}
+
+/// A JVM's threads sleep on a futex.
+pub fn state(waits: &Waits) -> ThreadState {
+    landmark(waits, Meaning::Sleep).map_or(waits.state, |_| ThreadState::Sleep)
 }
 
 /// Where some threads are.
@@ -70,19 +73,19 @@ impl<'a> Place<'a> {
         }
         let floor = MOST * stacks.iter().map(|waits| waits.seconds).sum::<f64>();
         let common = |waits: &&'a Waits| {
-            functions(waits.frames()).filter(|name| times[name] >= floor).collect::<Vec<_>>()
+            // A blocked thread's innermost function only makes the system call.
+            let wrapper = usize::from(waits.state > ThreadState::Memory);
+            functions(waits.frames())
+                .skip(wrapper)
+                .filter(|name| times[name] >= floor)
+                .collect::<Vec<_>>()
         };
         let common = stacks.iter().map(common).max_by_key(Vec::len).unwrap_or_default();
         let is_nameless = |name: &str| name.starts_with('[') && !is_among(&TABLE.generated, name);
         let telling = common.iter().find(|name| is_among(&TABLE.telling, name));
-        let any =
-            || common.iter().find(|name| !is_nameless(name) && !is_among(&TABLE.plumbing, name));
+        let any = || common.iter().find(|name| !is_nameless(name) && !is_plumbing(name));
         match telling.or_else(any) {
             Some(name) if is_among(&TABLE.generated, name) => Self::Generated,
-            // Then the program's own functions have no names.
-            Some(name) if name.starts_with("__libc_start") || *name == "start_thread" => {
-                Self::Unknown
-            }
             Some(name) => Self::Function(name),
             None => Self::Unknown,
         }

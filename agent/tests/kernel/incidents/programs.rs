@@ -14,6 +14,8 @@ use crate::support::sys::Confinement;
 
 const STRIKE: Step = |stage| stage.write("fault", "");
 
+const FILL_HEAP: Step = |stage| STRIKE(stage).map(|()| sleep(3.0));
+
 const fn incident(
     name: &'static str,
     start: Step,
@@ -193,13 +195,13 @@ pub const ALL: &[Incident] = &[
         "java-with-a-full-heap",
         |stage| shop(stage, "-Xmx96m -XX:+UseG1GC", "leaks", 50),
         PAUSED,
-        STRIKE,
+        FILL_HEAP,
     ),
     incident(
         "java-with-a-full-heap-and-one-collector",
         |stage| shop(stage, "-Xmx96m -XX:+UseSerialGC", "leaks", 50),
         PAUSED,
-        STRIKE,
+        FILL_HEAP,
     ),
     incident(
         "node-that-computes",
@@ -235,7 +237,7 @@ pub const ALL: &[Incident] = &[
     incident(
         "nginx-behind-a-slow-password-hash",
         |stage| {
-            stage.write("users", "guest:$6$rounds=400000$salt$\n")?;
+            stage.write("users", "guest:$6$rounds=1000000$salt$\n")?;
             stage.nginx_with(
                 "root files; location /private { auth_basic on; auth_basic_user_file users; }",
             )?;
@@ -243,7 +245,7 @@ pub const ALL: &[Incident] = &[
         },
         ("busy_thread", Some("crypt"), "event loop"),
         |stage| {
-            stage.run("clients", "while sleep 0.2; do curl -s -u guest:guess 127.0.0.1:$PORT/private; done >/dev/null")
+            stage.run("clients", "while sleep 0.3; do curl -s -u guest:guess 127.0.0.1:$PORT/private; done >/dev/null")
         },
     ),
     content("python-batch-with-four-threads", |stage| {

@@ -48,17 +48,15 @@ fn total<'a>(stacks: impl IntoIterator<Item = &'a Waits>) -> f64 {
 
 /// The longest. One lock is taken in many places, so those of its kind are added up.
 fn queue(stacks: &[Waits]) -> Option<Queue<'_>> {
+    let family = |known: &'static Known| known.refines.as_ref().unwrap_or(&known.what);
     let mut all: Vec<Queue> = Vec::new();
     for waits in stacks {
         let Some((known, caller)) = inside::lock(waits) else { continue };
-        let is_same = |queue: &&mut Queue| {
-            // A row's first waiter waits for the transaction, and the others for the first.
-            queue.known.what == known.what || known.is_common && queue.known.remedy == known.remedy
-        };
+        let is_same = |queue: &&mut Queue| family(queue.known) == family(known);
         match all.iter_mut().find(is_same) {
             Some(queue) => {
                 queue.seconds += waits.seconds;
-                if known.what.len() > queue.known.what.len() {
+                if known.refines.is_some() {
                     queue.known = known;
                 }
             }
@@ -73,10 +71,26 @@ fn queue(stacks: &[Waits]) -> Option<Queue<'_>> {
     all.into_iter().max_by(|a, b| a.seconds.total_cmp(&b.seconds))
 }
 
+/// Whether a call to a peer is under way most of the time, and callers wait meanwhile.
+fn is_calling(case: &Case) -> bool {
+    let mut calls = case.traffic().into_iter().flat_map(|traffic| &traffic.calls);
+    case.has_slow_answers()
+        && calls.any(|call| {
+            case.reaches(call.held.ended.max(call.held.open).min(call.timings.waited()), ALONE)
+        })
+}
+
 fn holding<'a>(case: &Case, queue: &Queue, stacks: &'a [Waits]) -> Option<Holding<'a>> {
     let others = || stacks.iter().filter(|waits| inside::lock(waits).is_none());
+    let is_of_role = |waits: &&Waits| waits.doer.role.as_deref() == queue.role;
+    // A call with a timeout waits in `poll`.
+    let state_of = |waits: &Waits| match inside::state(waits) {
+        ThreadState::Poll if is_of_role(&waits) && is_calling(case) => ThreadState::Socket,
+        state => state,
+    };
     let busiest = |candidates: Vec<&'a Waits>, is_sure| {
-        let in_state = |state| candidates.iter().copied().filter(move |waits| waits.state == state);
+        let in_state =
+            |state| candidates.iter().copied().filter(move |waits| state_of(waits) == state);
         let state = ThreadState::ALL
             .into_iter()
             .max_by(|&a, &b| total(in_state(a)).total_cmp(&total(in_state(b))))?;
@@ -91,10 +105,9 @@ fn holding<'a>(case: &Case, queue: &Queue, stacks: &'a [Waits]) -> Option<Holdin
         |waits: &&Waits| inside::functions(waits.frames()).any(|name| Some(name) == queue.caller);
     // Those in other states are most likely waiting for work.
     let is_at_work = |waits: &&Waits| {
-        waits.state.class() <= Class::Stalled
-            || matches!(waits.state, ThreadState::Sleep | ThreadState::Socket)
+        let state = state_of(waits);
+        state.class() <= Class::Stalled || matches!(state, ThreadState::Sleep | ThreadState::Socket)
     };
-    let is_of_role = |waits: &&Waits| waits.doer.role.as_deref() == queue.role;
     match queue.known.holder {
         Holder::Unknown => None,
         Holder::Running => {
@@ -103,7 +116,7 @@ fn holding<'a>(case: &Case, queue: &Queue, stacks: &'a [Waits]) -> Option<Holdin
         Holder::SameRole => {
             // A first thread that only sleeps has the others' name, and no part in their work.
             let is_worker = |waits: &&Waits| {
-                inside::functions(waits.frames()).all(|name| name != "__libc_start_main")
+                inside::functions(waits.frames()).all(|name| !name.starts_with("__libc_start"))
             };
             let at_work = || others().filter(is_at_work);
             busiest(others().filter(is_in_caller).collect(), true)
@@ -219,6 +232,7 @@ pub fn rule(case: &Case, stacks: &[Waits]) -> Option<Diagnosis> {
             "holder_state": state,
             "holder_function": holding.and_then(|holding| holding.place.function()),
         }),
+        confirms_peer: state == Some(ThreadState::Socket),
         is_effect: !is_holder_free || case.is_short_of_cpu(),
         ..case.diagnosis(Kind::AppLock, queue.seconds, Words { cause, figures }, remedy)
     })

@@ -4,7 +4,7 @@ import java.io.File;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.net.URI;
-import java.util.ArrayList;
+import java.util.LinkedList;
 import java.util.List;
 import java.util.concurrent.Executors;
 
@@ -14,7 +14,7 @@ import java.util.concurrent.Executors;
  * fetches that with the monitor held.
  */
 final class Shop {
-  private static final List<long[]> CACHE = new ArrayList<>();
+  private static final List<long[]> CACHE = new LinkedList<>();
   private static volatile Object garbage;
 
   private static synchronized void reserve(String how, boolean isFaulty)
@@ -28,10 +28,20 @@ final class Shop {
     }
   }
 
+  private static boolean isFull() {
+    var heap = Runtime.getRuntime();
+    return heap.totalMemory() - heap.freeMemory() > 0.95 * heap.maxMemory();
+  }
+
   private static void render(boolean isFaulty) {
     synchronized (CACHE) {
-      while (isFaulty && CACHE.size() < 1_620_000) {
-        CACHE.add(new long[4]);
+      if (isFaulty && CACHE.isEmpty()) {
+        do {
+          while (!isFull()) {
+            CACHE.add(new long[16]);
+          }
+          System.gc();
+        } while (!isFull());
       }
     }
     for (int count = 0; count < 8000; count++) {

@@ -11,6 +11,8 @@ use stallscope_ebpf::unwinding::PAGE_BYTES;
 
 /// The pages that one request may read of a process.
 const MAX_PAGES: usize = 512;
+/// As far as a recipe reaches.
+const CONTINUED_BYTES: usize = 64 << 10;
 
 pub trait Memory {
     fn page<T>(&self, start: u64, read: impl FnOnce(&[u8]) -> T) -> Option<T>;
@@ -43,6 +45,20 @@ impl Memory for Copied<'_> {
     fn page<T>(&self, start: u64, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
         let offset = usize::try_from(start.checked_sub(self.start)?).ok()?;
         self.bytes.get(offset..)?.get(..PAGE_BYTES).map(read)
+    }
+}
+
+/// A copy of a stack's innermost part, and the process for what lies just beyond it. Outer frames
+/// last long, and if these have changed since, no caller is found in them.
+pub struct Continued<'a>(pub Copied<'a>, pub &'a Live);
+
+impl Memory for Continued<'_> {
+    fn page<T>(&self, start: u64, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        match usize::try_from(start.checked_sub(self.0.start)?).ok()? {
+            offset if offset < self.0.bytes.len() => self.0.page(start, read),
+            ..CONTINUED_BYTES => self.1.page(start, read),
+            _ => None,
+        }
     }
 }
 

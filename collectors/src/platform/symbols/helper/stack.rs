@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use stallscope_ebpf::unwinding::{Recipe, Registers, digest, walk as kind};
 
 use super::{
-    memory::{Copied, Live},
+    memory::{Continued, Copied, Live},
     python::{self, Interpreter},
     reader::Reader,
     unwind::{Cache, Unwound, unwind},
@@ -100,7 +100,7 @@ impl Job<'_> {
     ) -> Option<Unwound> {
         let Source::Thread(tid) = source else {
             let copy = Copied { start: registers.first_page(), bytes: self.copy };
-            return Some(unwind(registers, &copy, reader, self.cache));
+            return Some(unwind(registers, &Continued(copy, &self.memory), reader, self.cache));
         };
         let process = reader.process;
         // The first read takes the process's lock on its mappings, for which no file is to blame.
