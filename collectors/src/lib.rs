@@ -77,10 +77,12 @@ registry! {
 pub mod fuzz {
     use crate::{
         lbr,
-        platform::{capability::btf, fuzz::Target, workload},
+        platform::{capability::btf, fuzz::Target, symbols, workload},
         schedstat, syscalls,
     };
 
+    pub const BINARIES: Target =
+        Target { check: symbols::fuzz::check_binary, seeds: symbols::fuzz::binary_seeds };
     pub const BTF: Target = Target {
         check: |input| {
             btf::fuzz::check(input)
@@ -93,6 +95,8 @@ pub mod fuzz {
         Target { check: workload::fuzz::check, seeds: workload::fuzz::seeds };
     pub const PERF_DATA: Target =
         Target { check: lbr::file::fuzz::check, seeds: lbr::file::fuzz::seeds };
+    pub const PYTHON: Target =
+        Target { check: symbols::fuzz::check_python, seeds: symbols::fuzz::python_seeds };
     pub const SCHEDSTAT: Target =
         Target { check: schedstat::fuzz::check, seeds: schedstat::fuzz::seeds };
     pub const SYSCALLS: Target =
@@ -105,7 +109,7 @@ pub mod fuzz {
         #[test]
         fn every_seed_is_accepted_and_passes_the_checks_when_cut() {
             for (number, target) in
-                [BTF, CGROUPS, PERF_DATA, SCHEDSTAT, SYSCALLS].iter().enumerate()
+                [BINARIES, BTF, CGROUPS, PERF_DATA, PYTHON, SCHEDSTAT, SYSCALLS].iter().enumerate()
             {
                 let seeds = (target.seeds)();
                 assert!(!seeds.is_empty());

@@ -234,6 +234,9 @@ tests:
       - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/memory_node", kind="memory_node", culprit="/leak"}', values: 0+60x15 }
       - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/file_lock", kind="file_lock", culprit="/leader"}', values: 0+60x15 }
       - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/kernel_lock", kind="kernel_lock"}', values: 0+60x15 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/app_lock", kind="app_lock"}', values: 0+60x15 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/gc", kind="gc"}', values: 0+60x15 }
+      - { series: 'stallscope_diagnosed_seconds_total{instance="n1", cgroup="/busy_thread", kind="busy_thread"}', values: 0+60x15 }
       - { series: 'stallscope_oldest_stall_seconds{instance="n1", cgroup="/kernel_lock", state="kernel"}', values: 0+60x15 }
     alert_rule_test:
       - { alertname: StallscopeStuckThread, eval_time: 4m }
@@ -278,6 +281,21 @@ tests:
               summary: /file_lock is slow because it waits for a lock on a file, which /leader holds.
               description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
               runbook: docs/alerts.md#file_lock
+          - exp_labels: { severity: warning, instance: n1, cgroup: /app_lock, kind: app_lock }
+            exp_annotations:
+              summary: /app_lock is slow because it waits for a lock of its own.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#app_lock
+          - exp_labels: { severity: warning, instance: n1, cgroup: /gc, kind: gc }
+            exp_annotations:
+              summary: /gc is slow because it is paused for garbage collection.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#gc
+          - exp_labels: { severity: warning, instance: n1, cgroup: /busy_thread, kind: busy_thread }
+            exp_annotations:
+              summary: /busy_thread is slow because it blocks its event loop while requests wait.
+              description: For the evidence and the remedy, run `stallscope explain --since 15m` on n1.
+              runbook: docs/alerts.md#busy_thread
           - exp_labels: { severity: warning, instance: n1, cgroup: /kernel_lock, kind: kernel_lock }
             exp_annotations:
               summary: /kernel_lock is slow because it waits for a lock in the kernel.

@@ -48,6 +48,7 @@ mod symbols;
 mod syscalls;
 mod thinning;
 mod unusual_waits;
+mod unwinding;
 mod workloads;
 
 use std::process::ExitCode;
@@ -109,6 +110,7 @@ fn main() -> ExitCode {
         syscalls::tests(),
         thinning::tests(),
         unusual_waits::tests(),
+        unwinding::tests(),
         workloads::tests(),
     ];
     harness::run(topics.into_iter().flatten())

@@ -185,7 +185,6 @@ fn bad_parameters_are_refused_by_name() -> Result<()> {
         ("since=16m", "15m"),
         ("since=", "since"),
         ("state=asleep", "asleep"),
-        ("state=running", "running"),
         ("format=png", "png"),
         ("cgroup=/a/../..", "cgroup"),
         ("second=1", "second"),

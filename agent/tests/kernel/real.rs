@@ -87,11 +87,13 @@ static RUN: Recording<Run> = Recording::of(|| {
 });
 
 fn none_is_stalled(report: &Report, scope: &str, workloads: &[&str]) -> Result<()> {
+    let expected: &[_] =
+        if workloads == LIGHT { &[("front", "slow_peer"), ("db", "app_lock")] } else { &[] };
     for workload in workloads {
         let row = report.row(&format!("{scope}/{workload}"))?;
         ensure!(
             !row.stalled
-                && row.diagnoses.iter().all(|one| one.kind == "slow_peer" && *workload == "front")
+                && row.diagnoses.iter().all(|one| expected.contains(&(workload, &one.kind)))
                 && row.cause.is_none()
                 && !row.finding.contains("CPU"),
             "{row:#?}"
@@ -104,6 +106,7 @@ fn none_is_stalled(report: &Report, scope: &str, workloads: &[&str]) -> Result<(
 fn a_light_load_a_slow_downstream_and_a_row_lock_are_no_stall() -> Result<()> {
     let run = RUN.get()?;
     none_is_stalled(&run.light, &run.scope, &LIGHT)?;
+    run.light.row(&format!("{}/db", run.scope))?.has_diagnosis("app_lock", None)?;
     let front = run.light.row(&format!("{}/front", run.scope))?;
     front.has_diagnosis("slow_peer", Some(&format!("{}/slow", run.scope)))
 }

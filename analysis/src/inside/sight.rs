@@ -15,7 +15,8 @@ impl Sight {
         let coverage = &period.coverage;
         if coverage.user_stacks.span.is_none() {
             let needs = "locks, garbage collection and busy loops inside a program, which need \
-                         collectors.offcpu.user_stacks, CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
+                         collectors.offcpu.user_stacks, CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH \
+                         (in the Helm chart, userSymbols)";
             return Self { ruled_out: Vec::new(), not_seen: vec![needs] };
         }
         let mut ruled_out = vec!["long waits for a well-known lock", "a JVM's garbage collection"];

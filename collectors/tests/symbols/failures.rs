@@ -122,7 +122,7 @@ fn helpers_are_confined() {
     for pid in service.helpers() {
         let status = status(pid);
         held.push(status.capprm);
-        assert_eq!((status.nonewprivs, status.capinh), (Some(1), 0));
+        assert_eq!((status.nonewprivs, status.seccomp, status.capinh), (Some(1), Some(2), 0));
         let limits = procfs::process::Process::new(pid.cast_signed()).unwrap().limits().unwrap();
         assert!(matches!(limits.max_data_size.hard_limit, procfs::process::LimitValue::Value(_)));
         assert_eq!(fs::read(format!("/proc/{pid}/environ")).unwrap(), b"");

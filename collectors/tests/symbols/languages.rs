@@ -19,6 +19,7 @@ crate::tests![
     stripped_code_is_named_by_file_and_offset ["nm"],
     a_debug_link_is_followed_only_to_the_right_file ["objcopy"],
     a_build_id_is_looked_up_within_the_root ["objcopy"],
+    compressed_symbols_are_read ["objcopy", "xz"],
     a_perf_map_is_read_in_the_container_as_it_grows ["unshare"],
 ];
 
@@ -147,6 +148,16 @@ fn a_build_id_is_looked_up_within_the_root() {
     site.run("cp outside root/inside");
     symlink("/inside", &link).unwrap();
     Service::new().expect(&sample, &PLAIN);
+}
+
+/// As Fedora and RHEL ship them.
+fn compressed_symbols_are_read() {
+    let site = Site::new();
+    site.cc("program.c -Wl,--build-id=none -o program");
+    site.run("objcopy --only-keep-debug program symbols");
+    site.run("xz symbols");
+    site.run("objcopy --strip-all --add-section .gnu_debugdata=symbols.xz program");
+    Service::new().expect(&site.start("./program").sample("plain"), &PLAIN);
 }
 
 fn a_perf_map_is_read_in_the_container_as_it_grows() {

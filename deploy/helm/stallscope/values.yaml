@@ -38,8 +38,9 @@ config:
     lbr:
       enabled: false
 
-# Names the programs' own frames in stacks. This adds SYS_PTRACE, with which the pod can read the
-# memory of every process on the node, and DAC_READ_SEARCH and CHECKPOINT_RESTORE.
+# Names the programs' own frames in stacks, which app_lock, gc and busy_thread need.
+# This adds SYS_PTRACE, with which the pod can read the memory of every process on the node,
+# and DAC_READ_SEARCH and CHECKPOINT_RESTORE.
 userSymbols: false
 # Adds SYS_RESOURCE, to raise the memlock limit. Only Linux 5.10 needs it.
 raiseMemlock: true

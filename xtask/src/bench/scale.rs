@@ -1,8 +1,8 @@
-//! What the agent takes on a full node, and on one ten times as full.
+//! What the agent takes on a full node, on one with real programs, and on one ten times as full.
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -25,7 +25,45 @@ struct Pod {
     _cgroup: Cgroup,
 }
 
-fn start_pod(number: u32, pods: &Cgroup, links: &Path) -> Result<Pod> {
+/// Stock programs that are busy now and then. One pod in 25 is a JVM, and one in 10 Node.js.
+fn real_program(number: u32, folder: &Path) -> Result<Command> {
+    const PYTHON: &str = "import json, random, threading, time
+def work(pause):
+  while True: json.loads(json.dumps(list(range(500)))); time.sleep(random.expovariate(1 / pause))
+for pause in [0.1, 1, 1, 1, 60, 60]: threading.Thread(target=work, args=[pause]).start()";
+    const NODE: &str = "setInterval(() => JSON.parse(JSON.stringify(process.versions)), 100)";
+    const JAVA: &str = "class Tick { public static void main(String[] none) throws Exception {
+        while (true) { new java.util.Random().ints(500).sorted().sum(); Thread.sleep(100); } } }";
+    let nginx =
+        format!("master_process off; daemon off; pid {number}.pid; timer_resolution 500ms;");
+    let socket = format!("{number}.sock");
+    let (file, words): (_, &[&str]) = match number {
+        _ if number % 25 == 1 => (Some(("Tick.java", JAVA)), &["java", "-Xmx64m", "Tick.java"]),
+        _ if number % 10 == 0 => (None, &["node", "-e", NODE]),
+        _ if number % 3 == 0 => {
+            (None, &["redis-server", "--port", "0", "--unixsocket", &socket, "--save", ""])
+        }
+        _ if number % 3 == 1 => (
+            Some(("nginx.conf", "events {}")),
+            &["nginx", "-e", "stderr", "-p", ".", "-c", "nginx.conf", "-g", &nginx],
+        ),
+        _ => (None, &["/usr/bin/python3", "-c", PYTHON]),
+    };
+    if let Some((name, text)) = file.filter(|(name, _)| !folder.join(name).exists()) {
+        fs::write(folder.join(name), text)?;
+    }
+    let mut command = process::tied(Path::new(words[0]));
+    command.args(&words[1..]).current_dir(folder).stdout(Stdio::null());
+    Ok(command)
+}
+
+fn service() -> Result<Command> {
+    let mut service = process::tied(&env::current_exe()?);
+    service.args([SUBCOMMAND, &format!("{:?}", Work::Service)]).env("MALLOC_ARENA_MAX", "1");
+    Ok(service)
+}
+
+fn start_pod(number: u32, mut program: Command, pods: &Cgroup, links: &Path) -> Result<Pod> {
     let (uid, id) = (format!("{number:08x}-0000-4000-8000-000000000000"), format!("{number:064x}"));
     let (namespace, name) =
         (format!("team-{}", number % 20), format!("service-{number}-5dd5756b68-x7k2p"));
@@ -33,9 +71,7 @@ fn start_pod(number: u32, pods: &Cgroup, links: &Path) -> Result<Pod> {
     let container = cgroup.child(&id)?;
     let log = format!("/var/log/pods/{namespace}_{name}_{uid}/app/0.log");
     symlink(log, links.join(format!("{name}_{namespace}_app-{id}.log")))?;
-    let mut service = process::tied(&env::current_exe()?);
-    service.args([SUBCOMMAND, &format!("{:?}", Work::Service)]).env("MALLOC_ARENA_MAX", "1");
-    let process = Owned::spawn(service.stdin(Stdio::null()))?;
+    let process = Owned::spawn(program.stdin(Stdio::null()))?;
     container.add(process.id())?;
     Ok(Pod { _process: process, _container: container, _cgroup: cgroup })
 }
@@ -49,16 +85,20 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
     // The rest of the machine needs process ids too.
     let ids: u32 = fs::read_to_string("/proc/sys/kernel/pid_max")?.trim().parse()?;
     let most = (ids.saturating_sub(8000) / SERVICE_THREADS / 50 * 50).min(2500);
-    for (name, pods, limits) in [("full", 250, &[][..]), ("huge", most, &raised)] {
+    for (name, pods, limits) in
+        [("full", 250, &[][..]), ("real", 250, &[]), ("huge", most, &raised)]
+    {
         if !options.wants(name) {
             continue;
         }
         let (scope, root) = (Cgroup::create()?, tempfile::tempdir()?);
         let (class, links) = (scope.child("kubepods")?, root.path().join("var/log/containers"));
         fs::create_dir_all(&links)?;
-        let all = (0..pods).map(|number| start_pod(number, &class, &links));
+        let is_real = name == "real";
+        let program = |number| if is_real { real_program(number, root.path()) } else { service() };
+        let all = (0..pods).map(|number| start_pod(number, program(number)?, &class, &links));
         let _all = all.collect::<Result<Vec<_>>>()?;
-        sleep(Duration::from_secs(2));
+        sleep(Duration::from_secs(if is_real { 20 } else { 2 }));
 
         let rootfs = root.path().to_string_lossy();
         let tool = Tool::agent(
@@ -70,18 +110,14 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
         let starts =
             (0..options.rounds).map(|_| Ok(tool.start()?.time_to_ready.as_secs_f64() * 1e3));
         let starts = starts.collect::<Result<Vec<_>>>()?;
-        println!(
-            "\nA {name} node of {pods} pods, {} threads: median (lowest-highest) of {}",
-            pods * SERVICE_THREADS,
-            options.rounds
-        );
+        println!("\nA {name} node of {pods} pods: median (lowest-highest) of {}", options.rounds);
         println!("{:<36}{}", "Start to ready, ms", cell(starts.into_iter(), 0));
-        watch(&tool.start()?, pods, options)?;
+        watch(&tool.start()?, pods * if is_real { 1 } else { SERVICE_THREADS }, options)?;
     }
     Ok(())
 }
 
-fn watch(agent: &Running, pods: u32, options: &Options) -> Result<()> {
+fn watch(agent: &Running, least_threads: u32, options: &Options) -> Result<()> {
     // Gzipped, as Prometheus asks for it.
     let scrape = || {
         sleep(SCRAPE_INTERVAL);
@@ -98,11 +134,7 @@ fn watch(agent: &Running, pods: u32, options: &Options) -> Result<()> {
     let (last, seconds) = (agent.get("/metrics")?, start.elapsed().as_secs_f64());
 
     let threads = total(&last, "stallscope_threads{namespace=");
-    ensure!(
-        threads == f64::from(pods * SERVICE_THREADS),
-        "it names {threads} threads\n{}",
-        agent.log()
-    );
+    ensure!(threads >= f64::from(least_threads), "it names {threads} threads\n{}", agent.log());
     let rate = |start| (total(&last, start) - total(&first, start)) / seconds;
     let megabytes = |start| total(&last, start) / 1e6;
     let (resident, maps) = (
@@ -111,6 +143,7 @@ fn watch(agent: &Running, pods: u32, options: &Options) -> Result<()> {
     );
     println!("{:<36}{}", "Scrape, ms", cell(times.into_iter(), 1));
     for (what, figure) in [
+        ("Threads", threads),
         ("Series", total(&last, "stallscope_series")),
         ("Context switches a second", rate("stallscope_context_switches_total")),
         ("Resident, MB", resident),
@@ -118,6 +151,10 @@ fn watch(agent: &Running, pods: u32, options: &Options) -> Result<()> {
         ("Both, MB", resident + maps),
         ("Symbol helpers, MB", megabytes("stallscope_agent_resident_bytes{process=\"symbols")),
         ("User space, % of a core", 100.0 * rate("stallscope_agent_cpu_seconds_total")),
+        (
+            "Of that, the symbol helpers",
+            100.0 * rate("stallscope_agent_cpu_seconds_total{process=\"symbols"),
+        ),
         ("BPF, % of a core", 100.0 * rate("stallscope_bpf_seconds_total")),
     ] {
         println!("{what:<36}{figure:.2}");

@@ -116,7 +116,7 @@ export function flameGraph(answer, flame) {
     );
   }
   const { root, path } = grow(answer, flame, chosen("zoom"));
-  const classes = { stalled: "Stalled", waiting: "Waiting", idle: "Idle", all: "All" };
+  const classes = { working: "Running", stalled: "Stalled", waiting: "Waiting", idle: "Idle", all: "All" };
   const controls = [
     h("span.hint", {}, "Callers above, kernel frames fainter. Click to zoom"),
     h("nav.tabs", {}, tabs("state", flame.states, classes, { zoom: null })),

@@ -18,6 +18,9 @@ use clap::Parser;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 
+use stallscope_analysis::inside::{functions, known::TABLE};
+use stallscope_model::recording::Recording;
+
 use self::catalogue::{Fault, Incident};
 use self::score::{Score, score};
 use self::stage::Stage;
@@ -37,9 +40,10 @@ pub fn tests() -> Vec<Test> {
     let needs = [machine::two_cpus, machine::cpu_controller, machine::go, || {
         machine::programs(&["xz", "bindfs", "python3", "ip"])
     }];
-    let live = case!(two_are_right_when_staged).host_only();
+    let live = case!(three_are_right_when_staged).host_only();
     vec![
         case!(every_recording_gets_the_right_verdict).without_root().host_only(),
+        case!(every_well_known_function_is_in_a_recording).without_root().host_only(),
         needs.into_iter().fold(live, Test::needs),
     ]
 }
@@ -155,12 +159,30 @@ fn every_recording_gets_the_right_verdict() -> Result<()> {
     Ok(())
 }
 
+fn every_well_known_function_is_in_a_recording() -> Result<()> {
+    let mut missing: Vec<_> = TABLE.functions.iter().map(|known| &known.name).collect();
+    for (name, _) in programs::ALL.iter().flat_map(phases) {
+        let recording = Recording::read(fs::File::open(file(Path::new(RECORDINGS), &name))?)?;
+        for waits in recording.period.profile() {
+            missing.retain(|known| !functions(waits.frames()).any(|name| known.matches(name)));
+        }
+    }
+    let missing: Vec<_> = missing.iter().map(|known| &known.text).collect();
+    ensure!(missing.is_empty(), "no real program had {missing:?}");
+    Ok(())
+}
+
 /// Those that other load on the machine can't change much.
-fn two_are_right_when_staged() -> Result<()> {
+fn three_are_right_when_staged() -> Result<()> {
     let mut scoreboard = Command::new(std::env::current_exe()?);
-    scoreboard.args([SUBCOMMAND, "xz-with-ten-threads", "python-on-a-stopped-mount"]);
+    scoreboard.args([
+        SUBCOMMAND,
+        "xz-with-ten-threads",
+        "python-on-a-stopped-mount",
+        "c-behind-a-holder-that-sleeps",
+    ]);
     let output = Logged::spawn(&mut scoreboard, Confinement::None)?.finish_quietly()?;
-    for kind in ["cpu_own_threads", "mount_hung"] {
+    for kind in ["cpu_own_threads", "mount_hung", "app_lock"] {
         // The daemon is unknown on an older kernel that has other FUSE mounts.
         let is_found = |line: &str| {
             line.contains(kind) && (line.starts_with("right") || line.starts_with("partial"))

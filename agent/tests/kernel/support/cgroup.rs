@@ -181,11 +181,16 @@ impl Cgroup {
         Ok(when)
     }
 
+    pub fn processes(&self) -> Result<Vec<Pid>> {
+        let members = fs::read_to_string(self.dir.join("cgroup.procs"))?;
+        Ok(members.lines().flat_map(str::parse).map(Pid::from_raw).collect())
+    }
+
     /// Signals every process in it, and returns whether there was any.
     pub fn signal_all(&self, signal: Signal) -> Result<bool> {
-        let members = fs::read_to_string(self.dir.join("cgroup.procs"))?;
-        for pid in members.lines().flat_map(str::parse).filter(|&pid| pid > 0) {
-            let _ = kill(Pid::from_raw(pid), signal);
+        let members = self.processes()?;
+        for &pid in members.iter().filter(|pid| pid.as_raw() > 0) {
+            let _ = kill(pid, signal);
         }
         Ok(!members.is_empty())
     }

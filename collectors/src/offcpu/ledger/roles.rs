@@ -18,7 +18,7 @@ impl Roles {
         if self.0.len() < MAX_NAMES || self.0.contains_key(&key) {
             let (threads, times) = self.0.entry(key).or_default();
             *threads += u32::from(is_present);
-            times.iter_mut().zip(gained).for_each(|(sum, time)| *sum += time);
+            times.iter_mut().zip(gained).for_each(|(sum, time)| *sum = sum.saturating_add(*time));
         }
     }
 

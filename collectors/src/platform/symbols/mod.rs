@@ -32,6 +32,8 @@ use serde::{Deserialize, Serialize};
 use stallscope_ebpf::unwinding::walk;
 use stallscope_model::{FoundMount, Stack};
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::helper::fuzz;
 pub(crate) use self::helper::sites_in_file;
 use self::{
     child::Supervisor,

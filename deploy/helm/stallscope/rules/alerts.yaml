@@ -68,6 +68,9 @@ groups:
             {{- else if eq $labels.kind "memory_node" }} is on a node that is short of memory{{ with $culprit }}, much of which {{ . }} has taken{{ end }}
             {{- else if eq $labels.kind "file_lock" }} waits for a lock on a file{{ with $culprit }}, which {{ . }} holds{{ end }}
             {{- else if eq $labels.kind "kernel_lock" }} waits for a lock in the kernel{{ with $culprit }}, which {{ . }} holds{{ end }}
+            {{- else if eq $labels.kind "app_lock" }} waits for a lock of its own
+            {{- else if eq $labels.kind "gc" }} is paused for garbage collection
+            {{- else if eq $labels.kind "busy_thread" }} blocks its event loop while requests wait
             {{- else }} has the diagnosis {{ $labels.kind }}{{ end }}.
           description: For the evidence and the remedy, run `stallscope explain --since 15m` on {{ $labels.instance }}.
           runbook: docs/alerts.md#{{ $labels.kind }}

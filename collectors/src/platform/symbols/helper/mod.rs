@@ -6,6 +6,8 @@ mod code;
 mod confine;
 mod debug_file;
 mod fuse;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod go;
 mod handle;
 mod identity;

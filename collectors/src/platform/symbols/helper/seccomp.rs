@@ -10,6 +10,7 @@ use seccompiler::{
     SeccompFilter, SeccompRule,
 };
 
+use super::sys;
 use crate::platform::symbols::wire::Role;
 
 const WITH_ANY_ARGUMENTS: &[i64] = &[
@@ -45,7 +46,7 @@ const FOR_WORKLOADS: &[i64] = &[libc::SYS_openat2, libc::SYS_process_vm_readv];
 const WRITING: i32 = libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC;
 
 pub fn apply(role: Role) -> io::Result<()> {
-    let applied = filter(role).and_then(|filter| Ok(seccompiler::apply_filter(&filter)?));
+    let applied = filter(role).and_then(|filter| Ok(sys::install_filter(&filter)?));
     applied.map_err(|error| io::Error::other(format!("confining it with seccomp: {error}")))
 }
 

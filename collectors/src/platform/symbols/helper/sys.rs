@@ -1,8 +1,13 @@
-//! The helper's two needs that have no safe interface.
+//! The helper's needs that have no safe interface.
 
-#![expect(unsafe_code, reason = "closing inherited descriptors, and mapping files")]
+#![expect(
+    unsafe_code,
+    reason = "closing inherited descriptors, mapping files and confining itself"
+)]
 
 use std::fs;
+
+use nix::{errno::Errno, sys::prctl};
 
 /// Closes every descriptor but the standard three, so that a stuck helper keeps none alive.
 pub fn close_inherited() {
@@ -25,4 +30,20 @@ pub fn map(file: &fs::File) -> Option<memmap2::Mmap> {
     // name for its own code or the end of this process, which exists to take that risk. Only
     // `lbr report` takes it itself.
     unsafe { memmap2::Mmap::map(file) }.ok()
+}
+
+/// Through `prctl`, since systemd's `@system-service` long lacked the call `seccomp`.
+pub fn install_filter(filter: &[seccompiler::sock_filter]) -> nix::Result<()> {
+    prctl::set_no_new_privs()?;
+    let program =
+        libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut().cast() };
+    // SAFETY: both crates have the kernel's layout for an instruction, and the kernel only copies them.
+    let result = unsafe {
+        libc::prctl(
+            libc::PR_SET_SECCOMP,
+            libc::SECCOMP_MODE_FILTER as libc::c_ulong,
+            &raw const program,
+        )
+    };
+    Errno::result(result).map(drop)
 }
