@@ -157,7 +157,9 @@ fn python_s_frames_are_those_of_its_own_traceback() -> Result<()> {
                 let own = own.map(|(name, file)| {
                     format!("{} ({file}", name.rsplit('.').next().unwrap_or(name))
                 });
-                (line.state == "running") == (state == "running") && is_whole(line) && own.eq(frames.split(';'))
+                (line.state == "running") == (state == "running")
+                    && is_whole(line)
+                    && own.eq(frames.split(';'))
             };
             ensure!(profile.seconds(is_same) > 0.0, "{python} lacks {told} in {profile:#?}");
         }
