@@ -9,7 +9,8 @@ use stallscope_model::{
 };
 
 use crate::{
-    inside, ratio,
+    inside::{self, Suspicion},
+    ratio,
     stall::{self, DECIDING_TIME},
 };
 
@@ -34,7 +35,7 @@ struct Trend {
     calling: Option<Span>,
     call_episodes: Vec<Episode>,
     /// The latest stretch in which its stacks could have given a diagnosis, and its answers in no such stretch.
-    suspect: Option<Span>,
+    suspect: Option<(Span, Suspicion)>,
     unsuspected_answers: Timings,
     inner_episodes: Vec<Episode>,
 }
@@ -91,6 +92,9 @@ fn is_waiting_for_peers(traffic: &Traffic, length: Duration) -> bool {
 fn extend(episodes: &mut Vec<Episode>, next: Episode, size: impl Fn(&Period) -> f64) {
     if let Some(last) = episodes.last_mut().filter(|last| last.began == next.began) {
         last.figures.add(&next.figures);
+        if last.figures.stacks.iter().len() > 2 * Period::KEPT_STACKS {
+            last.figures.shrink(usize::MAX, Period::KEPT_STACKS);
+        }
         return;
     }
     if episodes.len() == MAX_EPISODES {
@@ -121,19 +125,25 @@ impl Trend {
         None
     }
 
-    /// If it is one of [`inside::suspects`] in this span, since when.
+    /// If it is one of [`inside::suspects`] in this span, since when it has been much as it is now.
     fn note_suspicion(
         &mut self,
         span: Span,
-        is_suspect: bool,
+        suspicion: Option<Suspicion>,
         traffic: Option<&Traffic>,
     ) -> Option<Moment> {
-        let recent = self.suspect.filter(|last| span.start.since(last.end) <= LONGEST_PAUSE);
-        if let Some(traffic) = traffic.filter(|_| !is_suspect && recent.is_none()) {
+        let recent = self.suspect.filter(|(last, _)| span.start.since(last.end) <= LONGEST_PAUSE);
+        if let Some(traffic) = traffic.filter(|_| suspicion.is_none() && recent.is_none()) {
             self.unsuspected_answers += &traffic.answers;
         }
-        is_suspect
-            .then(|| self.suspect.insert(Span { end: span.end, ..recent.unwrap_or(span) }).start)
+        let now = suspicion?;
+        // An idle pool can queue for a lock all day, and that would dilute an incident.
+        let goes_on = |(_, then): &(Span, Suspicion)| {
+            span.length() < DECIDING_TIME || then.is_like(now, STEP)
+        };
+        let (first, suspicion) = recent.filter(goes_on).unwrap_or((span, now));
+        self.suspect = Some((Span { end: span.end, ..first }, suspicion));
+        Some(first.start)
     }
 
     /// If it was stalled in this span, when that began.
@@ -169,12 +179,12 @@ impl Finder {
         span: Span,
         (seconds, held_up): (&ByState, &ByState),
         traffic: Option<&Traffic>,
-        is_suspect: bool,
+        suspicion: Option<Suspicion>,
     ) {
         let trend = self.0.entry(name.clone()).or_default();
         trend.note(span, seconds, held_up);
         trend.note_traffic(span, traffic);
-        trend.note_suspicion(span, is_suspect, traffic);
+        trend.note_suspicion(span, suspicion, traffic);
     }
 
     pub fn add(&mut self, period: &Period) {
@@ -205,7 +215,7 @@ impl Finder {
             }
             let usual_answer = trend.unsuspected_answers.mean();
             if let Some(began) =
-                trend.note_suspicion(span, suspects.contains(name), period.traffic.get(name))
+                trend.note_suspicion(span, suspects.get(name).copied(), period.traffic.get(name))
             {
                 let usual = trend.calm.filter(|_| usual_answer.is_some());
                 let next = Episode { figures: period.inside(name), began, usual, usual_answer };

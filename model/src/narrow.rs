@@ -37,7 +37,7 @@ impl Period {
     }
 
     /// The others keep their figures if a chain of blame leads to them, and their stacks only in
-    /// `inner_episodes`.
+    /// `inner_episodes`, if they were called.
     pub fn list_only(&mut self, is_wanted: impl Fn(&Identity) -> bool) {
         self.context = self.workloads.keys().filter(|name| !is_wanted(name)).cloned().collect();
         self.stacks.retain(|waits| is_wanted(&waits.workload));
@@ -45,6 +45,9 @@ impl Period {
         self.branches.retain(&is_wanted);
         self.events.retain(|event| is_wanted(&event.thread.workload));
         self.forget_unreached();
+        let callers = self.workloads.keys().flat_map(|name| self.traffic_of(name));
+        let called: FxHashSet<_> = callers.flat_map(Traffic::peers).cloned().collect();
+        self.inner_episodes.retain(|name, _| is_wanted(name) || called.contains(name));
         for waits in [&mut self.open_waits, &mut self.freed] {
             waits.retain(|wait| {
                 let name = &wait.thread.workload;
@@ -72,6 +75,12 @@ impl Period {
         self.resources.retain(|name, _| self.workloads.contains_key(name));
     }
 
+    /// Over the whole period, and in each episode.
+    fn traffic_of<'a>(&'a self, name: &'a Identity) -> impl Iterator<Item = &'a Traffic> {
+        let parts = self.call_episodes.get(name).into_iter().flatten().map(|part| &part.figures);
+        parts.chain([self]).filter_map(move |period| period.traffic.get(name))
+    }
+
     fn culprits_of<'a>(
         &'a self,
         victims: &'a FxHashSet<Identity>,
@@ -84,11 +93,7 @@ impl Period {
         let daemons = waits
             .filter(|wait| victims.contains(&wait.thread.workload))
             .filter_map(|wait| wait.daemon(self.workloads.keys()));
-        let traffic = victims.iter().flat_map(move |name| {
-            let parts =
-                self.call_episodes.get(name).into_iter().flatten().map(|part| &part.figures);
-            parts.chain([self]).filter_map(move |period| period.traffic.get(name))
-        });
+        let traffic = victims.iter().flat_map(|name| self.traffic_of(name));
         usages.flat_map(notable_culprits).chain(daemons).chain(traffic.flat_map(Traffic::peers))
     }
 

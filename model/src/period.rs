@@ -330,6 +330,12 @@ impl Period {
         });
     }
 
+    /// How much of an unfinished wait lies inside this period.
+    pub fn part_of(&self, wait: &OpenWait) -> Duration {
+        let after_end = wait.seen.since(self.end().unwrap_or(wait.seen));
+        wait.age.saturating_sub(after_end).min(self.length())
+    }
+
     /// Every stack of the listed workloads by name.
     pub fn profile(&self) -> Vec<Waits> {
         self.stacks_of(|name| !self.context.contains(name)).by_name(false)
@@ -345,7 +351,6 @@ impl Period {
             .for_each(|waits| stacks.add(waits));
         let is_wanted = |wait: &&OpenWait| wait.stack.is_some() && wanted(&wait.thread.workload);
         for wait in self.open_waits.iter().filter(is_wanted) {
-            let after_end = wait.seen.since(self.end().unwrap_or(wait.seen));
             stacks.add(&Waits {
                 workload: wait.thread.workload.clone(),
                 state: wait.state,
@@ -354,7 +359,7 @@ impl Period {
                     role: Some(Role::name_of(wait.thread.name.as_bytes())),
                     is_long_run: false,
                 },
-                seconds: wait.age.saturating_sub(after_end).min(self.length()).as_secs_f64(),
+                seconds: self.part_of(wait).as_secs_f64(),
                 wakers: Vec::new(),
             });
         }

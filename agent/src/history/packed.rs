@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use stallscope_analysis::inside;
+use rustc_hash::FxHashMap;
+use stallscope_analysis::inside::{self, Suspicion};
 use stallscope_model::{
     Blame, ByState, Culprit, Doer, Identity, Moment, Period, Sample, Stack, ThreadState, Usage,
     Waits,
@@ -20,7 +21,7 @@ pub(super) struct Packed {
     stacks: Box<[StackRow]>,
     max_stacks: usize,
     /// Those whose stacks bear on a diagnosis, and so are always wanted.
-    pub suspects: Box<[Identity]>,
+    pub suspects: FxHashMap<Identity, Suspicion>,
 }
 
 #[derive(Clone)]
@@ -81,7 +82,8 @@ fn by_state(seconds: &[f32]) -> ByState {
 
 impl Packed {
     pub fn new(mut rest: Period) -> Self {
-        let suspects = inside::suspects(&rest).into_iter().cloned().collect();
+        let suspects =
+            inside::suspects(&rest).into_iter().map(|(name, one)| (name.clone(), one)).collect();
         let mut workloads = Vec::new();
         let mut blame = Vec::new();
         let mut resources = IndexSet::new();
@@ -145,7 +147,7 @@ impl Packed {
         for row in self
             .stacks
             .iter()
-            .filter(|row| wanted(&row.workload) || self.suspects.contains(&row.workload))
+            .filter(|row| wanted(&row.workload) || self.suspects.contains_key(&row.workload))
         {
             let StackRow { workload, state, stack, role, is_long_run, seconds } = row.clone();
             period.stacks.add(&Waits {
@@ -164,7 +166,7 @@ impl Packed {
     pub fn keep_roles_of_troubled(&mut self) {
         let mut roles = std::mem::take(&mut self.rest.roles);
         let held_up = self.times().filter(|(.., held_up)| held_up.total() > 0.0);
-        let troubled = held_up.map(|(name, ..)| name).chain(&self.suspects);
+        let troubled = held_up.map(|(name, ..)| name).chain(self.suspects.keys());
         self.rest.roles = troubled.filter_map(|name| roles.remove_entry(name)).collect();
     }
 

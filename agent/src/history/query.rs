@@ -1,6 +1,6 @@
 //! Any stretch of the history, and its outline, at a cost that allows asking again and again.
 
-use stallscope_analysis::{episodes::Finder, render::page};
+use stallscope_analysis::{episodes::Finder, inside, render::page};
 use stallscope_model::{ByState, Identity, Moment, OpenWait, Period, SlowEvent, Span};
 
 use super::{History, packed};
@@ -38,8 +38,16 @@ impl History {
         let growing = is_in(&self.growing).then(|| Period::clone(&self.growing));
         let mut sum = Period::default();
         let mut episodes = self.before(window);
+        // A lock that is never released has no other stacks, and only the newest period has these.
+        let locked: Vec<_> =
+            self.growing.open_waits.iter().filter(|wait| inside::is_for_lock(wait)).collect();
         for mut period in finished.map(|packed| packed.unpack(&wanted)).chain(growing) {
+            let own = std::mem::take(&mut period.open_waits);
+            let earlier = locked.iter().copied().filter(|wait| !period.part_of(wait).is_zero());
+            period.open_waits =
+                if own.is_empty() { earlier.cloned().collect() } else { own.clone() };
             episodes.add(&period);
+            period.open_waits = own;
             period.mark_as_interval();
             sum.add_with_stacks_of(&period, &wanted);
         }
@@ -69,7 +77,7 @@ impl History {
                         span,
                         (&seconds, &held_up),
                         traffic,
-                        packed.suspects.contains(name),
+                        packed.suspects.get(name).copied(),
                     )
                 });
             }

@@ -183,6 +183,39 @@ fn a_short_incident_stands_out_from_an_hour_s_average() {
     assert_eq!((workload.incident.unwrap().span, workload.cause), (span(300, 315), Some(Runqueue)));
 }
 
+/// The nth 15 seconds of /a, with so many threads in a wait for a mutex.
+fn locked(n: u64, threads: f64) -> Increment {
+    let mut increment = empty(span(n * 15, n * 15 + 15));
+    increment.period.usage(&"/a".into()).seconds[Futex] = 15.0 * threads;
+    let wait = sample("pthread_mutex_lock", Futex, n * 15, n * 15 + 15);
+    increment.samples.push(Sample { seconds: 15.0 * threads, ..wait });
+    increment
+}
+
+fn inner_episodes(period: &Period) -> Vec<(Moment, u64)> {
+    let all = period.inner_episodes["/a"].iter();
+    all.map(|episode| (episode.began, episode.figures.length().as_secs())).collect()
+}
+
+#[test]
+fn a_queue_for_a_lock_stands_out_from_a_small_one_that_was_always_there() {
+    let history = history_of((0..40).map(|n| locked(n, if n < 38 { 0.5 } else { 8.0 })));
+    assert_eq!(inner_episodes(&since(&history, 0)), [(at(0), 570), (at(570), 30)]);
+}
+
+#[test]
+fn a_wait_for_a_lock_that_is_never_released_counts_from_its_start() {
+    let history = history_of((0..10).map(|n| {
+        let mut increment = locked(n, if n < 4 { 0.0 } else { 1.0 });
+        let stack = increment.samples.pop().map(|sample| sample.stack);
+        let wait =
+            OpenWait { state: Futex, stack, ..stuck(thread("/a", 1), at(60), at(n * 15 + 15)) };
+        increment.period.open_waits.extend((n >= 4).then_some(wait));
+        increment
+    }));
+    assert_eq!(inner_episodes(&since(&history, 0)), [(at(60), 90)]);
+}
+
 #[test]
 fn the_time_in_which_no_batch_came_is_told_apart() {
     let history = history_of([0, 1, 5, 6].map(queueing));

@@ -40,8 +40,8 @@ pub fn diagnose(period: &Period) -> Diagnoses {
     let stuck = waits.filter(|wait| wait.is_stuck()).map(|wait| &wait.thread.workload);
     let calling = period.traffic.iter().filter(|(_, traffic)| !traffic.calls.is_empty());
     let calling = calling.map(|(name, _)| name).chain(period.call_episodes.keys());
-    let mut suspects = inside::suspects(period);
-    suspects.extend(period.inner_episodes.keys());
+    let suspects: FxHashSet<_> =
+        inside::suspects(period).into_keys().chain(period.inner_episodes.keys()).collect();
     let mut names: FxHashSet<_> =
         held_up.map(|(name, _)| name).chain(stuck).chain(calling).collect();
     names.extend(&suspects);

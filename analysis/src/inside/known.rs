@@ -10,6 +10,7 @@ pub struct Table {
     pub telling: Vec<Pattern>,
     pub plumbing: Vec<Pattern>,
     pub generated: Vec<Pattern>,
+    pub serving: Vec<Pattern>,
     #[serde(rename = "function")]
     pub functions: Vec<Known>,
 }
@@ -39,6 +40,13 @@ pub enum Meaning {
     Pause,
     Allocation,
     Loop,
+    Aside,
+}
+
+impl Meaning {
+    pub fn is_of_running_threads(self) -> bool {
+        matches!(self, Self::Loop | Self::Aside)
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]

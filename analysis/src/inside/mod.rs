@@ -4,10 +4,11 @@ pub mod known;
 mod sight;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_model::{Frames, Identity, Period, ThreadState, Traffic, Waits};
+use stallscope_model::{Frames, Identity, OpenWait, Period, ThreadState, Traffic, Waits};
 
 use self::known::{Known, Meaning, TABLE, is_among, is_plumbing};
 pub use self::sight::Sight;
+use crate::ratio;
 
 /// A wait is told by this many of its innermost user frames.
 const DEPTH: usize = 16;
@@ -30,8 +31,10 @@ fn landmarks(state: ThreadState, frames: &Frames) -> impl Iterator<Item = (usize
         _ => 0,
     };
     functions(frames).take(depth).enumerate().filter_map(move |(depth, function)| {
-        let mut all =
-            TABLE.functions.iter().filter(|known| (known.means == Meaning::Loop) == is_running);
+        let mut all = TABLE
+            .functions
+            .iter()
+            .filter(|known| known.means.is_of_running_threads() == is_running);
         Some((depth, all.find(|known| known.name.matches(function))?))
     })
 }
@@ -47,6 +50,18 @@ pub fn lock(waits: &Waits) -> Option<(&'static Known, Option<&str>)> {
         landmark(waits, Meaning::Lock).filter(|_| landmark(waits, Meaning::Internal).is_none())?;
     let caller = functions(waits.frames()).skip(depth + 1).find(|name| !is_plumbing(name));
     Some((known, caller.filter(|name| !is_among(&TABLE.generated, name))))
+}
+
+pub fn is_for_lock(wait: &OpenWait) -> bool {
+    let frames = wait.stack.as_ref().and_then(|stack| stack.frames());
+    let mut all = frames.into_iter().flat_map(|frames| landmarks(wait.state, frames));
+    all.any(|(_, known)| known.means == Meaning::Lock)
+}
+
+/// Whether it is in the kernel, for a socket or to look for events.
+pub fn is_serving(waits: &Waits) -> bool {
+    let mut kernel = waits.frames().frames.iter().filter(|frame| frame.is_kernel);
+    kernel.any(|frame| is_among(&TABLE.serving, &frame.function))
 }
 
 /// A JVM's threads sleep on a futex.
@@ -142,8 +157,25 @@ impl Runtime {
     }
 }
 
+/// How much is amiss inside a workload, in threads or requests on average.
+#[derive(Clone, Copy, Default)]
+pub struct Suspicion {
+    /// For a lock, or for memory from a collected heap.
+    pub waiting: f64,
+    pub slow_answers: f64,
+}
+
+impl Suspicion {
+    /// Whether neither figure is `step` times that of the other.
+    pub fn is_like(self, other: Self, step: f64) -> bool {
+        let is_near = |a: f64, b: f64, floor: f64| a.max(b) < step * a.min(b).max(floor);
+        is_near(self.waiting, other.waiting, FLOOR)
+            && is_near(self.slow_answers, other.slow_answers, Traffic::SLOW)
+    }
+}
+
 /// The workloads whose stacks could give a diagnosis.
-pub fn suspects(period: &Period) -> FxHashSet<&Identity> {
+pub fn suspects(period: &Period) -> FxHashMap<&Identity, Suspicion> {
     let length = period.length().as_secs_f64();
     let ended = period
         .stacks
@@ -151,20 +183,21 @@ pub fn suspects(period: &Period) -> FxHashSet<&Identity> {
         .map(|waits| (&waits.workload, waits.state, Some(waits.frames()), waits.seconds));
     let open = period.open_waits.iter().map(|wait| {
         let frames = wait.stack.as_ref().and_then(|stack| stack.frames());
-        (&wait.thread.workload, wait.state, frames, wait.age.as_secs_f64())
+        (&wait.thread.workload, wait.state, frames, period.part_of(wait).as_secs_f64())
     });
-    let mut waiting = FxHashMap::<&Identity, f64>::default();
+    let is_telling =
+        |(_, known): (_, &Known)| matches!(known.means, Meaning::Lock | Meaning::Allocation);
+    let mut all = FxHashMap::<&Identity, Suspicion>::default();
     for (name, state, frames, seconds) in ended.chain(open) {
         if state != ThreadState::Running
-            && frames.is_some_and(|frames| landmarks(state, frames).next().is_some())
+            && frames.is_some_and(|frames| landmarks(state, frames).any(is_telling))
         {
-            *waiting.entry(name).or_default() += seconds;
+            all.entry(name).or_default().waiting += ratio(seconds, length);
         }
     }
-    let slow = period
-        .traffic
-        .iter()
-        .filter(|(_, traffic)| traffic.answers.waited() > Traffic::SLOW * length);
-    let waiting = waiting.into_iter().filter(|&(_, seconds)| seconds > FLOOR * length);
-    waiting.map(|(name, _)| name).chain(slow.map(|(name, _)| name)).collect()
+    for (name, traffic) in &period.traffic {
+        all.entry(name).or_default().slow_answers = ratio(traffic.answers.waited(), length);
+    }
+    all.retain(|_, one| one.waiting > FLOOR || one.slow_answers > Traffic::SLOW);
+    all
 }

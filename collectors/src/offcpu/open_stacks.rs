@@ -5,23 +5,37 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use stallscope_ebpf::offcpu::Stuck;
-use stallscope_model::{Stack, ThreadState};
+use stallscope_model::{Frames, Stack, ThreadState};
 
 use super::model_state;
 use crate::platform::symbols::{Content, Learner, Process, Symbols, UserFrames};
 
 /// Threads that are read for one sweep, by the daemon and by a command.
 const MOST: [usize; 2] = [64, 768];
+/// A reading fails if the helper is behind, or if the thread stirs.
+const MAX_TRIES: u8 = 3;
 
 /// A thread, and how often it had left a CPU.
 type Wait = (u32, u32);
+
+struct Reading {
+    stack: Arc<Stack>,
+    tries: u8,
+}
+
+impl Reading {
+    fn is_worth_repeating(&self) -> bool {
+        let has_failed = |stack: &Frames| stack.frames.iter().all(|frame| frame.is_kernel);
+        self.tries < MAX_TRIES && self.stack.frames().is_some_and(has_failed)
+    }
+}
 
 pub struct OpenStacks {
     has_user_frames: bool,
     most: usize,
     left: usize,
-    earlier: FxHashMap<Wait, Arc<Stack>>,
-    present: FxHashMap<Wait, Arc<Stack>>,
+    earlier: FxHashMap<Wait, Reading>,
+    present: FxHashMap<Wait, Reading>,
 }
 
 impl OpenStacks {
@@ -47,7 +61,7 @@ impl OpenStacks {
         // A reader of its memory could queue on the very lock that these wait for.
         let is_safe =
             !matches!(model_state(stuck.state), ThreadState::Kernel | ThreadState::Memory);
-        let read = || {
+        let mut read = || {
             (self.has_user_frames && is_safe && registers.stack != 0).then_some(())?;
             self.left = self.left.checked_sub(1)?;
             let process =
@@ -56,8 +70,15 @@ impl OpenStacks {
             let user = UserFrames::by_pointers(process, &innermost);
             Some(symbols.unwind(kernel, user, (registers, Content::Thread(thread.tid)), learner))
         };
-        match self.earlier.remove(&wait).or_else(read) {
-            Some(stack) => Arc::clone(self.present.entry(wait).or_insert(stack)),
+        let reading = match self.earlier.remove(&wait) {
+            Some(last) if !last.is_worth_repeating() => Some(last),
+            last => {
+                let tries = last.as_ref().map_or(0, |last| last.tries) + 1;
+                read().map(|stack| Reading { stack, tries }).or(last)
+            }
+        };
+        match reading {
+            Some(reading) => Arc::clone(&self.present.entry(wait).or_insert(reading).stack),
             None => symbols.stack(None, kernel, &[]),
         }
     }

@@ -51,6 +51,8 @@ pub struct Sockets {
     next_walk: Moment,
     /// The endpoints whose owners the last walk was to find.
     sought: FxHashSet<Endpoint>,
+    /// Whether others are measured beside a target.
+    has_context: bool,
     reached: FxHashSet<WorkloadId>,
     watched: Arc<Watched>,
     unread: Unread,
@@ -74,6 +76,7 @@ impl Sockets {
             looked: clock::now(),
             next_walk: Moment::default(),
             sought: FxHashSet::default(),
+            has_context: services.context.is_some(),
             reached: FxHashSet::default(),
             watched: Arc::clone(&services.watched),
             unread: Unread::default(),
@@ -183,9 +186,11 @@ impl Sockets {
         Ok(())
     }
 
-    /// Lets the programs take addresses from the target, and from those that it waits for.
+    /// Finds the target and those that it waits for, and lets the programs take addresses from them.
     fn reach(&mut self) {
-        let Some(reached) = &mut self.programs.reached else { return };
+        if !self.has_context {
+            return;
+        }
         let all = self.resolver.cgroups.live_ids().into_iter().map(WorkloadId::of);
         let all = all.chain([WorkloadId::FOLLOWED]);
         let mut ids: FxHashSet<_> =
@@ -199,7 +204,11 @@ impl Sockets {
             ids.extend(peers);
         }
         // With no room, its peers have only their names.
-        ids.retain(|&id| !self.reached.contains(&id) && reached.insert(Plain(id), 0, 0).is_ok());
+        if let Some(reached) = &mut self.programs.reached {
+            ids.retain(|&id| {
+                !self.reached.contains(&id) && reached.insert(Plain(id), 0, 0).is_ok()
+            });
+        }
         self.reached.extend(ids);
     }
 

@@ -11,7 +11,10 @@ use crate::harness::Test;
 use crate::support::agent::Stallscope;
 
 pub fn tests() -> Vec<Test> {
-    let in_guests = daemon::tests().into_iter().chain(tracefs::tests()).map(Test::guest_only);
+    let in_guests = daemon::tests()
+        .into_iter()
+        .chain(tracefs::tests().into_iter().map(Test::once_per_layout))
+        .map(Test::guest_only);
     in_guests.chain(command::tests()).collect()
 }
 

@@ -99,6 +99,35 @@ fn node(stage: &mut Stage, options: &str) -> Result<()> {
     stage.load(50)
 }
 
+/// It holds each request for 200 ms, as for a long poll, while a worker thread computes.
+const NODE_WITH_WORKER: &str = "new (require('worker_threads').Worker)('setTimeout(() => { for (;;); })', { eval: true });
+require('http').createServer((_, reply) => setTimeout(() => reply.end(), 200)).listen(process.argv[2], '127.0.0.1');
+";
+
+/// Likewise, with a child that was forked inside the loop.
+const ASYNCIO_WITH_POOL: &str = "import asyncio, concurrent.futures, multiprocessing, sys
+def compute():
+  while True: pass
+async def answer(reader, writer):
+  while await reader.read(4096): await asyncio.sleep(0.2); writer.write(b'HTTP/1.1 204 OK\\r\\n\\r\\n')
+async def main():
+  await asyncio.start_server(answer, '127.0.0.1', int(sys.argv[1]))
+  pool = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context('fork'))
+  await asyncio.get_running_loop().run_in_executor(pool, compute)
+asyncio.run(main())
+";
+
+fn redis(stage: &mut Stage) -> Result<()> {
+    stage.serve("victim", "exec redis-server --port $PORT --bind 127.0.0.1 --save ''")
+}
+
+/// Clients that wait on purpose, and so have slow answers.
+fn blocking_pops(stage: &mut Stage) -> Result<()> {
+    (0..4).try_for_each(|_| {
+        stage.run("clients", "exec redis-cli -p $PORT -r -1 BLPOP jobs 0.2 >/dev/null")
+    })
+}
+
 fn updates(stage: &mut Stage, row: &str) -> Result<()> {
     let update = format!("UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid = {row}");
     stage.pgbench(Some(&format!("BEGIN;\n{update};\nSELECT pg_sleep(0.05);\nEND;\n")), &["-c8"])
@@ -218,7 +247,7 @@ pub const ALL: &[Incident] = &[
     incident(
         "redis-behind-a-script",
         |stage| {
-            stage.serve("victim", "exec redis-server --port $PORT --bind 127.0.0.1 --save ''")?;
+            redis(stage)?;
             (0..4).try_for_each(|_| {
                 stage.run("clients", "exec redis-cli -p $PORT -r -1 -i 0.01 GET key >/dev/null")
             })
@@ -252,6 +281,28 @@ pub const ALL: &[Incident] = &[
         let spin =
             "[threading.Thread(target=exec, args=['while True: pass']).start() for _ in range(4)]";
         stage.run("victim", &format!("exec python3 -c \"import threading; {spin}\""))
+    }),
+    content("node-with-a-worker-thread", |stage| {
+        stage.write("app.js", NODE_WITH_WORKER)?;
+        stage.serve("victim", "exec node app.js $PORT")?;
+        stage.load(20)
+    }),
+    content("asyncio-with-a-process-pool", |stage| python(stage, ASYNCIO_WITH_POOL)),
+    content("redis-that-saves-beside-blocking-pops", |stage| {
+        redis(stage)?;
+        blocking_pops(stage)?;
+        let fill = "for n = 1, 500000 do redis.call('SET', n, 'text' .. n) end";
+        let saves = "while :; do for it in BGSAVE BGREWRITEAOF; do sleep 0.4; redis-cli -p $PORT $it; done; done";
+        stage.run(
+            "clients",
+            &format!("redis-cli -p $PORT EVAL \"{fill}\" 0 && {saves} >/dev/null"),
+        )?;
+        sleep(2.0);
+        Ok(())
+    }),
+    content("redis-at-full-load-beside-blocking-pops", |stage| {
+        stage.redis()?;
+        blocking_pops(stage)
     }),
     content("node-batch", |stage| {
         stage.run("victim", "exec node -e 'setTimeout(() => { for (;;); })'")

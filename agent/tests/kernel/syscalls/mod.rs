@@ -14,9 +14,12 @@ use crate::support::clock::wait_for_start;
 use crate::support::process::{Logged, Output};
 
 pub fn tests() -> Vec<Test> {
-    let topics =
-        [collector::tests(), command::tests(), losses::tests(), oddities::tests(), strace::tests()];
-    topics.into_iter().flatten().collect()
+    let topics = [command::tests(), losses::tests(), oddities::tests(), strace::tests()];
+    collector::tests()
+        .into_iter()
+        .map(Test::once_per_layout)
+        .chain(topics.into_iter().flatten())
+        .collect()
 }
 
 /// `trace` around a workload that carries out these orders.

@@ -1,5 +1,6 @@
 //! A lock inside the program: a mutex, a monitor, the GIL, or one of a database's.
 
+use rustc_hash::FxHashMap;
 use serde_json::json;
 use stallscope_model::{Class, SERVING, ThreadState, Waits};
 
@@ -46,12 +47,32 @@ fn total<'a>(stacks: impl IntoIterator<Item = &'a Waits>) -> f64 {
     stacks.into_iter().map(|waits| waits.seconds).sum()
 }
 
+fn is_in(waits: &Waits, function: Option<&str>) -> bool {
+    inside::functions(waits.frames()).any(|name| Some(name) == function)
+}
+
+/// A pool's idle workers queue for a lock, while the first waits for work with it.
+fn is_idle_pool(case: &Case, caller: Option<&str>, stacks: &[Waits]) -> bool {
+    let is_idle = |waits: &&Waits| {
+        matches!(inside::state(waits), ThreadState::Futex | ThreadState::Poll | ThreadState::Pipe)
+            && is_in(waits, caller)
+            && inside::lock(waits).is_none()
+    };
+    case.threads(total(stacks.iter().filter(is_idle))) >= HOLDING && !is_calling(case)
+}
+
 /// The longest. One lock is taken in many places, so those of its kind are added up.
-fn queue(stacks: &[Waits]) -> Option<Queue<'_>> {
+fn queue<'a>(case: &Case, stacks: &'a [Waits]) -> Option<Queue<'a>> {
     let family = |known: &'static Known| known.refines.as_ref().unwrap_or(&known.what);
     let mut all: Vec<Queue> = Vec::new();
+    let mut idle_pools = FxHashMap::default();
     for waits in stacks {
         let Some((known, caller)) = inside::lock(waits) else { continue };
+        if known.holder == Holder::SameRole
+            && *idle_pools.entry(caller).or_insert_with(|| is_idle_pool(case, caller, stacks))
+        {
+            continue;
+        }
         let is_same = |queue: &&mut Queue| family(queue.known) == family(known);
         match all.iter_mut().find(is_same) {
             Some(queue) => {
@@ -101,8 +122,7 @@ fn holding<'a>(case: &Case, queue: &Queue, stacks: &'a [Waits]) -> Option<Holdin
             is_sure,
         })
     };
-    let is_in_caller =
-        |waits: &&Waits| inside::functions(waits.frames()).any(|name| Some(name) == queue.caller);
+    let is_in_caller = |waits: &&Waits| is_in(waits, queue.caller);
     // Those in other states are most likely waiting for work.
     let is_at_work = |waits: &&Waits| {
         let state = state_of(waits);
@@ -134,10 +154,6 @@ fn holding<'a>(case: &Case, queue: &Queue, stacks: &'a [Waits]) -> Option<Holdin
 fn does_harm(case: &Case, queue: &Queue, holding: Option<&Holding>, stacks: &[Waits]) -> bool {
     let (answers, seconds) = (case.answers(), queue.seconds);
     let state = holding.map(|holding| holding.state);
-    // A pool's idle workers queue for the lock, while the first waits for work with it.
-    if matches!(state, Some(ThreadState::Futex | ThreadState::Poll | ThreadState::Pipe)) {
-        return false;
-    }
     let answering = answers.seconds + answers.open_seconds;
     if case.has_slow_answers() {
         let of_role = total(stacks.iter().filter(|waits| waits.doer.role.as_deref() == queue.role));
@@ -183,7 +199,7 @@ fn doing(holding: &Holding, is_ongoing: bool) -> String {
 }
 
 pub fn rule(case: &Case, stacks: &[Waits]) -> Option<Diagnosis> {
-    let queue = queue(stacks).filter(|queue| case.reaches(queue.seconds, FLOOR))?;
+    let queue = queue(case, stacks).filter(|queue| case.reaches(queue.seconds, FLOOR))?;
     let holding = holding(case, &queue, stacks);
     does_harm(case, &queue, holding.as_ref(), stacks).then_some(())?;
 

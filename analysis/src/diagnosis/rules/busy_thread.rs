@@ -16,14 +16,21 @@ use crate::{
 const FLOOR: f64 = 0.08;
 /// The mean of the slow answers. Requests that arrive during a run wait for half of it.
 const SLOW_ANSWER: f64 = 0.06;
+/// A loop at full load never waits either, and spends more of its runs than this on sockets.
+const SERVING: f64 = 0.05;
 
 pub fn rule(case: &Case, stacks: &[Waits]) -> Option<Diagnosis> {
-    let long = stacks.iter().filter(|waits| waits.doer.is_long_run);
+    let long = stacks.iter().filter(|waits| {
+        waits.doer.is_long_run && inside::landmark(waits, Meaning::Aside).is_none()
+    });
     let (loops, runs): (Vec<_>, Vec<_>) =
         long.filter_map(|waits| Some((inside::landmark(waits, Meaning::Loop)?.1, waits))).unzip();
     let seconds: f64 = runs.iter().map(|waits| waits.seconds).sum();
+    let serving = runs.iter().filter(|waits| inside::is_serving(waits));
+    (serving.map(|waits| waits.seconds).sum::<f64>() < SERVING * seconds).then_some(())?;
     let answers = case.answers();
-    let is_slow = answers.open_seconds > 0.0 || answers.slow_mean() >= Some(SLOW_ANSWER);
+    // A request that has been read and is still open may be a long poll.
+    let is_slow = answers.unread_seconds > 0.0 || answers.slow_mean() >= Some(SLOW_ANSWER);
     let is_felt = is_slow && case.has_slow_answers() && case.explains_answers(seconds);
     (case.reaches(seconds, FLOOR) && is_felt && !case.is_short_of_cpu()).then_some(())?;
 

@@ -1,5 +1,5 @@
 //! The usual pool, whose idle workers wait for the mutex of its queue. Once the file `fault` exists,
-//! jobs come faster, and sleep with another mutex held.
+//! jobs sleep with another mutex held.
 
 use std::sync::{Mutex, mpsc};
 use std::{path::Path, thread, time::Duration};
@@ -8,6 +8,7 @@ static LEDGER: Mutex<u64> = Mutex::new(0);
 
 #[inline(never)]
 fn book(is_faulty: bool) {
+    thread::sleep(Duration::from_millis(if is_faulty { 0 } else { 20 }));
     let mut ledger = LEDGER.lock().unwrap();
     thread::sleep(Duration::from_millis(if is_faulty { 20 } else { 0 }));
     *ledger += 1;

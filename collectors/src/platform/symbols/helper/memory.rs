@@ -64,14 +64,16 @@ impl Memory for Continued<'_> {
 
 /// Only the pages that are asked for are read, since a read can make the workload's kernel fetch one.
 pub struct Live {
-    thread: Pid,
+    /// `None` once the process has ended, since another can get its id.
+    thread: Option<Pid>,
     pages: RefCell<Vec<(u64, Vec<u8>)>>,
 }
 
 impl Live {
     /// Through any of the process's threads.
-    pub fn new(thread: u32) -> Self {
-        Self { thread: Pid::from_raw(thread.cast_signed()), pages: RefCell::default() }
+    pub fn new(thread: Option<u32>) -> Self {
+        let thread = thread.map(|id| Pid::from_raw(id.cast_signed()));
+        Self { thread, pages: RefCell::default() }
     }
 
     pub fn touch(&self, address: u64) -> Option<()> {
@@ -88,7 +90,7 @@ impl Memory for Live {
         (pages.len() < MAX_PAGES).then_some(())?;
         let mut page = vec![0; PAGE_BYTES];
         let remote = RemoteIoVec { base: usize::try_from(start).ok()?, len: PAGE_BYTES };
-        process_vm_readv(self.thread, &mut [IoSliceMut::new(&mut page)], &[remote]).ok()?;
+        process_vm_readv(self.thread?, &mut [IoSliceMut::new(&mut page)], &[remote]).ok()?;
         Some(read(&pages.push_mut((start, page)).1))
     }
 }

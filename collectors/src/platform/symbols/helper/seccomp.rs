@@ -58,6 +58,8 @@ fn filter(role: Role) -> Result<BpfProgram, Box<dyn Error>> {
         (libc::SYS_write, vec![vec![is(0, SeccompCmpOp::Eq, 1)?]]),
         // Or another file could take the place of standard output.
         (libc::SYS_close, vec![vec![is(0, SeccompCmpOp::Ne, 1)?]]),
+        // musl's allocator needs it.
+        (libc::SYS_mprotect, vec![vec![lacks(2, libc::PROT_EXEC)?]]),
         (libc::SYS_openat, vec![vec![lacks(2, WRITING)?]]),
         #[cfg(target_arch = "x86_64")]
         (libc::SYS_open, vec![vec![lacks(1, WRITING)?]]),

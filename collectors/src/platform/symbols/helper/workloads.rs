@@ -77,9 +77,9 @@ impl Workloads {
             asked,
             guard,
         );
-        let memory = match stack.source {
-            Some((_, Source::Thread(tid))) => Live::new(tid),
-            _ => Live::new(process.pid),
+        let thread = match stack.source {
+            Some((_, Source::Thread(tid))) => tid,
+            _ => process.pid,
         };
         let Some(known) = self.processes.get_mut(&process) else {
             let is_live = matches!(stack.source, Some((_, Source::Thread(_))));
@@ -89,6 +89,7 @@ impl Workloads {
                 Findings::default(),
             );
         };
+        let memory = known.memory(thread);
         let mut reader =
             reader(process, (&known.image, &known.perf_map), &mut self.binaries, guard);
         known.python = known.python.or_else(|| reader.find_python(&memory));
@@ -106,7 +107,7 @@ impl Workloads {
         let Some(known) = self.processes.get_mut(&process) else { return Findings::default() };
         let mut reader =
             reader(process, (&known.image, &known.perf_map), &mut self.binaries, guard);
-        known.python = known.python.or_else(|| reader.find_python(&Live::new(process.pid)));
+        known.python = known.python.or_else(|| reader.find_python(&known.memory(process.pid)));
         Findings { lesson: None, program: program(known.python, false) }
     }
 
@@ -253,6 +254,10 @@ impl Workloads {
 }
 
 impl Known {
+    fn memory(&self, thread: u32) -> Live {
+        Live::new(self.ended.is_none().then_some(thread))
+    }
+
     /// Mappings read after the stack was captured are as good as any can be.
     fn is_stale(&self, addresses: &[u64], asked: Duration) -> bool {
         let image = &self.image;
