@@ -52,6 +52,10 @@ pub fn lock(waits: &Waits) -> Option<(&'static Known, Option<&str>)> {
     Some((known, caller.filter(|name| !is_among(&TABLE.generated, name))))
 }
 
+pub fn frame_above_lock(waits: &Waits) -> Option<&str> {
+    functions(waits.frames()).nth(landmark(waits, Meaning::Lock)?.0 + 1)
+}
+
 pub fn is_for_lock(wait: &OpenWait) -> bool {
     let frames = wait.stack.as_ref().and_then(|stack| stack.frames());
     let mut all = frames.into_iter().flat_map(|frames| landmarks(wait.state, frames));

@@ -52,10 +52,11 @@ fn is_in(waits: &Waits, function: Option<&str>) -> bool {
 }
 
 /// A pool's idle workers queue for a lock, while the first waits for work with it.
-fn is_idle_pool(case: &Case, caller: Option<&str>, stacks: &[Waits]) -> bool {
+fn is_idle_pool(case: &Case, (role, site): (Option<&str>, Option<&str>), stacks: &[Waits]) -> bool {
     let is_idle = |waits: &&Waits| {
         matches!(inside::state(waits), ThreadState::Futex | ThreadState::Poll | ThreadState::Pipe)
-            && is_in(waits, caller)
+            && waits.doer.role.as_deref() == role
+            && is_in(waits, site)
             && inside::lock(waits).is_none()
     };
     case.threads(total(stacks.iter().filter(is_idle))) >= HOLDING && !is_calling(case)
@@ -68,8 +69,10 @@ fn queue<'a>(case: &Case, stacks: &'a [Waits]) -> Option<Queue<'a>> {
     let mut idle_pools = FxHashMap::default();
     for waits in stacks {
         let Some((known, caller)) = inside::lock(waits) else { continue };
+        // A thread's closure can be inlined into the library function that starts it.
+        let pool = (waits.doer.role.as_deref(), caller.or_else(|| inside::frame_above_lock(waits)));
         if known.holder == Holder::SameRole
-            && *idle_pools.entry(caller).or_insert_with(|| is_idle_pool(case, caller, stacks))
+            && *idle_pools.entry(pool).or_insert_with(|| is_idle_pool(case, pool, stacks))
         {
             continue;
         }
