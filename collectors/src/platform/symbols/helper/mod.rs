@@ -20,6 +20,7 @@ mod perf_map;
 mod python;
 mod reader;
 mod recorded;
+mod resident;
 mod seccomp;
 mod stack;
 mod sys;
@@ -84,6 +85,7 @@ fn answer_all() -> io::Result<()> {
     let mut kernel = (role == Role::Kernel).then(|| Kernel::read(&procfs)).transpose()?;
     let procfs = own_procfs(procfs);
     let mut workloads = Workloads::new(procfs.clone(), descriptors);
+    let resident = resident::Resident::new();
     let mut daemons = fuse::Daemons::default();
     send(&Reply::Done)?;
 
@@ -115,6 +117,7 @@ fn answer_all() -> io::Result<()> {
             }
             Request::Sweep => {
                 workloads.sweep();
+                resident.release();
                 None
             }
             Request::Start { .. } => None,

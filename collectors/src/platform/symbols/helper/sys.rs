@@ -5,7 +5,7 @@
     reason = "closing inherited descriptors, mapping files and confining itself"
 )]
 
-use std::fs;
+use std::{fs, ops::Range};
 
 use nix::{errno::Errno, sys::prctl};
 
@@ -30,6 +30,13 @@ pub fn map(file: &fs::File) -> Option<memmap2::Mmap> {
     // name for its own code or the end of this process, which exists to take that risk. Only
     // `lbr report` takes it itself.
     unsafe { memmap2::Mmap::map(file) }.ok()
+}
+
+/// Of a file that is mapped read-only, and was never written through this mapping.
+pub(super) fn unmap_pages(addresses: Range<u64>) {
+    let length = (addresses.end - addresses.start) as usize;
+    // SAFETY: such pages come back from the file when they are next read, with the same content.
+    unsafe { libc::madvise(addresses.start as *mut _, length, libc::MADV_DONTNEED) };
 }
 
 /// Through `prctl`, since systemd's `@system-service` long lacked the call `seccomp`.
