@@ -84,7 +84,7 @@ fn a_process_and_a_command_read_back_the_same() -> Result<()> {
     same(&save(of_process, &folder)?, &open(&folder, &[])?)?;
 
     let stacks = ["--format", "folded", "--state", "all"];
-    let live = save(explain("--save", &folder).args(&stacks).around(&["nap 0.5"])?, &folder)?;
+    let live = save(explain("--save", &folder).args(&stacks).around(&["sleep 0.5"])?, &folder)?;
     ensure!(live.contains("nanosleep"), "no named stack:\n{live}");
     same(&live, &open(&folder, &stacks)?)
 }
