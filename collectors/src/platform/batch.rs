@@ -147,8 +147,9 @@ impl Batch {
         period.dropped = if has_time { self.lost } else { 0 };
         if let Some(threads) = &self.threads {
             period.coverage.threads = Coverage::of(span);
-            let coverage =
-                |was_measured: bool| was_measured.then(|| Coverage::of(span)).unwrap_or_default();
+            let coverage = |was_measured: bool| {
+                if was_measured { Coverage::of(span) } else { Coverage::default() }
+            };
             period.coverage.causes = coverage(threads.has_causes);
             period.coverage.user_stacks = coverage(threads.has_user_stacks);
             period.coverage.on_cpu = coverage(threads.has_on_cpu);

@@ -237,7 +237,7 @@ pub fn rule(case: &Case, stacks: &[Waits]) -> Option<Diagnosis> {
         Some(_) => "Let go of the lock before that wait.",
         None => "Take a thread dump to see who holds the lock, and why.",
     };
-    let naming = resource.is_none().then(|| case.naming(stacks)).unwrap_or_default();
+    let naming = if resource.is_none() { case.naming(stacks) } else { String::new() };
     let remedy = known.remedy.as_deref().unwrap_or(usual).to_owned() + &naming;
     let is_holder_free = matches!(state, Some(ThreadState::Running | ThreadState::Sleep));
     Some(Diagnosis {

@@ -36,8 +36,12 @@ pub fn rule(case: &Case, stacks: &[Waits]) -> Option<Diagnosis> {
 
     let (known, when, place) = (loops.first()?, case.when(), Place::of(&runs));
     let within = place.function().map(|name| format!(" in {name}")).unwrap_or_default();
-    let cause =
-        format!("{} {}{within} while requests wait", when.tense("blocks", "blocked"), known.what);
+    let cause = format!(
+        "{} {}{within} while requests {}",
+        when.tense("blocks", "blocked"),
+        known.what,
+        when.tense("wait", "waited")
+    );
     let share = case.threads(seconds).min(1.0);
     let figures = format!(
         "For {} of the time, a loop of {} {} without looking for new requests",
