@@ -10,7 +10,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use stallscope_collectors::platform::Services;
 
 use crate::{
-    commands::{check_config, doctor, explain, funclat, lbr, manual, run, schedstat, trace},
+    commands::{
+        check_config, doctor, explain, funclat, incidents, lbr, manual, run, schedstat, trace,
+    },
     config,
     config::{Config, LogFormat, LogLevel},
     logging,
@@ -40,6 +42,8 @@ pub enum Command {
     Run(run::Arguments),
     /// Say what holds up a pod, a unit, a process, a command or the whole node, and who is to blame
     Explain(explain::Arguments),
+    /// List when each diagnosis began and ended, from the agent's history
+    Incidents(incidents::Arguments),
     /// Say whether the agent will work here; if not, why, and the remedy
     Doctor(doctor::Arguments),
     /// Show the system calls of a command, a process, a pod or a cgroup, with decoded arguments
@@ -75,6 +79,7 @@ pub fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Run(arguments) => block_on(run::run(arguments, configure(file)?)),
         Command::Explain(arguments) => block_on(explain::run(arguments, configure(file)?)),
+        Command::Incidents(arguments) => block_on(incidents::run(arguments, configure(file)?)),
         Command::Trace(arguments) => block_on(trace::run(arguments, configure(file)?)),
         Command::Funclat(arguments) => block_on(funclat::run(arguments, configure(file)?)),
         Command::Doctor(arguments) => doctor::run(&arguments, &configure(file)?),

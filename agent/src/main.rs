@@ -18,6 +18,7 @@ mod overhead;
 mod privileges;
 mod runtime;
 mod store;
+mod stored;
 mod terminal;
 mod traces;
 mod usage_error;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stallscope_model::{
-    Awaited, ByState, Culprit, Episode, Identity, Moment, Period, SERVING, Span, ThreadState,
-    Timings, Traffic, Usage,
+    Awaited, ByState, Coverage, Culprit, Episode, Identity, Level, Moment, Period, SERVING, Span,
+    ThreadState, Timings, Traffic, Usage,
 };
 
 use crate::{
@@ -106,15 +106,57 @@ fn extend(episodes: &mut Vec<Episode>, next: Episode, size: impl Fn(&Period) -> 
 }
 
 #[derive(Default)]
-pub struct Finder(FxHashMap<Identity, Trend>);
+pub struct Finder {
+    trends: FxHashMap<Identity, Trend>,
+    /// By owner and container, the latest workload that has been seen calm.
+    siblings: FxHashMap<(Identity, String), Identity>,
+    /// The latest stretch of measurements without a gap.
+    unbroken: Option<Span>,
+}
+
+/// A period, or one of the episodes that were found in it when it was added up from shorter ones.
+#[derive(Clone, Copy)]
+struct Piece<'a> {
+    figures: &'a Period,
+    stored: Option<&'a Episode>,
+}
+
+fn pieces<'a>(
+    period: &'a Period,
+    found: Option<&'a Vec<Episode>>,
+) -> impl Iterator<Item = Piece<'a>> {
+    let parts = found.into_iter().flatten();
+    let parts = parts.map(|part| Piece { figures: &part.figures, stored: Some(part) });
+    parts.chain(found.is_none().then_some(Piece { figures: period, stored: None }))
+}
+
+impl Piece<'_> {
+    fn coverage(self) -> Coverage {
+        self.figures.coverage.threads
+    }
+
+    fn usual(self) -> Option<ByState> {
+        self.stored?.usual
+    }
+
+    fn usual_answer(self) -> Option<f64> {
+        self.stored?.usual_answer
+    }
+}
+
+fn family(name: &Identity) -> Option<(Identity, String)> {
+    name.pod()?;
+    Some((name.at(Level::Owner).clone(), name.label("container").unwrap_or_default().into()))
+}
 
 impl Trend {
     /// If it waited for peers in this span, when that began. To be called after [`note`](Self::note).
-    fn note_traffic(&mut self, span: Span, traffic: Option<&Traffic>) -> Option<Moment> {
+    fn note_traffic(&mut self, time: Coverage, traffic: Option<&Traffic>) -> Option<Moment> {
+        let span = time.span?;
         let is_recent = |last: &Span| span.start.since(last.end) <= LONGEST_PAUSE;
         let recent = self.calling.filter(is_recent);
         let traffic = traffic?;
-        if is_waiting_for_peers(traffic, span.length()) {
+        if is_waiting_for_peers(traffic, time.measured) {
             return Some(
                 self.calling.insert(Span { end: span.end, ..recent.unwrap_or(span) }).start,
             );
@@ -147,11 +189,12 @@ impl Trend {
     }
 
     /// If it was stalled in this span, when that began.
-    fn note(&mut self, span: Span, seconds: &ByState, held_up: &ByState) -> Option<Moment> {
+    fn note(&mut self, time: Coverage, seconds: &ByState, held_up: &ByState) -> Option<Moment> {
+        let span = time.span?;
         let recent = self.stall.filter(|last| span.start.since(last.span.end) <= LONGEST_PAUSE);
         // A period that has only just begun can go on with a stall, and can't start one.
         let shortest = if recent.is_some() { Duration::ZERO } else { stall::MIN_INTERVAL };
-        if !stall::is_stalled(seconds, held_up, span.length().max(shortest)) {
+        if !stall::is_stalled(seconds, held_up, time.measured.max(shortest)) {
             if recent.is_none() {
                 *self.calm.get_or_insert_default() += seconds;
             }
@@ -171,7 +214,96 @@ impl Trend {
     }
 }
 
+/// Each takes a workload's next piece of time. `resumed` is when measuring last began.
+impl Trend {
+    fn add_stall(&mut self, name: &Identity, piece: Piece, resumed: Moment) -> Option<()> {
+        let usage = piece.figures.workloads.get(name)?;
+        let last = self.episodes.last().and_then(|last| last.figures.workloads.get(name));
+        if piece.coverage().measured >= DECIDING_TIME
+            && last.is_some_and(|last| has_new_culprit(last, usage))
+        {
+            self.stall = None;
+        }
+        // For one that is always a little stalled, that is what is usual.
+        let usual = self.calm.or(piece.usual()).or(last.map(|last| last.seconds));
+        let usual_answer = self.calm_answers.mean().or(piece.usual_answer());
+        let began = self.note(piece.coverage(), &usage.seconds, &usage.held_up)?;
+        let (figures, follows_gap) = (piece.figures.around(name), began <= resumed);
+        let size =
+            |figures: &Period| figures.workloads.get(name).map_or(0.0, |own| own.held_up.total());
+        extend(
+            &mut self.episodes,
+            Episode { figures, began, usual, usual_answer, follows_gap },
+            size,
+        );
+        Some(())
+    }
+
+    fn add_calls(&mut self, name: &Identity, piece: Piece, resumed: Moment) -> Option<()> {
+        let usual_answer = self.calm_answers.mean().or(piece.usual_answer());
+        // With no calm answer before it, it may be older than the measurements.
+        let usual = self.calm.or(piece.usual()).filter(|_| usual_answer.is_some());
+        let began = self.note_traffic(piece.coverage(), piece.figures.traffic.get(name))?;
+        let (figures, follows_gap) = (piece.figures.around(name), began <= resumed);
+        let size =
+            |figures: &Period| figures.traffic.get(name).map_or(0.0, |own| own.answers.waited());
+        extend(
+            &mut self.call_episodes,
+            Episode { figures, began, usual, usual_answer, follows_gap },
+            size,
+        );
+        Some(())
+    }
+
+    fn add_inside(
+        &mut self,
+        name: &Identity,
+        (piece, suspicion): (Piece, Option<Suspicion>),
+        resumed: Moment,
+    ) -> Option<()> {
+        let usual_answer = self.unsuspected_answers.mean().or(piece.usual_answer());
+        let usual = self.calm.or(piece.usual()).filter(|_| usual_answer.is_some());
+        let traffic = piece.figures.traffic.get(name);
+        let began = self.note_suspicion(piece.coverage().span?, suspicion, traffic)?;
+        let (figures, follows_gap) = (piece.figures.inside(name), began <= resumed);
+        let size = |figures: &Period| figures.length().as_secs_f64();
+        extend(
+            &mut self.inner_episodes,
+            Episode { figures, began, usual, usual_answer, follows_gap },
+            size,
+        );
+        Some(())
+    }
+}
+
 impl Finder {
+    /// Returns when measuring last began.
+    fn note_span(&mut self, span: Span) -> Moment {
+        let recent = self.unbroken.filter(|last| span.start.since(last.end) <= LONGEST_PAUSE);
+        self.unbroken.insert(Span { end: span.end, ..recent.unwrap_or(span) }).start
+    }
+
+    /// A new pod starts with what was usual for an earlier one of its owner.
+    fn update(&mut self, name: &Identity, change: impl FnOnce(&mut Trend)) {
+        let was_calm = self.trends.get(name).map(|trend| trend.calm.is_some());
+        if was_calm.is_none() {
+            let sibling = family(name).and_then(|key| self.trends.get(self.siblings.get(&key)?));
+            let inherited =
+                sibling.map(|&Trend { calm, calm_answers, unsuspected_answers, .. }| Trend {
+                    calm,
+                    calm_answers,
+                    unsuspected_answers,
+                    ..Trend::default()
+                });
+            self.trends.insert(name.clone(), inherited.unwrap_or_default());
+        }
+        let Some(trend) = self.trends.get_mut(name) else { return };
+        change(trend);
+        if was_calm != Some(true) && trend.calm.is_some() {
+            self.siblings.extend(family(name).map(|key| (key, name.clone())));
+        }
+    }
+
     /// A workload's figures in a period before those that are asked about.
     pub fn recall(
         &mut self,
@@ -181,52 +313,48 @@ impl Finder {
         traffic: Option<&Traffic>,
         suspicion: Option<Suspicion>,
     ) {
-        let trend = self.0.entry(name.clone()).or_default();
-        trend.note(span, seconds, held_up);
-        trend.note_traffic(span, traffic);
-        trend.note_suspicion(span, suspicion, traffic);
+        self.note_span(span);
+        self.update(name, |trend| {
+            trend.note(Coverage::of(span), seconds, held_up);
+            trend.note_traffic(Coverage::of(span), traffic);
+            trend.note_suspicion(span, suspicion, traffic);
+        });
     }
 
+    /// It can be a sum that has episodes of its own.
     pub fn add(&mut self, period: &Period) {
         let Some(span) = period.coverage.threads.span else { return };
+        let resumed = self.note_span(span);
         let suspects = inside::suspects(period);
-        for (name, usage) in &period.workloads {
-            let trend = self.0.entry(name.clone()).or_default();
-            let last = trend.episodes.last().map(|last| &last.figures.workloads[name]);
-            if span.length() >= DECIDING_TIME
-                && last.is_some_and(|last| has_new_culprit(last, usage))
-            {
-                trend.stall = None;
-            }
-            // For one that is always a little stalled, that is what is usual.
-            let usual = trend.calm.or(last.map(|last| last.seconds));
-            let usual_answer = trend.calm_answers.mean();
-            let episode =
-                |began, usual| Episode { figures: period.around(name), began, usual, usual_answer };
-            // With no calm answer before it, it may be older than the measurements.
-            let calm = trend.calm.filter(|_| usual_answer.is_some());
-            if let Some(began) = trend.note(span, &usage.seconds, &usage.held_up) {
-                let size = |figures: &Period| figures.workloads[name].held_up.total();
-                extend(&mut trend.episodes, episode(began, usual), size);
-            }
-            if let Some(began) = trend.note_traffic(span, period.traffic.get(name)) {
-                let size = |figures: &Period| figures.traffic[name].answers.waited();
-                extend(&mut trend.call_episodes, episode(began, calm), size);
-            }
-            let usual_answer = trend.unsuspected_answers.mean();
-            if let Some(began) =
-                trend.note_suspicion(span, suspects.get(name).copied(), period.traffic.get(name))
-            {
-                let usual = trend.calm.filter(|_| usual_answer.is_some());
-                let next = Episode { figures: period.inside(name), began, usual, usual_answer };
-                extend(&mut trend.inner_episodes, next, |figures| figures.length().as_secs_f64());
-            }
+        for name in period.workloads.keys() {
+            self.update(name, |trend| {
+                for piece in pieces(period, period.episodes.get(name)) {
+                    trend.add_stall(name, piece, resumed);
+                }
+                for piece in pieces(period, period.call_episodes.get(name)) {
+                    trend.add_calls(name, piece, resumed);
+                }
+                for piece in pieces(period, period.inner_episodes.get(name)) {
+                    let suspicion = match piece.stored {
+                        Some(_) => inside::suspects(piece.figures).get(name).copied(),
+                        None => suspects.get(name).copied(),
+                    };
+                    trend.add_inside(name, (piece, suspicion), resumed);
+                }
+            });
+        }
+    }
+
+    /// What has been added so far only tells what is usual, and who is stalled already.
+    pub fn forget_episodes(&mut self) {
+        for trend in self.trends.values_mut() {
+            (trend.episodes, trend.call_episodes, trend.inner_episodes) = Default::default();
         }
     }
 
     /// Gives the sum of those periods its episodes.
     pub fn finish(self, sum: &mut Period) {
-        for (name, Trend { episodes, call_episodes, inner_episodes, .. }) in self.0 {
+        for (name, Trend { episodes, call_episodes, inner_episodes, .. }) in self.trends {
             for (all, own) in [
                 (&mut sum.episodes, episodes),
                 (&mut sum.call_episodes, call_episodes),

@@ -1,16 +1,19 @@
 //! Conclusions, as pure functions of what was measured, and the formats that show them.
 
+pub mod abridge;
 pub mod diagnosis;
 pub mod episodes;
 mod finding;
+pub mod incidents;
 pub mod inside;
 pub mod ranking;
 pub mod render;
-mod report;
+pub mod report;
 mod roles;
 mod stall;
 pub mod target;
 pub mod text;
+pub mod times;
 mod weights;
 
 /// A share, which is 0 of nothing.

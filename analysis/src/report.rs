@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 use stallscope_model::{
-    Blame, Class, CulpritKind, Frames, Identity, Interval, Moment, Mount, OpenWait, Period, Thread,
-    ThreadState, Usage, Waits,
+    Blame, Class, CulpritKind, Frames, Identity, Interval, Moment, Mount, OpenWait, Period, Span,
+    Stretch, Thread, ThreadState, Usage, Waits,
 };
 
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
     ratio,
     roles::{self, RoleReport},
     stall,
+    times::rfc3339,
     weights::{Contest, QuotaUse},
 };
 
@@ -24,6 +25,9 @@ const MAX_STUCK: usize = 100;
 
 #[derive(Serialize)]
 pub struct Report {
+    /// Only for a question about the past.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stretch: Option<StretchReport>,
     /// The time that was measured, and the gaps in between.
     pub duration_seconds: f64,
     pub unmeasured_seconds: f64,
@@ -42,6 +46,28 @@ pub struct Report {
     pub node: NodeLoad,
     /// The most stalled first.
     pub workloads: Vec<WorkloadReport>,
+}
+
+#[derive(Serialize)]
+pub struct StretchReport {
+    #[serde(flatten)]
+    span: SpanReport,
+    unmeasured: Vec<SpanReport>,
+    pub problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct SpanReport {
+    from: String,
+    to: String,
+}
+
+impl StretchReport {
+    pub fn of(stretch: &Stretch) -> Self {
+        let report = |span: &Span| SpanReport { from: rfc3339(span.start), to: rfc3339(span.end) };
+        let unmeasured = stretch.unmeasured.iter().map(report).collect();
+        Self { span: report(&stretch.span), unmeasured, problems: stretch.problems.clone() }
+    }
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -226,6 +252,7 @@ impl Report {
             }
         };
         Self {
+            stretch: period.stretch.as_ref().map(StretchReport::of),
             duration_seconds: period.length().as_secs_f64(),
             unmeasured_seconds: period.coverage.threads.gaps().as_secs_f64(),
             sampled_share: period.sampled_share(),

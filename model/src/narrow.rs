@@ -42,6 +42,7 @@ impl Period {
         self.context = self.workloads.keys().filter(|name| !is_wanted(name)).cloned().collect();
         self.stacks.retain(|waits| is_wanted(&waits.workload));
         self.roles.retain(|name, _| is_wanted(name));
+        self.diagnosed.retain(|one| is_wanted(&one.workload));
         self.branches.retain(&is_wanted);
         self.events.retain(|event| is_wanted(&event.thread.workload));
         self.forget_unreached();
@@ -101,7 +102,7 @@ impl Period {
     pub fn around(&self, victim: &Identity) -> Self {
         let Self { span, coverage, cpu, .. } = *self;
         let mut part = Self { span, coverage, cpu, ..Self::default() };
-        let Some(usage) = self.workloads.get(victim) else { return part };
+        let Some((victim, usage)) = self.workloads.get_key_value(victim) else { return part };
         let usage = Usage { worst_intervals: Vec::new(), ..usage.clone() };
         for name in usage.blame.iter().filter_map(|blame| blame.culprit.neighbour()) {
             if let Some(theirs) = self.workloads.get(name) {
@@ -113,21 +114,19 @@ impl Period {
             part.neighbours.extend(self.neighbours.get(name).map(|&time| (name.clone(), time)));
         }
         part.workloads.insert(victim.clone(), usage);
+        // Its container may be replaced later, by one that has another cgroup.
+        let quota = victim.cgroup().and_then(|cgroup| self.controls.quotas.get_key_value(cgroup));
+        part.controls
+            .quotas
+            .extend(quota.map(|(cgroup, quota)| (Arc::clone(cgroup), quota.clone())));
         part.traffic.extend(self.traffic.get(victim).map(|own| (victim.clone(), own.clone())));
         part.resources.extend(self.resources.get(victim).map(|own| (victim.clone(), own.clone())));
         part
     }
 
-    /// Like [`around`](Self::around), with the workload's stacks.
+    /// Like [`around`](Self::around), with the workload's stacks. They include its unfinished waits.
     pub fn inside(&self, victim: &Identity) -> Self {
-        let mut part = self.around(victim);
-        self.stacks
-            .iter()
-            .filter(|waits| waits.workload == *victim)
-            .for_each(|waits| part.stacks.add(waits));
-        let own = self.open_waits.iter().filter(|wait| wait.thread.workload == *victim);
-        part.open_waits.extend(own.cloned());
-        part
+        Self { stacks: self.stacks_of(|name| name == victim), ..self.around(victim) }
     }
 
     /// Drops what is known of workloads that have no figures, and are no culprits either.

@@ -10,8 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BranchProfile, ByState, Clocks, Controls, Coverage, Doer, Identity, Interval, Moment, OpenWait,
-    Resources, Role, Sample, SlowEvent, Span, Stacks, Traffic, Usage, Waits,
+    BranchProfile, ByState, Clocks, Controls, Coverage, Diagnosed, Doer, Identity, Interval,
+    Moment, OpenWait, Resources, Role, Sample, SlowEvent, Span, Stacks, Traffic, Usage, Waits,
 };
 
 const MAX_CULPRITS: usize = 8;
@@ -21,7 +21,7 @@ const MAX_GROWING_STACKS: usize = 50_000;
 const MAX_GROWING_WORKLOADS: usize = 20_000;
 
 /// Periods add up: the sum of two neighbours is the period that spans both. A field that is added
-/// here needs `#[serde(default)]`, or older recordings won't open.
+/// here needs `#[serde(default)]`, or older recordings won't open. If it holds a [`Moment`], `retime` needs it too.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Period {
     /// Of all that is in it. `None` while it is empty.
@@ -46,6 +46,12 @@ pub struct Period {
     /// Like `episodes`, of slow answers and of waits inside a program. Only these have stacks.
     #[serde(default)]
     pub inner_episodes: FxHashMap<Identity, Vec<Episode>>,
+    /// Only the daemon's periods have these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub diagnosed: Vec<Diagnosed>,
+    /// Only the answer to a question about the past has it, and that is in wall time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stretch: Option<Stretch>,
     /// Of the workloads whose threads have several.
     #[serde(default)]
     pub roles: FxHashMap<Identity, Vec<Role>>,
@@ -85,6 +91,19 @@ pub struct Episode {
     /// Its mean answer time then.
     #[serde(default)]
     pub usual_answer: Option<f64>,
+    /// Nothing was measured just before it, so it may have begun earlier.
+    #[serde(default)]
+    pub follows_gap: bool,
+}
+
+/// The time that an answer is about.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stretch {
+    /// What was asked for, widened to whole periods.
+    pub span: Span,
+    pub unmeasured: Vec<Span>,
+    /// Such as a damaged file.
+    pub problems: Vec<String>,
 }
 
 /// Each kind of figure is measured on its own, and can have gaps of its own.
@@ -222,6 +241,7 @@ impl Period {
             self.stacks.add(waits);
         }
         self.add_open_waits(later);
+        Diagnosed::add_all(&mut self.diagnosed, &later.diagnosed);
         self.cpu.busy += later.cpu.busy;
         self.cpu.steal += later.cpu.steal;
         self.cpu.interrupts += later.cpu.interrupts;
@@ -264,6 +284,11 @@ impl Period {
         self.add(&increment.period);
         // A wait can end just after the figures of its increment do.
         self.add_samples(&increment.samples, Moment::MAX);
+        self.stay_in_bounds();
+    }
+
+    /// For a sum that goes on growing.
+    pub fn stay_in_bounds(&mut self) {
         if self.workloads.len().max(self.traffic.len()) + self.neighbours.len()
             > MAX_GROWING_WORKLOADS
             || self.stacks.iter().len() > MAX_GROWING_STACKS

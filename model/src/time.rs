@@ -20,6 +20,11 @@ impl Moment {
         Self(Duration::from_nanos(nanoseconds))
     }
 
+    /// On the clock of [`Clocks::WALL`].
+    pub fn of_wall_time(time: SystemTime) -> Self {
+        Self(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+    }
+
     pub fn as_nanos(self) -> u64 {
         self.0.as_nanos() as u64
     }
@@ -98,6 +103,9 @@ pub struct Clocks {
 }
 
 impl Clocks {
+    /// For moments that count from 1970, as those of a stored history do.
+    pub const WALL: Self = Self { monotonic: Moment::from_nanos(0), wall: SystemTime::UNIX_EPOCH };
+
     pub fn wall_time(self, moment: Moment) -> SystemTime {
         let later = self.wall.checked_add(moment.since(self.monotonic));
         let time = later.and_then(|time| time.checked_sub(self.monotonic.since(moment)));

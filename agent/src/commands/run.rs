@@ -51,6 +51,7 @@ pub async fn run(arguments: Arguments, mut config: Config) -> anyhow::Result<Exi
     let daemon = Arc::new(Daemon::start(config, scope, exporter.wants_traces())?);
     daemon.supervise()?;
     privileges::keep_for_serving()?;
+    daemon.start_storing()?;
     let exporter = exporter.start(Arc::clone(&daemon))?;
     tokio::select! {
         never = server.serve(listener, Arc::clone(&daemon)) => match never {},
@@ -58,6 +59,7 @@ pub async fn run(arguments: Arguments, mut config: Config) -> anyhow::Result<Exi
         signal = signals.next() => info!("stopping on {signal}"),
     }
     exporter.measure_last(&daemon).await;
+    daemon.finish_storing().await;
     daemon.runtime.stop().await;
     exporter.flush().await;
     Ok(ExitCode::SUCCESS)

@@ -1,5 +1,6 @@
 //! Every setting, with its default. `config.example.toml` explains them.
 
+mod history;
 mod http;
 mod kubernetes;
 mod load;
@@ -8,6 +9,7 @@ pub mod otlp;
 mod overhead;
 mod values;
 
+pub use history::History;
 pub use http::Http;
 pub use kubernetes::Kubernetes;
 pub use load::load;
@@ -23,6 +25,7 @@ pub use values::{Address, LogFormat, LogLevel, OptionalAddress};
 pub struct Config {
     pub http: Http,
     pub scope: Scope,
+    pub history: History,
     pub host: Host,
     pub kubernetes: Kubernetes,
     pub log: Log,

@@ -1,6 +1,7 @@
 //! The running agent: its collectors, and all that it keeps of what they write.
 
 mod diagnoses;
+mod past;
 
 use std::{
     io,
@@ -9,11 +10,11 @@ use std::{
     time::Duration,
 };
 
-use stallscope_analysis::diagnosis::Tracker;
+use stallscope_analysis::{diagnosis::Tracker, times::Range};
 use stallscope_collectors::platform::{
     Batch, Event, OpenCall, State, clock, lock, workload::Scope,
 };
-use stallscope_model::{Exemplar, Level, Period};
+use stallscope_model::{Exemplar, Level, Moment, Period};
 use tracing::{error, info, warn};
 
 use crate::{
@@ -24,6 +25,7 @@ use crate::{
     overhead::Overhead,
     runtime::{Runtime, Sink},
     store::Store,
+    stored::{Source, Writer},
     traces::{Correlator, MAX_HELD, Trace},
 };
 
@@ -90,9 +92,12 @@ impl Data {
 
 impl Sink for Data {
     fn write(&self, collector: &'static str, mut batch: Batch) {
-        if let Some(increment) = batch.increment(self.min_age, clock::both()) {
+        if let Some(mut increment) = batch.increment(self.min_age, clock::both()) {
+            let mut tracker = lock(&self.tracker);
+            diagnoses::update(&mut tracker, &increment, self.level, &mut batch);
+            increment.period.diagnosed = tracker.take_diagnosed();
+            drop(tracker);
             lock(&self.history).add(&increment);
-            diagnoses::update(&mut lock(&self.tracker), &increment, self.level, &mut batch);
             lock(&self.listeners).retain(|period| {
                 period.upgrade().map(|period| lock(&period).add_increment(&increment)).is_some()
             });
@@ -129,6 +134,18 @@ pub struct Daemon {
     pub runtime: Runtime,
     pub overhead: Overhead,
     pub data: Arc<Data>,
+    /// `None` if the history isn't stored.
+    writer: Option<Writer>,
+}
+
+impl Source for Daemon {
+    fn history(&self, now: Moment) -> History {
+        lock(&self.data.history).seal_if_ripe(now).clone()
+    }
+
+    fn ask(&self) {
+        self.runtime.ask();
+    }
 }
 
 impl Daemon {
@@ -141,7 +158,32 @@ impl Daemon {
             collectors.omit_span_details();
         }
         let runtime = Runtime::start(collectors.all(), services, data.clone())?;
-        Ok(Self { overhead: Overhead::new(config.overhead.clone()), config, scope, runtime, data })
+        let (overhead, writer) = (Overhead::new(config.overhead.clone()), Writer::new(&config));
+        Ok(Self { config, scope, runtime, overhead, data, writer })
+    }
+
+    /// Its thread has the privileges of the calling one.
+    pub fn start_storing(self: &Arc<Self>) -> io::Result<()> {
+        self.writer.iter().try_for_each(|writer| writer.start(Arc::<Self>::clone(self)))
+    }
+
+    /// Writes what is still unsaved, unless the disk takes too long.
+    pub async fn finish_storing(&self) {
+        if let Some(writer) = &self.writer {
+            self.runtime.refresh().await;
+            writer.finish();
+        }
+    }
+
+    /// The error says why that range can't be asked about.
+    pub fn check_range(&self, range: Range) -> Result<(), String> {
+        past::check(range, self.writer.as_ref())
+    }
+
+    /// What was measured in a range, in wall time.
+    pub async fn recall(&self, range: Range) -> anyhow::Result<Period> {
+        self.runtime.refresh().await;
+        past::recall(self.data.history(), self.writer.as_ref(), range).await
     }
 
     /// Every series, freshly measured.
@@ -149,6 +191,10 @@ impl Daemon {
         self.runtime.refresh().await;
         let mut own =
             own::snapshot(self.runtime.states(), self.runtime.services.directory.is_api_up());
+        if let Some(writer) = &self.writer {
+            let is_up = f64::from(writer.problem().is_none());
+            own.add(&own::HISTORY_UP, Vec::new(), is_up.into(), Moment::default());
+        }
         self.overhead.report(&self.runtime, &mut own);
         self.data.export(own)
     }

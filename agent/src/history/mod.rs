@@ -2,6 +2,8 @@
 
 mod packed;
 mod query;
+mod saving;
+mod sum;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -9,6 +11,7 @@ use packed::Packed;
 pub use query::Window;
 use stallscope_collectors::platform::duration;
 use stallscope_model::{Coverage, Increment, Moment, Period, SlowEvent, Span};
+pub use sum::Sum;
 
 /// A little under the usual scrape interval, so that each such scrape closes a period.
 const PERIOD: Duration = Duration::from_secs(14);
@@ -25,13 +28,24 @@ pub struct History {
     /// Oldest first.
     finished: VecDeque<Arc<Packed>>,
     growing: Arc<Period>,
+    /// How many periods came before the growing one.
+    count: u64,
+    /// The growing period takes no more, since it is being saved.
+    is_sealed: bool,
 }
 
 impl History {
     pub const LENGTH: Duration = Duration::from_secs(15 * 60);
 
     pub fn new(max_workloads: usize) -> Self {
-        Self { max_workloads, forgets: true, finished: VecDeque::new(), growing: Arc::default() }
+        Self {
+            max_workloads,
+            forgets: true,
+            finished: VecDeque::new(),
+            growing: Arc::default(),
+            count: 0,
+            is_sealed: false,
+        }
     }
 
     /// One that merges what is older than 15 minutes, for a measurement of any length.
@@ -48,7 +62,7 @@ impl History {
 
     pub fn add(&mut self, increment: &Increment) {
         let Some(span) = increment.period.span else { return };
-        if self.is_over_before(&increment.period) {
+        if self.is_sealed || self.is_over_before(&increment.period) {
             self.finish_period();
             self.expire(span.end.minus(Self::LENGTH));
         }
@@ -113,6 +127,8 @@ impl History {
             packed.keep_roles_of_troubled();
         }
         self.finished.push_back(packed.into());
+        self.count += 1;
+        self.is_sealed = false;
     }
 
     fn expire(&mut self, horizon: Moment) {

@@ -3,7 +3,7 @@
 use stallscope_analysis::{episodes::Finder, inside, render::page};
 use stallscope_model::{ByState, Identity, Moment, OpenWait, Period, SlowEvent, Span};
 
-use super::{History, packed};
+use super::{History, Sum, packed};
 
 /// What is asked about. Every period that reaches into it counts whole.
 #[derive(Clone, Copy, Debug)]
@@ -26,18 +26,28 @@ impl Window {
 
 impl History {
     /// Every period, oldest first. Those that are finished lack their workloads and stacks.
-    fn outlines(&self) -> impl DoubleEndedIterator<Item = &Period> {
+    pub(super) fn outlines(&self) -> impl DoubleEndedIterator<Item = &Period> {
         self.finished.iter().map(|packed| &packed.rest).chain([&*self.growing])
     }
 
     /// The sum of the periods in a window, with the stacks of the workloads that are `wanted`. Its
     /// stuck threads are as last seen, which can be after its end.
     pub fn sum(&self, window: Window, wanted: impl Fn(&Identity) -> bool) -> Period {
+        self.add_to(Sum::default(), window, wanted, Sum::finish)
+    }
+
+    /// The same, after the older periods that are in `sum`.
+    pub fn add_to(
+        &self,
+        mut sum: Sum,
+        window: Window,
+        wanted: impl Fn(&Identity) -> bool,
+        finish: impl FnOnce(Sum) -> Period,
+    ) -> Period {
         let is_in = |period: &Period| window.overlaps(period.coverage.threads.span.or(period.span));
         let finished = self.finished.iter().filter(|packed| is_in(&packed.rest));
         let growing = is_in(&self.growing).then(|| Period::clone(&self.growing));
-        let mut sum = Period::default();
-        let mut episodes = self.before(window);
+        self.recall_before(window, &mut sum.episodes);
         // A lock that is never released has no other stacks, and only the newest period has these.
         let locked: Vec<_> =
             self.growing.open_waits.iter().filter(|wait| inside::is_for_lock(wait)).collect();
@@ -46,18 +56,25 @@ impl History {
             let earlier = locked.iter().copied().filter(|wait| !period.part_of(wait).is_zero());
             period.open_waits =
                 if own.is_empty() { earlier.cloned().collect() } else { own.clone() };
-            episodes.add(&period);
+            sum.episodes.add(&period);
             period.open_waits = own;
-            period.mark_as_interval();
-            sum.add_with_stacks_of(&period, &wanted);
+            sum.add_figures(&mut period, &wanted);
         }
-        episodes.finish(&mut sum);
-        let Some(end) = sum.end() else { return sum };
+        let is_from_memory = self.outlines().any(is_in);
+        let mut sum = finish(sum);
+        let Some(end) = sum.end().filter(|_| is_from_memory) else { return sum };
         // Only the newest period has the open waits, and a freed thread is in the one in which it ended.
         let was_stuck = |wait: &&OpenWait| wait.is_stuck() && wait.start() < end;
         let is_later =
             |period: &&Period| !is_in(period) && period.span.is_some_and(|span| span.end > end);
         for later in self.outlines().filter(is_later) {
+            // A file can have an earlier sighting of the same wait.
+            let again = later.open_waits.iter().chain(&later.freed).filter(was_stuck);
+            sum.freed.retain(|old| {
+                !again
+                    .clone()
+                    .any(|wait| wait.thread.tid == old.thread.tid && wait.start() < old.seen)
+            });
             sum.open_waits.extend(later.open_waits.iter().filter(was_stuck).cloned());
             sum.add_freed(later.freed.iter().filter(was_stuck).cloned());
         }
@@ -65,8 +82,7 @@ impl History {
     }
 
     /// What was usual before a window, and who was stalled already.
-    fn before(&self, window: Window) -> Finder {
-        let mut finder = Finder::default();
+    fn recall_before(&self, window: Window, finder: &mut Finder) {
         for packed in &self.finished {
             let Some(span) = packed.rest.coverage.threads.span else { continue };
             if span.end <= window.0.start {
@@ -82,7 +98,6 @@ impl History {
                 });
             }
         }
-        finder
     }
 
     /// The sum of a window's branches alone.

@@ -8,13 +8,17 @@ use stallscope_analysis::render::{
     Format, branches,
     branches::{DEFAULT_TOP, MAX_TOP, Report},
 };
-use stallscope_collectors::lbr;
+use stallscope_collectors::{lbr, platform::clock};
 
 use super::{
-    request::{ErrorResponse, TimeRange, parse, respond, take_turn},
+    request::{ErrorResponse, failure, parse, parse_seconds, record, respond, take_turn},
     selector,
 };
-use crate::{daemon::Daemon, history::History, runtime::wait_for_symbols};
+use crate::{
+    daemon::Daemon,
+    history::{History, Window},
+    runtime::wait_for_symbols,
+};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -32,7 +36,8 @@ pub async fn answer(
     parameters: Parameters,
     usual: Format,
 ) -> Result<Response, ErrorResponse> {
-    let range = TimeRange::parse(parameters.since, parameters.seconds)?;
+    let since = parse("since", parameters.since, History::parse_since)?;
+    let seconds = parse_seconds(parameters.seconds, since.is_some())?;
     let Parameters { cgroup, pod, .. } = parameters;
     let selector = selector::Parameters { cgroup, pod, ..Default::default() }.parse(&daemon)?;
     let top = parse("top", parameters.top, |text| match text.parse() {
@@ -47,7 +52,16 @@ pub async fn answer(
     })?;
 
     let turn = take_turn(&daemon, lbr::NAME)?;
-    let mut period = range.period(&daemon, |coverage| coverage.branches, History::branches).await?;
+    let mut period = match seconds {
+        Some(length) => record(&daemon, length, |coverage| coverage.branches).await?,
+        None => {
+            daemon.runtime.refresh().await;
+            let history = daemon.data.history();
+            let window = Window::since(clock::now().minus(since.unwrap_or(History::LENGTH)));
+            // Off the thread that answers scrapes.
+            tokio::task::spawn_blocking(move || history.branches(window)).await.map_err(failure)?
+        }
+    };
     if let Some(selector) = selector {
         selector::apply(&selector, &mut period, &daemon)?;
     }

@@ -11,8 +11,12 @@ use axum::{
     routing::get,
 };
 use clap::ValueEnum;
+use jiff::{Zoned, tz::TimeZone};
 use serde::Deserialize;
-use stallscope_analysis::render::{Format, States, render};
+use stallscope_analysis::{
+    render::{Format, States, render},
+    times::{self, Past, Time},
+};
 use stallscope_collectors::offcpu;
 use stallscope_model::{Period, recording::Recording};
 use tokio::sync::SemaphorePermit;
@@ -21,16 +25,16 @@ use super::{
     access,
     access::Access,
     branches, page,
-    request::{ErrorResponse, TimeRange, parse, respond, take_turn},
+    request::{ErrorResponse, failure, parse, parse_seconds, record, respond, take_turn},
     selector,
 };
-use crate::{daemon::Daemon, history::History, runtime::wait_for_symbols};
+use crate::{daemon::Daemon, runtime::wait_for_symbols};
 
 const INDEX: &str = "\
 /debug/explain        where the time went, and why
 /debug/pprof/offcpu   off-CPU stacks; add format=svg for a flame graph
 
-Both take seconds=N or since=DURATION; one of cgroup=, pod=, owner=, container= and unit=;
+Both take seconds=N, or since=TIME and until=TIME, or at=TIME; one of cgroup=, pod=, owner=, container= and unit=;
 state=STATES; and format=text, json, svg, folded or pprof.
 
 /debug/recording      a file for `stallscope explain --from`
@@ -48,6 +52,8 @@ Both take seconds=N or since=DURATION, cgroup=PATH or pod=NAMESPACE/NAME, top=N,
 struct Parameters {
     seconds: Option<String>,
     since: Option<String>,
+    until: Option<String>,
+    at: Option<String>,
     cgroup: Option<String>,
     pod: Option<String>,
     owner: Option<String>,
@@ -126,12 +132,27 @@ async fn measure(
     daemon: &Daemon,
     parameters: Parameters,
 ) -> Result<(SemaphorePermit<'static>, Period), ErrorResponse> {
-    let Parameters { since, seconds, cgroup, pod, owner, container, unit, .. } = parameters;
-    let range = TimeRange::parse(since, seconds)?;
+    let Parameters { since, until, at, seconds, cgroup, pod, owner, container, unit, .. } =
+        parameters;
+    let time = |name, text| parse(name, text, str::parse::<Time>);
+    let past =
+        Past { since: time("since", since)?, until: time("until", until)?, at: time("at", at)? };
+    let seconds = parse_seconds(seconds, past.is_given())?;
+    let refusal = |reason: String| (StatusCode::BAD_REQUEST, reason + "\n");
+    let range = past.resolve(&Zoned::now()).map_err(refusal)?;
+    daemon.check_range(range).map_err(refusal)?;
     let selector = selector::Parameters { cgroup, pod, owner, container, unit }.parse(daemon)?;
     let turn = take_turn(daemon, offcpu::NAME)?;
-    let recall = |history: &History, window| history.sum(window, |_| true);
-    let mut period = range.period(daemon, |coverage| coverage.threads, recall).await?;
+    let mut period = match seconds {
+        Some(length) => record(daemon, length, |coverage| coverage.threads).await?,
+        None => daemon.recall(range).await.map_err(failure)?,
+    };
+    // Before a target is looked for, which would be reported as unknown.
+    if let Some(stretch) =
+        period.stretch.as_ref().filter(|_| period.end().is_none() && range.end.is_some())
+    {
+        return Err(refusal(times::nothing_measured(stretch, &TimeZone::system())));
+    }
     // First, since a hung mount's daemon is among what is awaited.
     wait_for_symbols(&daemon.runtime.services).await;
     if let Some(selector) = selector {

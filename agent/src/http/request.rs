@@ -6,15 +6,11 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use stallscope_collectors::platform::clock;
 use stallscope_model::{Coverage, Coverages, Period};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::outbox;
-use crate::{
-    daemon::Daemon,
-    history::{History, Window},
-};
+use crate::daemon::Daemon;
 
 const MAX_SECONDS: u64 = 300;
 /// Each holds a copy of a period.
@@ -37,49 +33,30 @@ pub fn parse<T>(
         .map_err(|reason| (StatusCode::BAD_REQUEST, format!("{name}: {reason}\n")))
 }
 
-/// The time that a request asks about.
-pub enum TimeRange {
-    Next(Duration),
-    Past(Duration),
+/// How long a request asks to measure, if it isn't about the past.
+pub fn parse_seconds(
+    seconds: Option<String>,
+    is_past: bool,
+) -> Result<Option<Duration>, ErrorResponse> {
+    parse("seconds", seconds, |text| match text.parse() {
+        _ if is_past => {
+            Err("give either seconds, for what comes next, or since, for the past".into())
+        }
+        Ok(seconds @ 1..=MAX_SECONDS) => Ok(Duration::from_secs(seconds)),
+        _ => Err(format!(
+            "{text:?} is not a whole number from 1 to {MAX_SECONDS}; for longer, use since"
+        )),
+    })
 }
 
-impl TimeRange {
-    pub fn parse(since: Option<String>, seconds: Option<String>) -> Result<Self, ErrorResponse> {
-        let since = parse("since", since, History::parse_since)?;
-        let seconds = parse("seconds", seconds, |text| match text.parse() {
-            _ if since.is_some() => {
-                Err("give either seconds, for what comes next, or since, for the past".into())
-            }
-            Ok(seconds @ 1..=MAX_SECONDS) => Ok(Duration::from_secs(seconds)),
-            _ => Err(format!(
-                "{text:?} is not a whole number from 1 to {MAX_SECONDS}; for longer, use since"
-            )),
-        })?;
-        Ok(seconds.map_or(Self::Past(since.unwrap_or(History::LENGTH)), Self::Next))
-    }
-
-    /// Waits for the time to come, or has `recall` take it from the history. `coverage` picks the
-    /// figures that are asked for.
-    pub async fn period(
-        self,
-        daemon: &Daemon,
-        coverage: fn(Coverages) -> Coverage,
-        recall: fn(&History, Window) -> Period,
-    ) -> Result<Period, ErrorResponse> {
-        match self {
-            Self::Next(length) => {
-                let period = daemon.record(length).await;
-                require_measured(coverage(period.coverage)).map(|()| period)
-            }
-            Self::Past(length) => {
-                daemon.runtime.refresh().await;
-                let history = daemon.data.history();
-                let window = Window::since(clock::now().minus(length));
-                // Off the thread that answers scrapes.
-                tokio::task::spawn_blocking(move || recall(&history, window)).await.map_err(failure)
-            }
-        }
-    }
+/// The next `length` of time. `coverage` picks the figures that are asked for.
+pub async fn record(
+    daemon: &Daemon,
+    length: Duration,
+    coverage: fn(Coverages) -> Coverage,
+) -> Result<Period, ErrorResponse> {
+    let period = daemon.record(length).await;
+    require_measured(coverage(period.coverage)).map(|()| period)
 }
 
 /// An empty answer would read as a node on which nothing is wrong.

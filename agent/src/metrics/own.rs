@@ -44,6 +44,15 @@ pub static WATCH_UP: Metric = Metric {
     labels: &[],
 };
 
+pub static HISTORY_UP: Metric = Metric {
+    name: "stallscope_history_up",
+    help: "1 while the history reaches the disk, and 0 while that is full, read-only or hung, or another agent has the directory. Absent if nothing is stored.",
+    kind: Kind::Gauge(Fold::Max),
+    unit: Unit::Count,
+    subject: Subject::Node,
+    labels: &[],
+};
+
 pub static DIAGNOSED: Metric = Metric {
     name: "stallscope_diagnosed_seconds_total",
     help: "Time for which this was the workload's leading diagnosis. A healthy workload has no series: one goes metrics.linger after its diagnosis has ended.",
@@ -53,8 +62,16 @@ pub static DIAGNOSED: Metric = Metric {
     labels: &["kind", "culprit", "culprit_namespace"],
 };
 
-pub static ALL: [&Metric; 7] =
-    [&DIAGNOSED, &COLLECTOR_STATE, &DROPPED, &TRACES_LIMITED, &SERIES, &WATCH_UP, &BUILD_INFO];
+pub static ALL: [&Metric; 8] = [
+    &DIAGNOSED,
+    &COLLECTOR_STATE,
+    &DROPPED,
+    &TRACES_LIMITED,
+    &SERIES,
+    &WATCH_UP,
+    &HISTORY_UP,
+    &BUILD_INFO,
+];
 
 pub fn snapshot(
     states: impl Iterator<Item = (&'static str, Option<State>)>,

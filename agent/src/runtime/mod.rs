@@ -95,6 +95,11 @@ impl Runtime {
         }
     }
 
+    /// Like [`refresh`](Self::refresh), without waiting.
+    pub fn ask(&self) {
+        self.workers.iter().for_each(|worker| _ = worker.request());
+    }
+
     /// Has every collector write what it has. Calls that overlap share one measurement.
     pub async fn refresh(&self) {
         let deadline = Instant::now() + ANSWER_TIMEOUT;

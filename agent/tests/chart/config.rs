@@ -32,6 +32,21 @@ fn by_default_only_metrics_leave_the_pod() {
 }
 
 #[test]
+fn the_history_is_on_the_node_unless_it_is_turned_off() {
+    let Some(helm) = Helm::find() else { return };
+    let objects = helm.render(json!({"history": {"hostPath": "/data/"}}));
+    let mount = named(&objects.container()["volumeMounts"], "history").unwrap();
+    let directory = format!("{}/history", mount["mountPath"].as_str().unwrap());
+    assert_eq!(in_effect(&objects)["history"]["directory"], directory);
+    let volume = &named(&objects.pod()["spec"]["volumes"], "history").unwrap()["hostPath"];
+    assert!(volume["path"].as_str().unwrap().starts_with("/data/"), "{volume}");
+
+    let objects = helm.render(json!({"history": {"enabled": false}}));
+    assert_eq!(in_effect(&objects)["history"]["directory"], "off");
+    assert!(!objects.pod().to_string().contains("history"));
+}
+
+#[test]
 fn numbers_and_awkward_text_reach_the_agent_unchanged() {
     let Some(helm) = Helm::find() else { return };
     let text = "key=a \"b\" \\ <é> # {{ .Values }} $(X) '{workload}'";
@@ -59,6 +74,7 @@ fn every_key_of_the_example_config_can_be_set_but_the_charts_own() {
     let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../config.example.toml");
     let mut config: Value = toml::from_slice(&fs::read(example).unwrap()).unwrap();
     for (section, key) in [
+        ("/history", "directory"),
         ("/host", "rootfs"),
         ("/http", "debug_token"),
         ("/http", "listen"),

@@ -52,7 +52,9 @@ fn capabilities_and_tracefs_follow_from_the_collectors() {
         let mounts = &objects.container()["volumeMounts"];
         let mode = named(mounts, "tracefs").map(|mount| mount["readOnly"] == true);
         assert_eq!(mode, tracefs, "{values}");
-        for mount in mounts.as_array().unwrap().iter().filter(|mount| mount["name"] != "tracefs") {
+        let is_for_reading =
+            |mount: &&Value| mount["name"] != "tracefs" && mount["name"] != "history";
+        for mount in mounts.as_array().unwrap().iter().filter(is_for_reading) {
             assert_eq!(mount["readOnly"], true, "{mount}");
         }
     }

@@ -22,6 +22,7 @@ mod fallback;
 mod faults;
 mod formats;
 mod funclat;
+mod history;
 mod http;
 mod incidents;
 mod lbr;
@@ -84,6 +85,7 @@ fn main() -> ExitCode {
         faults::tests(),
         formats::tests(),
         funclat::tests(),
+        history::tests(),
         http::tests(),
         incidents::tests(),
         lbr::tests(),

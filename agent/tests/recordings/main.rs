@@ -5,11 +5,15 @@ use std::{
     process::{Command, Output},
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 /// Every later release must open it, so it is never written anew.
 const FORMAT_1: &str = "tests/recordings/format-1.stallscope";
+
+/// Likewise. Redis ran slow scripts and a C program slept with a mutex held, both from 08:45:08 for
+/// 35 s. Then a JVM's heap filled, and the agent was killed at 08:46:32 and started again.
+const HISTORY_1: &str = "tests/recordings/history-1";
 
 fn explain(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_stallscope"));
@@ -103,4 +107,62 @@ fn a_report_never_overwrites_its_recording() {
     refuses(&["--from", &path, "--output", &path], 2, "would overwrite");
     refuses(&["--from", FORMAT_1, "--save", &path, "--output", &path], 2, "the same file");
     assert_eq!(fs::read(path).unwrap(), fs::read(FORMAT_1).unwrap());
+}
+
+/// Each workload that has a diagnosis, with its kind.
+fn kinds(times: &[&str]) -> Vec<String> {
+    let report = report(&[&["--from", HISTORY_1], times].concat());
+    let all = report["workloads"].as_array().unwrap().iter().map(|one| &one["diagnoses"][0]);
+    let leading = all.filter(|first| !first.is_null() && first["confidence"] != "possible");
+    let mut kinds: Vec<_> = leading
+        .map(|one| format!("{} {}", one["workload"], one["kind"]).replace('"', ""))
+        .collect();
+    kinds.sort();
+    kinds
+}
+
+#[test]
+fn history_1_opens_whole() {
+    let first = ["/shop/cache busy_thread", "/shop/ledger app_lock", "/shop/worker slow_peer"];
+    assert_eq!(kinds(&[]), [&["/shop/api gc"][..], &first].concat());
+    assert_eq!(kinds(&["--since", "2027-01-01T08:45:10Z", "--until", "08:45:30 UTC"]), first);
+    assert!(kinds(&["--until", "2027-01-01T08:45:00Z"]).is_empty());
+
+    // By the files' names.
+    let all = report(&["--from", HISTORY_1]);
+    assert!((all["duration_seconds"].as_f64().unwrap() - (104.332 + 21.690)).abs() < 0.01);
+    let gap = json!([{"from": "2027-01-01T08:46:16Z", "to": "2027-01-01T08:46:35Z"}]);
+    assert_eq!((&all["stretch"]["unmeasured"], &all["stretch"]["problems"]), (&gap, &json!([])));
+}
+
+#[test]
+fn each_incident_has_a_command_that_gives_its_verdict() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_stallscope"));
+    let listed = stdout(command.args(["incidents", "--json", "--from", HISTORY_1]));
+    let listed: Value = serde_json::from_slice(&listed).unwrap();
+    let incidents = listed["incidents"].as_array().unwrap();
+    assert_eq!(incidents.len(), 3);
+    for incident in incidents {
+        let words: Vec<_> = incident["command"].as_str().unwrap().split(' ').skip(2).collect();
+        let found = &report(&words)["workloads"][0]["diagnoses"][0];
+        assert_eq!(found["kind"], incident["diagnoses"][0]["kind"], "{incident:#}");
+    }
+}
+
+#[test]
+fn times_are_read_and_told_in_the_users_zone() {
+    let mut command = explain(&["--from", HISTORY_1, "--at", "2027-01-01 14:15"]);
+    let stderr = String::from_utf8(command.env("TZ", "IST-5:30").output().unwrap().stderr).unwrap();
+    assert!(stderr.contains("From 2027-01-01 14:14:49 to 14:16:16 IST (UTC+05:30)."), "{stderr}");
+}
+
+#[test]
+fn a_question_that_a_history_cannot_answer_is_refused() {
+    refuses(
+        &["--from", HISTORY_1, "--at", "2026-12-29 03:10 UTC"],
+        1,
+        "Its files are from 2027-01-01",
+    );
+    refuses(&["--from", "tests"], 1, "no history in it");
+    refuses(&["--from", FORMAT_1, "--at", "03:10"], 2, "directory of a history");
 }

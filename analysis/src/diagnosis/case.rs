@@ -34,7 +34,9 @@ impl<'a> Case<'a> {
         episode: Option<&'a Episode>,
     ) -> Option<Self> {
         let figures = episode.map_or(whole, |episode| &episode.figures);
-        Some(Self { name, usage: figures.workloads.get(name)?, figures, whole, episode })
+        // As it was then, since a container that is replaced gets another cgroup.
+        let (name, usage) = figures.workloads.get_key_value(name)?;
+        Some(Self { name, usage, figures, whole, episode })
     }
 
     /// Seconds a second, which is the average number of threads.
@@ -185,7 +187,9 @@ impl<'a> Case<'a> {
         span.start = self.episode.map_or(span.start, |episode| episode.began);
         // The newest period can be too short to tell.
         let ongoing = self.whole.end().unwrap_or_default().since(span.end) < DECIDING_TIME;
-        self.during(span, self.episode.is_some_and(|episode| episode.usual.is_some()), ongoing)
+        let is_start_known =
+            self.episode.is_some_and(|episode| episode.usual.is_some() && !episode.follows_gap);
+        self.during(span, is_start_known, ongoing)
     }
 
     pub fn during(&self, span: Span, is_start_known: bool, ongoing: bool) -> When {
@@ -195,6 +199,7 @@ impl<'a> Case<'a> {
             began: time(span.start).filter(|_| is_start_known),
             ended: time(span.end).filter(|_| !ongoing),
             lasted_seconds: span.length().as_secs_f64(),
+            span,
         }
     }
 
@@ -245,6 +250,11 @@ impl<'a> Case<'a> {
 }
 
 impl When {
+    /// What held a culprit up at night is not why its victim waited at noon.
+    pub(super) fn coincides_with(&self, other: &Self) -> bool {
+        self.ongoing == other.ongoing && (self.ongoing || self.span.overlaps(other.span))
+    }
+
     pub(super) fn tense<'a>(&self, present: &'a str, past: &'a str) -> &'a str {
         if self.ongoing { present } else { past }
     }

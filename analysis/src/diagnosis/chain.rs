@@ -2,19 +2,19 @@
 
 use stallscope_model::{Identity, Period};
 
-use super::types::Diagnosis;
+use super::types::{Diagnosis, When};
 
 /// Adds the chain, and the summary and remedy that follow from it. `victims` led to this hop.
 pub fn follow<'a>(
     own: &Diagnosis,
-    leading: &dyn Fn(&Identity) -> Option<&'a Diagnosis>,
+    leading: &dyn Fn(&Identity, &When) -> Option<&'a Diagnosis>,
     victims: &[&Identity],
 ) -> Diagnosis {
     let mut hop = own.clone();
     let path = [victims, &[&own.workload]].concat();
     if let Some(culprit) = &own.culprit {
         hop.cycle = path.contains(&culprit);
-        let next = leading(culprit).filter(|next| next.when.ongoing == own.when.ongoing);
+        let next = leading(culprit, &own.when);
         let next = next.filter(|_| !hop.cycle && path.len() < Period::MAX_HOPS);
         hop.next = next.map(|next| follow(next, leading, &path).into());
     }

@@ -7,7 +7,7 @@ use super::{
     case::Case,
     chain,
     rules::{OF_CALLS, OF_EPISODES, OF_STACKS, OF_WHOLE_PERIODS},
-    types::Diagnosis,
+    types::{Diagnosis, When},
 };
 use crate::inside;
 
@@ -22,6 +22,10 @@ impl Diagnoses {
 
     pub fn leading(&self, workload: &Identity) -> Option<&Diagnosis> {
         self.of(workload).first().filter(|first| !first.is_hint())
+    }
+
+    fn leading_during(&self, workload: &Identity, when: &When) -> Option<&Diagnosis> {
+        self.of(workload).iter().find(|one| !one.is_hint() && one.when.coincides_with(when))
     }
 
     /// In no order.
@@ -51,7 +55,8 @@ pub fn diagnose(period: &Period) -> Diagnoses {
     let own = confirmed(names.into_iter().map(own).collect());
     let listed =
         own.0.iter().filter(|(name, all)| !all.is_empty() && !period.context.contains(*name));
-    let follow = |diagnosis| chain::follow(diagnosis, &|name| own.leading(name), &[]);
+    let follow =
+        |diagnosis| chain::follow(diagnosis, &|name, when| own.leading_during(name, when), &[]);
     Diagnoses(listed.map(|(name, all)| (name.clone(), all.iter().map(follow).collect())).collect())
 }
 
@@ -64,7 +69,10 @@ fn confirmed(candidates: Vec<(&Identity, Vec<Diagnosis>)>) -> Diagnoses {
     };
     for _ in 0..rounds {
         let stands = |one: &&Diagnosis| {
-            let next = one.culprit.as_ref().and_then(|culprit| standing.leading(culprit));
+            let next = one
+                .culprit
+                .as_ref()
+                .and_then(|culprit| standing.leading_during(culprit, &one.when));
             !one.needs_cause || next.is_some_and(|next| one.is_due_to(next))
         };
         let kept = |(name, all): &(&Identity, Vec<_>)| {
@@ -105,8 +113,7 @@ fn own_diagnoses(name: &Identity, period: &Period, is_suspect: bool) -> Vec<Diag
     for case in cases(name, period, period.inner_episodes.get(name)).iter().filter(|_| is_suspect) {
         let stacks = case.figures.stacks_of(|other| other == name).by_name(true);
         for one in OF_STACKS.iter().filter_map(|rule| rule(case, &stacks)) {
-            let others =
-                found.iter_mut().filter(|(_, other)| other.when.ongoing == one.when.ongoing);
+            let others = found.iter_mut().filter(|(_, other)| other.when.coincides_with(&one.when));
             for (is_shadow, other) in others {
                 *is_shadow |= !one.is_effect && one.shadows.contains(&other.kind);
                 let keeps_holder =

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_model::{Identity, Increment, Period};
+use stallscope_model::{Diagnosed, Identity, Increment, Period};
 
 use super::{
     engine::{Diagnoses, diagnose},
     types::Diagnosis,
+    verdict::records,
 };
 use crate::{episodes::LONGEST_PAUSE, stall::DECIDING_TIME};
 
@@ -31,6 +32,7 @@ pub struct Tracker {
     /// What has yet to be judged.
     window: Period,
     held: FxHashMap<Identity, Held>,
+    diagnosed: Vec<Diagnosed>,
 }
 
 impl Held {
@@ -75,6 +77,7 @@ impl Tracker {
         if length < DECIDING_TIME {
             return Vec::new();
         }
+        let span = self.window.coverage.threads.span.unwrap_or_default();
         let found = diagnose(&std::mem::take(&mut self.window));
         let ended = self.held.extract_if(|_, held| !held.judge(&found, length));
         let ended: FxHashMap<_, _> = ended.collect();
@@ -94,8 +97,15 @@ impl Tracker {
                 }
             });
         }
+        let present = self.held.values().filter(|held| held.pause.is_zero());
+        self.diagnosed = records(present.map(|held| &held.diagnosis), span);
         let ended = ended.into_values().map(|held| Change::Ended(held.diagnosis, held.counted));
         ended.chain(began).collect()
+    }
+
+    /// Those that held in the time that was judged last, unless they have been taken.
+    pub fn take_diagnosed(&mut self) -> Vec<Diagnosed> {
+        std::mem::take(&mut self.diagnosed)
     }
 
     pub fn current(&self, workload: &Identity) -> Option<&Diagnosis> {

@@ -1,7 +1,7 @@
 //! A diagnosis, as every output has it.
 
 use serde::{Serialize, Serializer};
-use stallscope_model::{Identity, ThreadState};
+use stallscope_model::{Identity, Span, ThreadState};
 
 /// A culprit that loses less of its own time has another reason not to answer.
 pub(super) const PASSED_ON: f64 = 0.75;
@@ -187,6 +187,8 @@ pub struct When {
     pub ended: Option<String>,
     /// A lower bound, unless it is known when it began.
     pub lasted_seconds: f64,
+    #[serde(skip)]
+    pub(super) span: Span,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde::Serialize;
-use stallscope_model::Identity;
+use stallscope_model::{Diagnosed, Identity, Span};
 
 use super::types::{Diagnosis, Kind, When};
 use crate::text::{list, seconds};
@@ -79,32 +79,58 @@ fn root_cause(diagnosis: &Diagnosis) -> RootCause<'_> {
     }
 }
 
+/// For the history: these diagnoses held during this span.
+pub(super) fn records<'a>(
+    leading: impl Iterator<Item = &'a Diagnosis>,
+    span: Span,
+) -> Vec<Diagnosed> {
+    let record = |(place, one): (usize, &Diagnosis)| Diagnosed {
+        workload: one.workload.clone(),
+        kind: one.kind.name().into(),
+        culprit: one.culprit.clone(),
+        root_cause: match root_cause(one) {
+            RootCause::Load(hog) => format!("load {}", hog.map_or("", |hog| hog)).into(),
+            RootCause::Resource(kind, name) => format!("{} {name}", kind.name()).into(),
+        },
+        is_first: place == 0,
+        summary: one.summary.as_str().into(),
+        span,
+    };
+    groups(leading)
+        .into_iter()
+        .flat_map(|group| group.into_iter().enumerate())
+        .map(record)
+        .collect()
+}
+
+/// By root cause: those that go on, that have the most victims and that do the most harm come first.
+fn groups<'a>(leading: impl Iterator<Item = &'a Diagnosis>) -> Vec<Vec<&'a Diagnosis>> {
+    let mut groups = BTreeMap::<_, Vec<&Diagnosis>>::new();
+    for diagnosis in leading {
+        groups.entry((!diagnosis.when.ongoing, root_cause(diagnosis))).or_default().push(diagnosis);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    for group in &mut groups {
+        // The service with the longest chain leads, and a victim before the hog that waits behind itself.
+        let key = |one: &Diagnosis| {
+            (one.is_mere_client, Reverse(one.to_root().count()), one.culprit.is_none())
+        };
+        group.sort_by(|a, b| {
+            key(a)
+                .cmp(&key(b))
+                .then(b.severity.total_cmp(&a.severity))
+                .then(a.workload.cmp(&b.workload))
+        });
+    }
+    let key = |group: &[&Diagnosis]| (group[0].when.ongoing, group.len());
+    groups.sort_by(|a, b| key(b).cmp(&key(a)).then(b[0].severity.total_cmp(&a[0].severity)));
+    groups
+}
+
 impl Verdict {
-    /// One for each root cause: those that go on, that have the most victims and that do the most harm come first.
+    /// One for each root cause, the most pressing first.
     pub fn of<'a>(leading: impl Iterator<Item = &'a Diagnosis>) -> Vec<Self> {
-        let mut groups = BTreeMap::<_, Vec<&Diagnosis>>::new();
-        for diagnosis in leading {
-            groups
-                .entry((!diagnosis.when.ongoing, root_cause(diagnosis)))
-                .or_default()
-                .push(diagnosis);
-        }
-        let mut groups: Vec<_> = groups.into_values().collect();
-        for group in &mut groups {
-            // The service with the longest chain leads, and a victim before the hog that waits behind itself.
-            let key = |one: &Diagnosis| {
-                (one.is_mere_client, Reverse(one.to_root().count()), one.culprit.is_none())
-            };
-            group.sort_by(|a, b| {
-                key(a)
-                    .cmp(&key(b))
-                    .then(b.severity.total_cmp(&a.severity))
-                    .then(a.workload.cmp(&b.workload))
-            });
-        }
-        let key = |group: &[&Diagnosis]| (group[0].when.ongoing, group.len());
-        groups.sort_by(|a, b| key(b).cmp(&key(a)).then(b[0].severity.total_cmp(&a[0].severity)));
-        groups.iter().map(|group| Self::new(group[0], &group[1..])).collect()
+        groups(leading).iter().map(|group| Self::new(group[0], &group[1..])).collect()
     }
 
     fn new(first: &Diagnosis, others: &[&Diagnosis]) -> Self {

@@ -170,7 +170,7 @@ fn node(report: &Report) -> impl Iterator<Item = String> {
 pub fn gap(report: &Report) -> Option<String> {
     (report.unmeasured_seconds >= 1.0).then(|| {
         let time = seconds(report.unmeasured_seconds);
-        format!("Nothing was measured for another {time}, in which the collector had failed. The agent's log says why")
+        format!("Nothing was measured for another {time}, in which the agent was down or its collector had failed. Its log says why")
     })
 }
 
@@ -185,5 +185,7 @@ fn thinning(report: &Report) -> Option<String> {
 
 /// What bears on every workload's figures.
 pub fn notes(report: &Report) -> impl Iterator<Item = String> {
-    node(report).chain(gap(report)).chain(thinning(report))
+    let problems = report.stretch.iter().flat_map(|stretch| &stretch.problems);
+    let problems = problems.map(|problem| format!("Note: {problem}"));
+    node(report).chain(gap(report)).chain(problems).chain(thinning(report))
 }

@@ -13,8 +13,8 @@ nameOverride: ""
 fullnameOverride: ""
 
 # The agent's settings: the sections and keys of config.example.toml. The pod's capabilities and
-# mounts follow from the collectors that are on. The chart itself sets host.rootfs, http.listen,
-# kubernetes.api, kubernetes.node_name and collectors.offcpu.user_stacks.
+# mounts follow from the collectors that are on. The chart itself sets history.directory, host.rootfs,
+# http.listen, kubernetes.api, kubernetes.node_name and collectors.offcpu.user_stacks.
 config:
   kubernetes:
     # Globs. Empty: all.
@@ -48,6 +48,12 @@ raiseMemlock: true
 extraCapabilities: []
 # Merged over the container's, such as {seLinuxOptions: {type: spc_t}}.
 securityContext: {}
+
+history:
+  # Keeps a day on each node's disk, in at most 256 MB, where it outlasts the pod. config.history has the limits.
+  enabled: true
+  # Each release has a directory of its own in it. Uninstalling leaves that behind.
+  hostPath: /var/lib/stallscope
 
 kubernetesApi:
   # Watches the node's pods, to name their owners. RBAC can't confine that to one node, so the token

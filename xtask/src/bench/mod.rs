@@ -2,6 +2,7 @@
 
 mod bpf_stats;
 mod cgroup;
+mod day;
 mod disks;
 pub mod funclat;
 mod lbr;

@@ -39,8 +39,8 @@ for pause in [0.1, 1, 1, 1, 60, 60]: threading.Thread(target=work, args=[pause])
     let socket = format!("{number}.sock");
     let (file, words): (_, &[&str]) = match number {
         _ if number % 25 == 1 => (Some(("Tick.java", JAVA)), &["java", "-Xmx64m", "Tick.java"]),
-        _ if number % 10 == 0 => (None, &["node", "-e", NODE]),
-        _ if number % 3 == 0 => {
+        _ if number.is_multiple_of(10) => (None, &["node", "-e", NODE]),
+        _ if number.is_multiple_of(3) => {
             (None, &["redis-server", "--port", "0", "--unixsocket", &socket, "--save", ""])
         }
         _ if number % 3 == 1 => (
@@ -101,11 +101,14 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
         sleep(Duration::from_secs(if is_real { 20 } else { 2 }));
 
         let rootfs = root.path().to_string_lossy();
+        // On a disk, as the package has it.
+        let history = tempfile::tempdir_in("/var/tmp")?;
+        let directory = history.path().to_string_lossy();
         let tool = Tool::agent(
             "stallscope",
             agent,
             &scope,
-            &[limits, &[("host.rootfs", &rootfs)]].concat(),
+            &[limits, &[("host.rootfs", &rootfs), ("history.directory", &directory)]].concat(),
         );
         let starts =
             (0..options.rounds).map(|_| Ok(tool.start()?.time_to_ready.as_secs_f64() * 1e3));
@@ -113,6 +116,9 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
         println!("\nA {name} node of {pods} pods: median (lowest-highest) of {}", options.rounds);
         println!("{:<36}{}", "Start to ready, ms", cell(starts.into_iter(), 0));
         watch(&tool.start()?, pods * if is_real { 1 } else { SERVICE_THREADS }, options)?;
+        if name == "full" {
+            super::day::run(&tool, history.path(), options.rounds)?;
+        }
     }
     Ok(())
 }

@@ -129,7 +129,7 @@ impl Running {
 
     /// Each of the `headers` ends its line.
     pub fn request(&self, path: &str, headers: &str) -> Result<Vec<u8>> {
-        let address = listen_address(&self.log()).context("it has not logged its address")?;
+        let address = self.address("listening on ")?;
         let mut stream = TcpStream::connect(address)?;
         stream.set_read_timeout(Some(START_DEADLINE))?;
         stream.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n").as_bytes())?;
@@ -142,6 +142,20 @@ impl Running {
         Ok(body)
     }
 
+    fn address(&self, marker: &str) -> Result<SocketAddr> {
+        address_after(marker, &self.log()).context("it has not logged its address")
+    }
+
+    pub fn debug_address(&self) -> Result<SocketAddr> {
+        self.address("debug routes on ")
+    }
+
+    /// The most that it has had resident.
+    pub fn peak_bytes(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
+        Ok(1024.0 * total(&status.replace(" kB", ""), "VmHWM:"))
+    }
+
     fn is_ready(&self, kind: Kind) -> bool {
         match kind {
             Kind::Agent => self.get("/readyz").is_ok(),
@@ -151,8 +165,8 @@ impl Running {
     }
 }
 
-fn listen_address(log: &str) -> Option<SocketAddr> {
-    let (_, rest) = log.split_once("listening on ")?;
+fn address_after(marker: &str, log: &str) -> Option<SocketAddr> {
+    let (_, rest) = log.split_once(marker)?;
     let rest = rest.trim_start_matches("http://");
     let end = rest.find(|c: char| !c.is_ascii_digit() && c != '.' && c != ':')?;
     rest[..end].trim_end_matches(['.', ':']).parse().ok()

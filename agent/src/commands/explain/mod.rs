@@ -1,33 +1,35 @@
 //! `stallscope explain`: where the time went, for a person.
 
 mod measure;
-mod recall;
-mod recording;
 
 use std::{
     io::{self, IsTerminal},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::ExitCode,
     time::Duration,
 };
 
 use clap::Args;
-use stallscope_analysis::render::{Format, States, render};
+use stallscope_analysis::{
+    render::{Format, States, render},
+    times::Past,
+};
 use stallscope_collectors::platform::duration::parse_positive;
 use stallscope_model::recording::Recording;
 
-use self::recall::Agent;
 use super::{
     output::{self, Destination},
+    recall::Agent,
+    recording::{self, is_dash},
     target::Target,
 };
 use crate::{
     config::{Address, Config},
-    history::History,
     usage_error::UsageError,
 };
 
 #[derive(Args)]
+#[command(mut_group("past", |past| past.conflicts_with_all(["duration", "pid", "command"])))]
 pub struct Arguments {
     /// Print JSON
     #[arg(long, conflicts_with = "format")]
@@ -41,27 +43,22 @@ pub struct Arguments {
     /// Show the stacks of these states or classes, separated by commas, or `all` [default: stalled,waiting]
     #[arg(long, value_name = "STATES")]
     state: Option<States>,
-    /// Don't measure; ask the running agent about this much of the past, up to 15m
-    #[arg(long, value_name = "DURATION", value_parser = History::parse_since, conflicts_with_all = ["duration", "pid", "command"])]
-    since: Option<Duration>,
+    #[command(flatten)]
+    past: Past,
     /// The debug address of the agent to ask [default: http.debug_listen]
-    #[arg(long, value_name = "ADDR", requires = "since")]
+    #[arg(long, value_name = "ADDR", requires = "past")]
     agent: Option<Address>,
     /// Also write all that was measured to this file, for --from; `-` writes it to stdout, in place of the report
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
-    /// Don't measure; read a file that --save wrote, or stdin for `-`. It needs no privileges
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["since", "agent", "duration", "pid", "command"])]
+    /// Don't measure; read a file that --save wrote, stdin for `-`, or a history's directory. It needs no privileges
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["agent", "duration", "pid", "command"])]
     from: Option<PathBuf>,
     /// How long to measure [default: 10s, or until the command ends]
     #[arg(long, value_parser = parse_positive)]
     duration: Option<Duration>,
     #[command(flatten)]
     target: Target,
-}
-
-fn is_dash(path: &Path) -> bool {
-    path == Path::new("-")
 }
 
 impl Arguments {
@@ -111,19 +108,12 @@ pub async fn run(mut arguments: Arguments, config: Config) -> anyhow::Result<Exi
     let file = file.transpose()?;
     let mut status = ExitCode::SUCCESS;
     let mut recording = if let Some(path) = &arguments.from {
-        recording::open(path, &arguments.target)?
-    } else if let Some(since) = arguments.since {
+        recording::open(path, arguments.past, &arguments.target)?
+    } else if arguments.past.is_given() {
         let agent = Agent::new(arguments.agent, &config)?;
-        if file.is_none() {
-            let answer = agent.report(
-                since,
-                &arguments.target,
-                arguments.format(),
-                arguments.state.as_ref(),
-            );
-            return report.write(answer.await?).map(|()| status);
-        }
-        agent.recording(since, &arguments.target).await?
+        let recording = agent.recording(arguments.past, arguments.target.selector()).await?;
+        recording::describe_stretch(&recording.period);
+        recording
     } else {
         let period;
         (period, status) = measure::measure(&arguments.target, arguments.duration, &config).await?;

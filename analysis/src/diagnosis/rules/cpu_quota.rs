@@ -25,7 +25,9 @@ pub fn rule(case: &Case) -> Option<Diagnosis> {
         return None;
     }
     let own_cgroup = whole.controls.cgroup_of(name);
-    let quota = own_cgroup.and_then(|cgroup| whole.controls.quotas.get(cgroup));
+    let quota = [case.figures, whole]
+        .into_iter()
+        .find_map(|period| period.controls.quotas.get(own_cgroup?));
     let used = case.threads(usage.running());
     let wanted =
         case.threads(usage.seconds[Running] + usage.seconds[Runqueue] + usage.seconds[Throttled]);

@@ -1,6 +1,7 @@
 {{/* The agent's config file. */}}
 {{- define "stallscope.config" -}}
 {{- include "stallscope.refuse" (list .Values.config (dict
+  "history.directory" "set history.enabled and history.hostPath"
   "host.rootfs" "the chart mounts the node's files there"
   "http.debug_token" "it would show in a ConfigMap; set STALLSCOPE_HTTP__DEBUG_TOKEN from a Secret in extraEnv"
   "http.listen" "set port and ipv6"
@@ -10,6 +11,7 @@
   "otlp.headers" "they would show in a ConfigMap; name a Secret in otlp.headersSecret"
 )) }}
 {{- $own := dict
+  "history" (dict "directory" (dig "enabled" false (.Values.history | default dict) | ternary "/var/lib/stallscope/history" "off"))
   "host" (dict "rootfs" "/host")
   "http" (dict "listen" (printf "%s:%d" (.Values.ipv6 | ternary "[::]" "0.0.0.0") (int .Values.port)))
   "kubernetes" (dict "api" .Values.kubernetesApi.enabled)

@@ -1,4 +1,6 @@
 {{- $needs := include "stallscope.needs" . | fromYaml }}
+{{- /* `helm upgrade --reuse-values` leaves out values that are new. */}}
+{{- $history := .Values.history | default dict }}
 {{- $version := .Capabilities.KubeVersion.Version }}
 {{- $scheme := include "stallscope.scheme" . | upper -}}
 apiVersion: apps/v1
@@ -107,6 +109,10 @@ spec:
               {{- if semverCompare ">=1.31.0-0" $version }}
               recursiveReadOnly: IfPossible
               {{- end }}
+            {{- if $history.enabled }}
+            - name: history
+              mountPath: /var/lib/stallscope
+            {{- end }}
             {{- if $needs.tracefs }}
             - name: tracefs
               mountPath: /sys/kernel/tracing
@@ -123,6 +129,12 @@ spec:
           hostPath: {path: /var/log/containers, type: Directory}
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
+        {{- if $history.enabled }}
+        - name: history
+          hostPath:
+            path: {{ printf "%s/%s_%s" (trimSuffix "/" $history.hostPath) .Release.Namespace .Release.Name | quote }}
+            type: DirectoryOrCreate
+        {{- end }}
         {{- if $needs.tracefs }}
         - name: tracefs
           hostPath: {path: /sys/kernel/tracing, type: Directory}

@@ -1,4 +1,4 @@
-//! Opens a recording, and narrows it to a target.
+//! Opens a recording or a stored history, and narrows it to a target.
 
 use std::{
     fs::File,
@@ -6,22 +6,74 @@ use std::{
     path::Path,
 };
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
+use jiff::{Zoned, tz::TimeZone};
 use stallscope_analysis::{
     target::{Miss, resolve},
     text::{printable, timestamp},
+    times::{self, Past, Time},
 };
-use stallscope_model::{CgroupPath, Identity, Period, Selector, recording::Recording};
+use stallscope_model::{CgroupPath, Identity, Moment, Period, Selector, recording::Recording};
 
-use super::is_dash;
-use crate::{commands::target::Target, terminal, usage_error::UsageError};
+use super::target::Target;
+use crate::{stored::Reader, terminal, usage_error::UsageError};
 
-pub fn open(path: &Path, target: &Target) -> anyhow::Result<Recording> {
-    let mut recording = read(path)?;
+pub fn is_dash(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Only a history has a `past` to choose from.
+pub fn open(path: &Path, past: Past, target: &Target) -> anyhow::Result<Recording> {
+    let mut recording = if !is_dash(path) && path.is_dir() {
+        open_history(path, past)?
+    } else if past.is_given() && (is_dash(path) || path.exists()) {
+        let reason = "a recording is one stretch, so --since, --until and --at can't be used with it; give the directory of a history";
+        return Err(UsageError(reason.into()).into());
+    } else {
+        read(path)?
+    };
     describe(&recording);
+    describe_stretch(&recording.period);
     select(&mut recording.period, target)?;
     // Again, to forget the workloads that were left out.
     Ok(Recording::new(recording.period, recording.node))
+}
+
+pub fn open_history(path: &Path, mut past: Past) -> anyhow::Result<Recording> {
+    let name = path.display();
+    let reader = Reader::open(path).map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied => anyhow!(
+            "can't read {name}: {error}\n  A history is readable by its owner only. Use sudo."
+        ),
+        _ => anyhow!("can't read {name}: {error}"),
+    })?;
+    let Some(stored) = reader.span() else {
+        bail!(
+            "{name} is a directory with no history in it\n  Give the agent's history.directory, such as /var/lib/stallscope/history, or one recording."
+        );
+    };
+    past.since = past.since.or((!past.is_given()).then_some(Time::OLDEST));
+    let now = Zoned::now();
+    let range = past.resolve(&now).map_err(|reason| UsageError(format!("--{reason}")))?;
+    let (sum, node) = reader.sum(range, Moment::MAX);
+    // Without an end, a dead node's history would close with a gap up to today.
+    let period = sum.answer(range, stored.end.max(range.start.unwrap_or_default()));
+    if let Some(stretch) = period.stretch.as_ref().filter(|_| period.end().is_none()) {
+        let zone = now.time_zone();
+        bail!(
+            "{}\n  Its files are from {}.",
+            times::nothing_measured(stretch, zone),
+            times::span(stored, zone)
+        );
+    }
+    Ok(Recording::new(period, node))
+}
+
+/// On stderr, so that the report is the same in every zone.
+pub fn describe_stretch(period: &Period) {
+    if let Some(stretch) = &period.stretch {
+        terminal::print_error!("{}", times::describe(stretch, &TimeZone::system()));
+    }
 }
 
 fn read(path: &Path) -> anyhow::Result<Recording> {

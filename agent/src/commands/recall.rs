@@ -1,4 +1,4 @@
-//! Asks the running agent about the recent past.
+//! Asks the running agent about the past.
 
 use std::{
     error::Error,
@@ -7,17 +7,16 @@ use std::{
 };
 
 use anyhow::{anyhow, bail};
-use clap::ValueEnum;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, StatusCode, body::Bytes, header::AUTHORIZATION};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use stallscope_analysis::render::{Format, States};
+use jiff::Zoned;
+use stallscope_analysis::times::{Past, rfc3339};
 use stallscope_collectors::platform::duration;
-use stallscope_model::recording::Recording;
+use stallscope_model::{Selector, recording::Recording};
 use tokio::time::timeout;
 
 use crate::{
-    commands::target::Target,
     config::{Address, Config},
     usage_error::UsageError,
 };
@@ -50,40 +49,25 @@ impl<'a> Agent<'a> {
         Ok(Self { address, token: config.http.debug_token.get().filter(|_| named.is_some()) })
     }
 
-    pub async fn report(
+    pub async fn recording(
         &self,
-        since: Duration,
-        target: &Target,
-        format: Format,
-        states: Option<&States>,
-    ) -> anyhow::Result<Bytes> {
-        let format = format.to_possible_value().map(|value| value.get_name().into());
-        let more = [("format", format), ("state", states.map(|states| states.text.clone()))];
-        self.ask("explain", since, target, &more).await
-    }
-
-    pub async fn recording(&self, since: Duration, target: &Target) -> anyhow::Result<Recording> {
-        let answer = self.ask("recording", since, target, &[]).await?;
+        past: Past,
+        target: Option<Selector>,
+    ) -> anyhow::Result<Recording> {
+        let range =
+            past.resolve(&Zoned::now()).map_err(|reason| UsageError(format!("--{reason}")))?;
+        let since = past.as_duration().map(duration::format).or(range.start.map(rfc3339));
+        let mut query = vec![("since", since.unwrap_or("all".into()))];
+        query.extend(range.end.map(|end| ("until", rfc3339(end))));
+        query.extend(target.map(|selector| (selector.noun(), selector.to_string())));
+        let answer = self.ask(&serde_urlencoded::to_string(query)?).await?;
         Recording::read(&answer[..])
             .map_err(|error| anyhow!("the answer of {} {error}", self.address))
     }
 
-    async fn ask(
-        &self,
-        route: &str,
-        since: Duration,
-        target: &Target,
-        more: &[(&str, Option<String>)],
-    ) -> anyhow::Result<Bytes> {
+    async fn ask(&self, query: &str) -> anyhow::Result<Bytes> {
         let address = self.address;
-        let mut common = vec![("since", Some(duration::format(since)))];
-        common.extend(
-            target.selector().map(|selector| (selector.noun(), Some(selector.to_string()))),
-        );
-        let url = format!(
-            "http://{address}/debug/{route}?{}",
-            serde_urlencoded::to_string([&common, more].concat())?
-        );
+        let url = format!("http://{address}/debug/recording?{query}");
         let (mut status, mut body) = self.get(&url, None).await?;
         if status == StatusCode::UNAUTHORIZED && self.token.is_some() {
             (status, body) = self.get(&url, self.token).await?;
@@ -93,7 +77,7 @@ impl<'a> Agent<'a> {
             200 => Ok(body),
             400 => Err(UsageError(reason).into()),
             401 | 403 | 429 | 503 => bail!("{reason}"),
-            404 if route == "recording" => bail!(
+            404 => bail!(
                 "what listens on {address} makes no recordings; upgrade that agent and restart it, or check http.debug_listen"
             ),
             500 => bail!("the agent on {address} failed: {reason}"),
@@ -116,8 +100,8 @@ impl<'a> Agent<'a> {
                 let cause = causes.last().map(ToString::to_string).unwrap_or_default();
                 match error.is_connect() {
                     true => anyhow!(
-                        "no agent answers on {address}: {cause}\n  --since needs `stallscope run` to have been running. If its debug address \
-                         is another, give it with --agent. Without --since, explain measures from now on."
+                        "no agent answers on {address}: {cause}\n  The past is known only to `stallscope run`. If its debug address \
+                         is another, give it with --agent. If it has stopped, read its history.directory with --from."
                     ),
                     false => anyhow!(
                         "what listens on {address} is not stallscope's debug address, or speaks TLS to other machines: {cause}\n  \
