@@ -21,16 +21,16 @@ fn files(directory: &Path) -> Result<Vec<fs::DirEntry>> {
 fn fill(directory: &Path) -> Result<()> {
     let mut periods = Vec::new();
     for file in files(directory)? {
-        if file.file_name().to_string_lossy().contains("-period") {
-            periods.push(Recording::read(fs::File::open(file.path())?)?.period);
+        if let Some((_, marks)) = file.file_name().to_string_lossy().split_once("-period") {
+            periods.push((Recording::read(fs::File::open(file.path())?)?.period, marks.to_owned()));
         }
         fs::remove_file(file.path())?;
     }
-    periods.retain(|period| period.length() >= Duration::from_secs(14));
+    periods.retain(|(period, _)| period.length() >= Duration::from_secs(14));
     ensure!(!periods.is_empty(), "the agent has stored nothing");
     let end = SystemTime::now();
     let mut wall = end - Duration::from_hours(24);
-    for mut period in periods.into_iter().cycle() {
+    for (mut period, marks) in periods.into_iter().cycle() {
         let span = period.coverage.threads.span.context("a period has no time")?;
         period.move_to_wall_time(Clocks { monotonic: span.start, wall });
         let milliseconds = |time| Moment::of_wall_time(time).as_nanos() / 1_000_000;
@@ -39,7 +39,7 @@ fn fill(directory: &Path) -> Result<()> {
         if wall > end {
             break;
         }
-        let name = format!("000001-{start}-{}-period.stallscope", milliseconds(wall));
+        let name = format!("000001-{start}-{}-period{marks}", milliseconds(wall));
         fs::write(directory.join(name), Recording::new(period, None).into_bytes()?)?;
     }
     Ok(())
