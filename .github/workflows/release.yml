@@ -1,5 +1,5 @@
 # For a tag such as v0.1.0: pushes the image and the chart, and drafts a release with the
-# packages and the SBOM.
+# packages, the kubectl plugin, its krew manifest and the SBOM.
 #
 # The repository's variable REGISTRY says where to push, as HOST/PATH. The login is the variable
 # REGISTRY_USER with the secret REGISTRY_PASSWORD.
@@ -51,8 +51,41 @@ jobs:
           name: packages-${{ matrix.runner }}
           path: release
 
+  plugin:
+    needs: check
+    strategy:
+      matrix:
+        include:
+          - {platform: linux-amd64, runner: ubuntu-24.04, target: x86_64-unknown-linux-musl}
+          - {platform: linux-arm64, runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl}
+          - {platform: darwin-amd64, runner: macos-14, target: x86_64-apple-darwin}
+          - {platform: darwin-arm64, runner: macos-14, target: aarch64-apple-darwin}
+          - {platform: windows-amd64, runner: windows-2022, target: x86_64-pc-windows-msvc}
+    runs-on: ${{ matrix.runner }}
+    env:
+      TARGET: ${{ matrix.target }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: Install musl's compiler
+        if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update -qq
+          sudo apt-get install -qq musl-tools
+          echo "CC_${TARGET//-/_}=musl-gcc" >>"$GITHUB_ENV"
+      - name: Build the plugin
+        run: |
+          rust=$(sed -n 's/^rust-version = "\([0-9.]*\)".*/\1/p' Cargo.toml)
+          rustup toolchain install "$rust" --profile minimal --target "$TARGET" --no-self-update
+          cargo "+$rust" build --release --locked --package kubectl-stallscope --target "$TARGET"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: plugin-${{ matrix.platform }}
+          path: |
+            target/*/release/kubectl-stallscope
+            target/*/release/kubectl-stallscope.exe
+
   publish:
-    needs: packages
+    needs: [packages, plugin]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -64,8 +97,16 @@ jobs:
       - uses: azure/setup-helm@v4
       - uses: actions/download-artifact@v4
         with:
+          pattern: packages-*
           path: release
           merge-multiple: true
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: plugin-*
+          path: target/plugins
+
+      - name: Pack the plugin, and write its krew manifest
+        run: scripts/pack-plugin target/plugins release "$GITHUB_REF_NAME" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
 
       - name: Log in
         env:

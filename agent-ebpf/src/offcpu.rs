@@ -6,12 +6,15 @@ pub use crate::{
     account::{Interval, Thread},
     workload::{ThreadInfo, WorkloadId},
 };
-use crate::{buckets, python::PYTHON_FRAMES, state::ThreadState, unwinding::Registers};
+use crate::{
+    buckets, python::PYTHON_FRAMES, state::ThreadState, unwinding::Registers,
+    unwinding::USER_FRAMES,
+};
 
 /// System call numbers from here on are all of no known kind.
 pub const CALLS: usize = 512;
 pub const KERNEL_FRAMES: usize = 48;
-pub const USER_FRAMES: usize = 96;
+
 pub const ALL_FRAMES: usize = KERNEL_FRAMES + USER_FRAMES + PYTHON_FRAMES;
 /// Waits in idle states must be this many times longer to be sure of a stack.
 pub const IDLE_DISCOUNT: u64 = 16;

@@ -5,7 +5,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{offcpu::USER_FRAMES, python::Python, scramble};
+use crate::{python::Python, scramble};
+
+pub const USER_FRAMES: usize = 96;
 
 pub const PAGE_BYTES: usize = 4096;
 /// From the one that holds the stack pointer. A per-CPU map's value has at most 32 KiB.

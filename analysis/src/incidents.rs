@@ -52,35 +52,52 @@ pub fn list(period: &Period) -> Vec<Incident<'_>> {
     incidents
 }
 
-/// The flag of `explain` that selects it, and that flag's value.
-fn target(workload: &Identity) -> [&str; 2] {
-    match workload.pod() {
-        Some(_) => ["--pod", workload.at(Level::Pod)],
-        None => ["--cgroup", workload.cgroup().unwrap_or(workload)],
+/// The words that make `explain` select it. Only the plugin knows nodes.
+pub(crate) fn target(workload: &Identity, node: Option<&str>) -> Vec<String> {
+    let pod = workload.pod().map(|_| workload.at(Level::Pod).to_string());
+    match (node, pod) {
+        (Some(node), pod) => vec![pod.unwrap_or_else(|| format!("node/{node}"))],
+        (None, Some(pod)) => vec!["--pod".into(), pod],
+        (None, None) => vec!["--cgroup".into(), workload.cgroup().unwrap_or(workload).into()],
     }
+}
+
+/// Workloads choose their own names, and this is pasted into a shell.
+pub(crate) fn command<'a>(words: impl Iterator<Item = &'a String>) -> String {
+    shlex::Quoter::new().allow_nul(true).join(words.map(String::as_str)).unwrap_or_default()
+}
+
+/// `start` is the first words of each command.
+pub fn text(all: &[Incident], start: &[String], zone: &TimeZone) -> String {
+    if all.is_empty() {
+        return "No workload had a diagnosis in the time that was measured.\n".into();
+    }
+    all.iter().map(|incident| incident.text(start, zone)).collect::<Vec<_>>().join("\n")
 }
 
 impl Incident<'_> {
     /// `start` is the command's first words, such as `stallscope explain`.
     pub fn command(&self, start: &[String]) -> String {
-        let Diagnosed { workload, span, .. } = self.diagnoses[0];
+        let Diagnosed { workload, span, node, .. } = self.diagnoses[0];
         let [since, until] = [span.start, span.end].map(times::rfc3339);
-        let own = ["--since", &since, "--until", &until].into_iter().chain(target(workload));
-        let words = start.iter().map(String::as_str).chain(own);
-        // Workloads choose their own names, and this is pasted into a shell.
-        shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default()
+        let times = ["--since".into(), since, "--until".into(), until];
+        command(start.iter().chain(&times).chain(&target(workload, node.as_deref())))
     }
 
     pub fn json(&self, start: &[String]) -> Value {
         let diagnosis = |one: &&Diagnosed| {
-            json!({
-                "workload": one.workload,
+            let mut fields = json!({
+            "workload": one.workload,
                 "kind": one.kind,
                 "culprit": one.culprit,
                 "summary": one.summary,
                 "began": times::rfc3339(one.span.start),
                 "ended": times::rfc3339(one.span.end),
-            })
+            });
+            if let Some(node) = &one.node {
+                fields["node"] = (**node).into();
+            }
+            fields
         };
         json!({
             "began": times::rfc3339(self.span.start),
@@ -92,11 +109,16 @@ impl Incident<'_> {
         })
     }
 
-    pub fn text(&self, start: &[String], zone: &TimeZone) -> String {
+    fn text(&self, start: &[String], zone: &TimeZone) -> String {
         let (first, others) = (self.diagnoses[0], &self.diagnoses[1..]);
         let so_far = if self.ongoing { " so far" } else { "" };
-        let mut text =
-            format!("{} ({}{so_far})\n", times::span(self.span, zone), times::length(self.span));
+        let node =
+            first.node.as_ref().map(|node| format!(", on {}", printable(node))).unwrap_or_default();
+        let mut text = format!(
+            "{} ({}{so_far}){node}\n",
+            times::span(self.span, zone),
+            times::length(self.span)
+        );
         text += &wrap_at(WIDTH, 2, &first.summary);
         for one in others.iter().take(MAX_VICTIMS) {
             let line =
@@ -104,7 +126,7 @@ impl Incident<'_> {
             text += &wrap_at(WIDTH, 2, &line);
         }
         if let Some(more @ 1..) = others.len().checked_sub(MAX_VICTIMS) {
-            text += &format!("  Also {}, which --json lists.\n", count(more, "other"));
+            text += &format!("  Also {}, which the JSON lists.\n", count(more, "other"));
         }
         text + &format!("  $ {}\n", printable(&self.command(start)))
     }
@@ -133,6 +155,10 @@ mod tests {
             is_first: true,
             summary: format!("{workload} is slow.").into(),
             span: span(start, end),
+            is_cause_shared: false,
+            waits_at: None,
+            explains_answers: false,
+            node: None,
         }));
         period
     }

@@ -1,6 +1,7 @@
 //! Conclusions, as pure functions of what was measured, and the formats that show them.
 
 pub mod abridge;
+pub mod cluster;
 pub mod diagnosis;
 pub mod episodes;
 mod finding;

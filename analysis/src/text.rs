@@ -36,7 +36,6 @@ pub fn percent(share: f64) -> String {
     if share > 0.0 && share < 0.005 { "<1%".into() } else { format!("{:.0}%", share * 100.0) }
 }
 
-/// Such as "1 thread" or "2 threads".
 /// Such as "512 KiB" or "1.5 GiB".
 pub fn bytes(bytes: f64) -> String {
     let power = (bytes.log2() / 10.0).floor().clamp(0.0, 4.0);
@@ -46,6 +45,7 @@ pub fn bytes(bytes: f64) -> String {
     format!("{number:.decimals$} {unit}")
 }
 
+/// Such as "1 thread" or "2 threads".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

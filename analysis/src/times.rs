@@ -81,6 +81,10 @@ impl FromStr for Time {
 impl Time {
     pub const OLDEST: Self = Self { form: Form::Oldest, is_utc: false };
 
+    pub const fn ago(duration: Duration) -> Self {
+        Self { form: Form::Ago(duration), is_utc: false }
+    }
+
     /// A time of day is the first one `after` that, or else the latest up to now.
     fn resolve(self, now: &Zoned, after: Option<Timestamp>) -> Result<Timestamp, jiff::Error> {
         let zone = if self.is_utc { TimeZone::UTC } else { now.time_zone().clone() };
@@ -133,12 +137,16 @@ impl Past {
         self.since.or(self.until).or(self.at).is_some()
     }
 
-    /// If it is just the last so long. Two machines agree on that even if their clocks differ.
-    pub fn as_duration(&self) -> Option<Duration> {
-        match (self.since?.form, self.until) {
-            (Form::Ago(duration), None) => Some(duration),
-            _ => None,
-        }
+    /// The parameters with which an agent is asked about it.
+    pub fn query(&self, now: &Zoned) -> Result<Vec<(&'static str, String)>, String> {
+        let range = self.resolve(now)?;
+        let since = match (self.since.map(|time| time.form), self.until) {
+            // Two machines agree on that even if their clocks differ.
+            (Some(Form::Ago(duration)), None) => format!("{}ms", duration.as_millis()),
+            _ => range.start.map_or("all".into(), rfc3339),
+        };
+        let until = range.end.map(|end| ("until", rfc3339(end)));
+        Ok([("since", since)].into_iter().chain(until).collect())
     }
 
     pub fn resolve(&self, now: &Zoned) -> Result<Range, String> {
@@ -207,12 +215,16 @@ pub fn length(span: Span) -> String {
     humantime::format_duration(Duration::from_secs(rounded)).to_string()
 }
 
+/// The span as a sentence, with the zone's offset.
+pub fn heading(whole: Span, zone: &TimeZone) -> String {
+    let offset = zoned(whole.end, zone);
+    let offset = (!offset.offset().is_zero()).then(|| offset.strftime(" (UTC%:z)").to_string());
+    format!("From {}{}.", span(whole, zone), offset.unwrap_or_default())
+}
+
 /// A few lines that say which time an answer is about.
 pub fn describe(stretch: &Stretch, zone: &TimeZone) -> String {
-    let offset = zoned(stretch.span.end, zone);
-    let offset = (!offset.offset().is_zero()).then(|| offset.strftime(" (UTC%:z)").to_string());
-    let mut lines =
-        vec![format!("From {}{}.", span(stretch.span, zone), offset.unwrap_or_default())];
+    let mut lines = vec![heading(stretch.span, zone)];
     let gaps = stretch.unmeasured.iter().take(MAX_GAPS);
     lines.extend(gaps.map(|&gap| format!("Not measured: {} ({}).", span(gap, zone), length(gap))));
     if let Some(more @ 1..) = stretch.unmeasured.len().checked_sub(MAX_GAPS) {

@@ -1,6 +1,6 @@
 //! When diagnoses held, as the agent judged at the time.
 
-use std::{cmp::Reverse, sync::Arc, time::Duration};
+use std::{cmp::Reverse, net::SocketAddr, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,18 @@ pub struct Diagnosed {
     pub is_first: bool,
     pub summary: Arc<str>,
     pub span: Span,
+    /// Whether its root cause is the same thing from every node, as a peer is and a disk isn't.
+    #[serde(default)]
+    pub is_cause_shared: bool,
+    /// The address at which its chain leaves the node.
+    #[serde(default)]
+    pub waits_at: Option<SocketAddr>,
+    /// Whether it is enough to be why the workload answers slowly.
+    #[serde(default)]
+    pub explains_answers: bool,
+    /// Only where several nodes' are together.
+    #[serde(skip)]
+    pub node: Option<Arc<str>>,
 }
 
 impl Diagnosed {
@@ -39,6 +51,7 @@ impl Diagnosed {
                 Some(earlier) => {
                     earlier.span.end = earlier.span.end.max(next.span.end);
                     earlier.is_first |= next.is_first;
+                    earlier.explains_answers |= next.explains_answers;
                 }
                 None => all.push(next.clone()),
             }

@@ -1,6 +1,6 @@
 //! A pod, as the API server or the node's files describe it.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -45,8 +45,29 @@ impl Pod {
         }
     }
 
+    /// The kind and name of what a person deployed, from a pod's name, its controller's kind and name,
+    /// and its labels. An owner's owner is told from the names that controllers give, since reading it
+    /// would take a watch of the whole cluster's ReplicaSets and Jobs on every node.
+    pub fn owner_of<'a>(
+        name: &'a str,
+        controller: Option<(&'a str, &'a str)>,
+        labels: Option<&BTreeMap<String, String>>,
+    ) -> (&'a str, &'a str) {
+        let Some((kind, controller)) = controller else { return ("Pod", name) };
+        let without = |name: &'a str, end: &str| name.strip_suffix(end)?.strip_suffix('-');
+        let by_hash = |kind, label| Some((kind, without(controller, labels?.get(label)?)?));
+        match kind {
+            "ReplicaSet" => by_hash("Deployment", "pod-template-hash")
+                .or_else(|| by_hash("Rollout", "rollouts-pod-template-hash")),
+            "Job" => Self::cron_job_of(controller).map(|name| ("CronJob", name)),
+            "Node" => Some(("StaticPod", without(name, controller).unwrap_or(name))),
+            _ => None,
+        }
+        .unwrap_or((kind, controller))
+    }
+
     /// A CronJob names each Job for itself and the minute since 1970: eight digits until 2160.
-    pub fn cron_job_of(job: &str) -> Option<&str> {
+    fn cron_job_of(job: &str) -> Option<&str> {
         without_end(job, 8..=8, |c| c.is_ascii_digit()).filter(|name| {
             // Not a date, such as 20260131.
             job[name.len() + 1..] >= *"26000000"

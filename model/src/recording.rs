@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use flate2::{Compression, bufread::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 
-use crate::Period;
+use crate::{Cluster, Period};
 
 const MAGIC: &str = "stallscope recording ";
 /// It rises only if an older reader would misread the file. Readers pass over fields that they don't know.
@@ -19,6 +19,9 @@ pub struct Recording {
     pub written_by: String,
     pub node: Option<String>,
     pub period: Period,
+    /// What the kubectl plugin saved. The period is then empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Cluster>,
 }
 
 /// Each completes a sentence that begins with the file's name.
@@ -52,7 +55,12 @@ impl Recording {
     pub fn new(mut period: Period, node: Option<String>) -> Self {
         // A recording gets passed on, so it names no workload that it needn't.
         period.forget_bystanders();
-        Self { written_by: env!("CARGO_PKG_VERSION").into(), node, period }
+        Self { written_by: env!("CARGO_PKG_VERSION").into(), node, period, cluster: None }
+    }
+
+    pub fn of_cluster(mut cluster: Cluster) -> Self {
+        cluster.parts.iter_mut().for_each(|part| part.period.forget_bystanders());
+        Self { cluster: Some(cluster), ..Self::new(Period::default(), None) }
     }
 
     /// If it would be too large to open, its smallest stacks and workloads are folded into remainders.
@@ -68,7 +76,9 @@ impl Recording {
             if content.len() as u64 <= limit {
                 break;
             }
-            if !halve(&mut self.period) {
+            let parts = self.cluster.iter_mut().flat_map(|cluster| &mut cluster.parts);
+            let periods = parts.map(|part| &mut part.period).chain([&mut self.period]);
+            if periods.map(halve).filter(|&was_halved| was_halved).count() == 0 {
                 return Err(io::Error::other("the recording can't be made to fit its size limit"));
             }
         }

@@ -15,6 +15,17 @@ pub struct Role {
     pub seconds: [f64; 4],
 }
 
+/// The threads that had a stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Doer {
+    /// The name of their [`Role`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<Arc<str>>,
+    /// They had been running for 50 ms or more without waiting for events.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_long_run: bool,
+}
+
 impl Role {
     /// Of one workload.
     pub const MOST: usize = 16;

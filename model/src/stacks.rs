@@ -6,20 +6,9 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Class, Frame, Frames, Identity, Stack, Thread, ThreadState};
+use crate::{Class, Doer, Frame, Frames, Identity, Stack, Thread, ThreadState};
 
 const MAX_WAKERS: usize = 4;
-
-/// The threads that had a stack.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Doer {
-    /// The name of their [`Role`](crate::Role).
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub role: Option<Arc<str>>,
-    /// They had been running for 50 ms or more without waiting for events.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_long_run: bool,
-}
 
 /// The waits that have one stack, or the running time that does.
 #[derive(Clone, Debug, Serialize, Deserialize)]

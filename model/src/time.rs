@@ -62,6 +62,10 @@ impl Span {
         self.start < other.end && other.start < self.end
     }
 
+    pub fn overlap(self, other: Self) -> Duration {
+        self.end.min(other.end).since(self.start.max(other.start))
+    }
+
     /// From the earlier start to the later end.
     pub fn union(a: Option<Self>, b: Option<Self>) -> Option<Self> {
         a.into_iter()

@@ -83,6 +83,9 @@ pub struct Call<W = Identity> {
     pub awaited: Awaited,
     /// [`Culprit::Other`] unless it is a workload of this node that may be named.
     pub peer: Culprit<W>,
+    /// The peer, if it is on another node. Only whoever asks several agents can tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remote: Option<W>,
     /// An address and port, a socket's path or a child's name. `None` if it isn't to be shown.
     pub target: Option<Arc<str>>,
     pub timings: Timings,
@@ -102,6 +105,7 @@ impl<W> Call<W> {
         Self {
             awaited,
             peer,
+            remote: None,
             target,
             timings: Timings::default(),
             held: Split::default(),

@@ -35,7 +35,7 @@ enum Task {
     Licenses,
     /// Run the kernel tests on Debian's kernels, in QEMU
     Lab(lab::Options),
-    /// Test the image and the chart on Kubernetes, with a node in QEMU
+    /// Test the image, the chart and the plugin on Kubernetes, with nodes in QEMU
     Cluster(cluster::Options),
     /// Build a static tarball and a Debian package, and print their paths
     Dist(dist::Options),

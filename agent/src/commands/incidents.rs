@@ -59,11 +59,8 @@ pub async fn run(arguments: Arguments, config: Config) -> anyhow::Result<ExitCod
         let all: Value = all.iter().map(|incident| incident.json(&command)).collect();
         let stretch = period.stretch.as_ref().map(StretchReport::of);
         serde_json::to_string_pretty(&json!({ "stretch": stretch, "incidents": all }))? + "\n"
-    } else if all.is_empty() {
-        "No workload had a diagnosis in the time that was measured.\n".into()
     } else {
-        let zone = TimeZone::system();
-        all.iter().map(|incident| incident.text(&command, &zone)).collect::<Vec<_>>().join("\n")
+        incidents::text(&all, &command, &TimeZone::system())
     })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -11,7 +11,7 @@ use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, StatusCode, body::Bytes, header::AUTHORIZATION};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use jiff::Zoned;
-use stallscope_analysis::times::{Past, rfc3339};
+use stallscope_analysis::times::Past;
 use stallscope_collectors::platform::duration;
 use stallscope_model::{Selector, recording::Recording};
 use tokio::time::timeout;
@@ -54,11 +54,8 @@ impl<'a> Agent<'a> {
         past: Past,
         target: Option<Selector>,
     ) -> anyhow::Result<Recording> {
-        let range =
-            past.resolve(&Zoned::now()).map_err(|reason| UsageError(format!("--{reason}")))?;
-        let since = past.as_duration().map(duration::format).or(range.start.map(rfc3339));
-        let mut query = vec![("since", since.unwrap_or("all".into()))];
-        query.extend(range.end.map(|end| ("until", rfc3339(end))));
+        let mut query =
+            past.query(&Zoned::now()).map_err(|reason| UsageError(format!("--{reason}")))?;
         query.extend(target.map(|selector| (selector.noun(), selector.to_string())));
         let answer = self.ask(&serde_urlencoded::to_string(query)?).await?;
         Recording::read(&answer[..])

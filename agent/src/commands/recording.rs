@@ -9,6 +9,7 @@ use std::{
 use anyhow::{anyhow, bail};
 use jiff::{Zoned, tz::TimeZone};
 use stallscope_analysis::{
+    render::cluster,
     target::{Miss, resolve},
     text::{printable, timestamp},
     times::{self, Past, Time},
@@ -32,9 +33,18 @@ pub fn open(path: &Path, past: Past, target: &Target) -> anyhow::Result<Recordin
     } else {
         read(path)?
     };
+    if let Some(mut cluster) = recording.cluster {
+        terminal::print_error!("{}", cluster::describe(&cluster, &TimeZone::system()));
+        if let Some(found) = find(cluster.parts.iter().map(|part| &part.period), target)? {
+            cluster.select(&found);
+        }
+        return Ok(Recording::of_cluster(cluster));
+    }
     describe(&recording);
     describe_stretch(&recording.period);
-    select(&mut recording.period, target)?;
+    if let Some(found) = find([&recording.period], target)? {
+        recording.period.select(&found);
+    }
     // Again, to forget the workloads that were left out.
     Ok(Recording::new(recording.period, recording.node))
 }
@@ -121,24 +131,30 @@ fn readings(path: &CgroupPath) -> Vec<CgroupPath> {
         .collect()
 }
 
-fn select(period: &mut Period, target: &Target) -> Result<(), UsageError> {
-    let Some(wanted) = target.selector() else { return Ok(()) };
+fn find<'a>(
+    periods: impl IntoIterator<Item = &'a Period>,
+    target: &Target,
+) -> Result<Option<Selector>, UsageError> {
+    let Some(wanted) = target.selector() else { return Ok(None) };
     // A process is known by its cgroup.
-    let known = period.workloads.keys().filter_map(|name| match period.controls.is_process(name) {
-        true => period.controls.cgroup_of(name).map(Identity::from),
-        false => Some(name.clone()),
-    });
-    let known: Vec<_> = known.collect();
+    let mut known = Vec::new();
+    for period in periods {
+        known.extend(period.workloads.keys().filter_map(|name| {
+            match period.controls.is_process(name) {
+                true => period.controls.cgroup_of(name).map(Identity::from),
+                false => Some(name.clone()),
+            }
+        }));
+    }
     let mut others = target.cgroup.iter().flat_map(readings).map(Selector::Cgroup);
     let found = resolve(&wanted, &known)
         .or_else(|miss| others.find_map(|other| resolve(&other, &known).ok()).ok_or(miss));
-    period.select(&found.map_err(|miss| match miss {
+    found.map(Some).map_err(|miss| match miss {
         Miss::Ambiguous(message) => UsageError(message),
         Miss::Unknown(nearest) => UsageError(format!(
             "the recording has no {} {wanted}\n  {}Without a target, all of it is shown.",
             wanted.noun(),
             nearest.map_or(String::new(), |sentence| sentence + " ")
         )),
-    })?);
-    Ok(())
+    })
 }

@@ -14,7 +14,10 @@ use stallscope_analysis::{diagnosis::Tracker, times::Range};
 use stallscope_collectors::platform::{
     Batch, Event, OpenCall, State, clock, lock, workload::Scope,
 };
-use stallscope_model::{Exemplar, Level, Moment, Period};
+use stallscope_model::{
+    Exemplar, Level, Moment, Period,
+    status::{CollectorStatus, HistoryStatus, Status},
+};
 use tracing::{error, info, warn};
 
 use crate::{
@@ -184,6 +187,27 @@ impl Daemon {
     pub async fn recall(&self, range: Range) -> anyhow::Result<Period> {
         self.runtime.refresh().await;
         past::recall(self.data.history(), self.writer.as_ref(), range).await
+    }
+
+    pub fn status(&self) -> Status {
+        let collector = |(name, state): (&str, Option<State>)| {
+            let problem = state.as_ref().and_then(State::problem);
+            CollectorStatus {
+                name: name.into(),
+                state: state.as_ref().map_or("starting", State::name).into(),
+                cause: problem.map(|problem| problem.cause.clone()),
+                remedy: problem.map(|problem| problem.remedy.clone()),
+            }
+        };
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            time: Moment::of_wall_time(clock::both().wall).since(Moment::default()).as_secs_f64(),
+            collectors: self.runtime.states().map(collector).collect(),
+            history: HistoryStatus {
+                on_disk: self.writer.is_some(),
+                problem: self.writer.as_ref().and_then(Writer::problem),
+            },
+        }
     }
 
     /// Every series, freshly measured.

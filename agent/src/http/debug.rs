@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use axum::{
-    Router,
+    Json, Router,
     extract::{Query, Request, State},
     http::{StatusCode, header, uri::Authority},
     middleware::{self, Next},
@@ -14,6 +14,7 @@ use clap::ValueEnum;
 use jiff::{Zoned, tz::TimeZone};
 use serde::Deserialize;
 use stallscope_analysis::{
+    diagnosis::{keep_diagnosed, keep_troubled},
     render::{Format, States, render},
     times::{self, Past, Time},
 };
@@ -39,7 +40,10 @@ state=STATES; and format=text, json, svg, folded or pprof.
 
 /debug/recording      a file for `stallscope explain --from`
 
-It takes the same, but for state and format.
+It takes the same, but for state and format. With only=troubled or only=diagnosed it is much smaller.
+With allow_empty=true, a target that didn't run and a time that wasn't measured are no error.
+
+/debug/status         the agent's version, clock, collectors and history, as JSON
 
 /debug/lbr            the hottest and the most mispredicted branches
 /debug/pprof/lbr      the same as a profile
@@ -61,6 +65,17 @@ struct Parameters {
     unit: Option<String>,
     state: Option<String>,
     format: Option<String>,
+    only: Option<Excerpt>,
+    #[serde(default)]
+    allow_empty: bool,
+}
+
+/// For whoever asks many nodes.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Excerpt {
+    Troubled,
+    Diagnosed,
 }
 
 pub fn routes(daemon: Arc<Daemon>, access: Arc<Access>) -> Router {
@@ -75,6 +90,10 @@ pub fn routes(daemon: Arc<Daemon>, access: Arc<Access>) -> Router {
         .route("/debug/explain", view(Format::Text))
         .route("/debug/pprof/offcpu", view(Format::Pprof))
         .route("/debug/recording", get(recording))
+        .route(
+            "/debug/status",
+            get(async |State(daemon): State<Arc<Daemon>>| Json(daemon.status())),
+        )
         .route("/debug/lbr", branches(Format::Text))
         .route("/debug/pprof/lbr", branches(Format::Pprof))
         .layer(middleware::from_fn_with_state(access, access::require))
@@ -103,6 +122,9 @@ async fn answer(
     mut parameters: Parameters,
     usual: Format,
 ) -> Result<Response, ErrorResponse> {
+    if parameters.only.is_some() {
+        return Err((StatusCode::BAD_REQUEST, "only: that is for /debug/recording\n".into()));
+    }
     let format = parse("format", parameters.format.take(), |text| {
         Format::from_str(text, true)
             .map_err(|_| format!("{text:?} is not one of: text, json, svg, folded, pprof"))
@@ -121,8 +143,14 @@ async fn recording(
         let reason = "a recording holds every format and state; choose them with `stallscope explain --from`\n";
         return Err((StatusCode::BAD_REQUEST, reason.into()));
     }
-    let (turn, period) = measure(&daemon, parameters).await?;
+    let only = parameters.only;
+    let (turn, mut period) = measure(&daemon, parameters).await?;
     respond(turn, "application/octet-stream", move || {
+        match only {
+            Some(Excerpt::Troubled) => keep_troubled(&mut period),
+            Some(Excerpt::Diagnosed) => keep_diagnosed(&mut period),
+            None => {}
+        }
         Recording::new(period, daemon.config.node_name()).into_bytes()
     })
     .await
@@ -132,8 +160,19 @@ async fn measure(
     daemon: &Daemon,
     parameters: Parameters,
 ) -> Result<(SemaphorePermit<'static>, Period), ErrorResponse> {
-    let Parameters { since, until, at, seconds, cgroup, pod, owner, container, unit, .. } =
-        parameters;
+    let Parameters {
+        since,
+        until,
+        at,
+        seconds,
+        cgroup,
+        pod,
+        owner,
+        container,
+        unit,
+        allow_empty,
+        ..
+    } = parameters;
     let time = |name, text| parse(name, text, str::parse::<Time>);
     let past =
         Past { since: time("since", since)?, until: time("until", until)?, at: time("at", at)? };
@@ -148,15 +187,19 @@ async fn measure(
         None => daemon.recall(range).await.map_err(failure)?,
     };
     // Before a target is looked for, which would be reported as unknown.
-    if let Some(stretch) =
-        period.stretch.as_ref().filter(|_| period.end().is_none() && range.end.is_some())
+    if let Some(stretch) = period
+        .stretch
+        .as_ref()
+        .filter(|_| period.end().is_none() && range.end.is_some() && !allow_empty)
     {
         return Err(refusal(times::nothing_measured(stretch, &TimeZone::system())));
     }
     // First, since a hung mount's daemon is among what is awaited.
     wait_for_symbols(&daemon.runtime.services).await;
-    if let Some(selector) = selector {
-        selector::apply(&selector, &mut period, daemon)?;
+    match selector {
+        Some(selector) if allow_empty => period.select(&selector),
+        Some(selector) => selector::apply(&selector, &mut period, daemon)?,
+        None => {}
     }
     Ok((turn, period))
 }

@@ -105,25 +105,11 @@ impl ApiPod {
         Some(Listing { containers: containers.collect(), pods: vec![(key.clone(), Arc::new(pod))] })
     }
 
-    /// Kind and name. An owner's owner is told from the names that controllers give, since reading
-    /// it would take a watch of the whole cluster's ReplicaSets and Jobs on every node.
     fn owner<'a>(&'a self, name: &'a str) -> (&'a str, &'a str) {
         let mut owners = self.metadata.owner_references.iter().flatten();
-        let Some(owner) = owners.find(|owner| owner.controller == Some(true)) else {
-            return ("Pod", name);
-        };
-        let without = |name: &'a str, end: &str| name.strip_suffix(end)?.strip_suffix('-');
-        let by_hash = |kind, label| {
-            Some((kind, without(&owner.name, self.metadata.labels.as_ref()?.get(label)?)?))
-        };
-        match &*owner.kind {
-            "ReplicaSet" => by_hash("Deployment", "pod-template-hash")
-                .or_else(|| by_hash("Rollout", "rollouts-pod-template-hash")),
-            "Job" => Pod::cron_job_of(&owner.name).map(|name| ("CronJob", name)),
-            "Node" => Some(("StaticPod", without(name, &owner.name).unwrap_or(name))),
-            _ => None,
-        }
-        .unwrap_or((&owner.kind, &owner.name))
+        let controller = owners.find(|owner| owner.controller == Some(true));
+        let controller = controller.map(|owner| (&*owner.kind, &*owner.name));
+        Pod::owner_of(name, controller, self.metadata.labels.as_ref())
     }
 }
 

@@ -104,3 +104,21 @@ fn a_network_policy_limits_egress_only_when_given_rules() {
     assert_eq!(strict["ingress"], json!([{"ports": [{"port": 9747}], "from": from}]));
     assert_eq!(strict["egress"], egress);
 }
+
+#[test]
+fn the_plugins_roles_are_made_only_for_named_subjects() {
+    let Some(helm) = Helm::find() else { return };
+    assert!(!helm.render(json!({})).kinds().contains(&"Role"));
+    let subjects = json!([{"kind": "Group", "name": "on-call"}]);
+    let objects = helm.render(json!({"plugin": {"subjects": subjects}, "rbac": {"create": false}}));
+    let of_kind = |kind: &str| objects.0.iter().find(|object| object["kind"] == kind).unwrap();
+    for kind in ["Role", "ClusterRole"] {
+        let binding = of_kind(&format!("{kind}Binding"));
+        assert_eq!(binding["roleRef"]["name"], of_kind(kind)["metadata"]["name"]);
+        assert_eq!(binding["subjects"], subjects);
+    }
+    // A port may be forwarded only to the agents.
+    assert_eq!(of_kind("Role")["metadata"]["namespace"], "ops");
+    let rules = of_kind("ClusterRole")["rules"].as_array().unwrap();
+    assert!(rules.iter().all(|rule| rule["verbs"] == json!(["list"])));
+}

@@ -221,6 +221,7 @@ impl<'a> Case<'a> {
         let severity = ratio(seconds, seconds + self.usage.running());
         Diagnosis {
             workload: self.name.clone(),
+            node: None,
             kind,
             confidence: Confidence::Measured,
             culprit: None,
@@ -245,6 +246,8 @@ impl<'a> Case<'a> {
             needs_cause: false,
             confirms_peer: false,
             is_mere_client: false,
+            is_remote: false,
+            part: 0,
         }
     }
 }
@@ -253,6 +256,11 @@ impl When {
     /// What held a culprit up at night is not why its victim waited at noon.
     pub(super) fn coincides_with(&self, other: &Self) -> bool {
         self.ongoing == other.ongoing && (self.ongoing || self.span.overlaps(other.span))
+    }
+
+    /// Two nodes' periods end at different times, so a stall can be over in just one of them.
+    pub(super) fn coincides_across_nodes(&self, other: &Self) -> bool {
+        self.ongoing && other.ongoing || self.span.overlaps(other.span)
     }
 
     pub(super) fn tense<'a>(&self, present: &'a str, past: &'a str) -> &'a str {

@@ -1,20 +1,24 @@
 //! Follows a culprit that has a diagnosis of its own.
 
-use stallscope_model::{Identity, Period};
+use stallscope_model::Period;
 
-use super::types::{Diagnosis, When};
+use super::types::Diagnosis;
 
 /// Adds the chain, and the summary and remedy that follow from it. `victims` led to this hop.
 pub fn follow<'a>(
     own: &Diagnosis,
-    leading: &dyn Fn(&Identity, &When) -> Option<&'a Diagnosis>,
-    victims: &[&Identity],
+    leading: &dyn Fn(&Diagnosis) -> Option<&'a Diagnosis>,
+    victims: &[&Diagnosis],
 ) -> Diagnosis {
     let mut hop = own.clone();
-    let path = [victims, &[&own.workload]].concat();
+    let path = [victims, &[own]].concat();
     if let Some(culprit) = &own.culprit {
-        hop.cycle = path.contains(&culprit);
-        let next = leading(culprit, &own.when);
+        // Every node has a cgroup of the same path for its kubelet.
+        let is_culprit = |victim: &&Diagnosis| {
+            victim.workload == *culprit && (culprit.pod().is_some() || victim.node == own.node)
+        };
+        hop.cycle = path.iter().any(is_culprit);
+        let next = leading(own);
         let next = next.filter(|_| !hop.cycle && path.len() < Period::MAX_HOPS);
         hop.next = next.map(|next| follow(next, leading, &path).into());
     }

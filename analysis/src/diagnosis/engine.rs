@@ -1,13 +1,15 @@
 //! Asks every rule about every workload that was held up, and puts the answers in order.
 
+use std::{net::SocketAddr, sync::Arc};
+
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_model::{Episode, Identity, Period, ThreadState::FileLock, Usage};
+use stallscope_model::{Episode, Identity, Part, Period, ThreadState::FileLock, Usage};
 
 use super::{
     case::Case,
     chain,
     rules::{OF_CALLS, OF_EPISODES, OF_STACKS, OF_WHOLE_PERIODS},
-    types::{Diagnosis, When},
+    types::Diagnosis,
 };
 use crate::inside;
 
@@ -24,18 +26,67 @@ impl Diagnoses {
         self.of(workload).first().filter(|first| !first.is_hint())
     }
 
-    fn leading_during(&self, workload: &Identity, when: &When) -> Option<&Diagnosis> {
-        self.of(workload).iter().find(|one| !one.is_hint() && one.when.coincides_with(when))
-    }
-
     /// In no order.
     pub fn all_leading(&self) -> impl Iterator<Item = &Diagnosis> {
         self.0.keys().filter_map(|workload| self.leading(workload))
     }
 }
 
+/// The diagnoses of all periods that are judged together, by workload.
+#[derive(Default)]
+struct Standing(FxHashMap<Identity, Vec<Diagnosis>>);
+
+impl Standing {
+    /// What held a victim's culprit up at the same time.
+    fn next(&self, victim: &Diagnosis) -> Option<&Diagnosis> {
+        let is_it = |one: &&Diagnosis| match victim.is_remote {
+            true => one.node != victim.node && one.when.coincides_across_nodes(&victim.when),
+            false => one.part == victim.part && one.when.coincides_with(&victim.when),
+        };
+        self.0.get(victim.culprit.as_ref()?)?.iter().filter(|one| !one.is_hint()).find(is_it)
+    }
+}
+
 /// Every output gets its diagnoses from here.
 pub fn diagnose(period: &Period) -> Diagnoses {
+    diagnose_together(&[(None, period)]).pop().unwrap_or_default()
+}
+
+/// Those of each part. Their chains go on where a peer on another node has been named.
+pub fn diagnose_cluster(parts: &[Part]) -> Vec<Diagnoses> {
+    let periods: Vec<_> = parts.iter().map(|part| (Some(&part.node), &part.period)).collect();
+    diagnose_together(&periods)
+}
+
+/// The addresses outside the node at which a chain could go on, once for each that waits.
+pub fn awaited_addresses(period: &Period) -> Vec<SocketAddr> {
+    let all = candidates(period).into_iter().flat_map(|(_, all)| all);
+    all.filter(|one| !one.is_hint()).filter_map(|one| one.remote_address()).collect()
+}
+
+fn diagnose_together(periods: &[(Option<&Arc<str>>, &Period)]) -> Vec<Diagnoses> {
+    let mut all = Vec::new();
+    for (part, (node, period)) in periods.iter().enumerate() {
+        for (name, own) in candidates(period) {
+            let placed = own.into_iter().map(|one| Diagnosis { part, node: node.cloned(), ..one });
+            all.push((period.context.contains(name), placed.collect::<Vec<_>>()));
+        }
+    }
+    // An answer that lists a workload has more of it than one that merely leads to it.
+    all.sort_by_key(|&(is_context, _)| is_context);
+    let standing = confirmed(all.into_iter().map(|(_, own)| own).collect());
+    let mut found: Vec<_> = periods.iter().map(|_| Diagnoses::default()).collect();
+    for (name, all) in &standing.0 {
+        for one in all.iter().filter(|one| !periods[one.part].1.context.contains(name)) {
+            let followed = chain::follow(one, &|victim| standing.next(victim), &[]);
+            found[one.part].0.entry(name.clone()).or_default().push(followed);
+        }
+    }
+    found
+}
+
+/// Each workload's own, with those that stand only if their culprit has one too.
+pub(super) fn candidates(period: &Period) -> Vec<(&Identity, Vec<Diagnosis>)> {
     // A lock of its own holds up nobody, unless its callers say so.
     let has_lock = |usage: &Usage| usage.blame.iter().any(|blame| blame.state == FileLock);
     let held_up =
@@ -52,36 +103,30 @@ pub fn diagnose(period: &Period) -> Diagnoses {
     // It stands for many, and nothing can be done about it.
     names.remove(&Identity::overflow());
     let own = |name| (name, own_diagnoses(name, period, suspects.contains(name)));
-    let own = confirmed(names.into_iter().map(own).collect());
-    let listed =
-        own.0.iter().filter(|(name, all)| !all.is_empty() && !period.context.contains(*name));
-    let follow =
-        |diagnosis| chain::follow(diagnosis, &|name, when| own.leading_during(name, when), &[]);
-    Diagnoses(listed.map(|(name, all)| (name.clone(), all.iter().map(follow).collect())).collect())
+    names.into_iter().map(own).collect()
 }
 
 /// Keeps those that need a cause only if they have one, from the end of each chain to its start.
-fn confirmed(candidates: Vec<(&Identity, Vec<Diagnosis>)>) -> Diagnoses {
-    let mut standing = Diagnoses::default();
-    let rounds = match candidates.iter().flat_map(|(_, all)| all).any(|one| one.needs_cause) {
+fn confirmed(candidates: Vec<Vec<Diagnosis>>) -> Standing {
+    let mut standing = Standing::default();
+    let rounds = match candidates.iter().flatten().any(|one| one.needs_cause) {
         true => Period::MAX_HOPS,
         false => 1,
     };
     for _ in 0..rounds {
         let stands = |one: &&Diagnosis| {
-            let next = one
-                .culprit
-                .as_ref()
-                .and_then(|culprit| standing.leading_during(culprit, &one.when));
-            !one.needs_cause || next.is_some_and(|next| one.is_due_to(next))
+            !one.needs_cause || standing.next(one).is_some_and(|next| one.is_due_to(next))
         };
-        let kept = |(name, all): &(&Identity, Vec<_>)| {
+        let mut kept = Standing::default();
+        for own in &candidates {
             // A cause that came back is listed once.
             let mut seen = FxHashSet::default();
-            let is_new = |one: &&Diagnosis| seen.insert((one.kind, one.culprit.clone()));
-            ((*name).clone(), all.iter().filter(stands).filter(is_new).cloned().collect())
-        };
-        standing = Diagnoses(candidates.iter().map(kept).collect());
+            for one in own.iter().filter(stands).filter(|one| seen.insert((one.kind, &one.culprit)))
+            {
+                kept.0.entry(one.workload.clone()).or_default().push(one.clone());
+            }
+        }
+        standing = kept;
     }
     standing
 }

@@ -3,6 +3,7 @@
 mod case;
 mod chain;
 mod engine;
+mod excerpt;
 #[cfg(test)]
 mod peer_tests;
 #[cfg(test)]
@@ -15,7 +16,8 @@ mod tracker;
 mod types;
 mod verdict;
 
-pub use engine::{Diagnoses, diagnose};
+pub use engine::{Diagnoses, awaited_addresses, diagnose, diagnose_cluster};
+pub use excerpt::{keep_diagnosed, keep_troubled};
 pub use tracker::{Change, Tracker};
 pub use types::{Confidence, Diagnosis, Kind};
 pub use verdict::Verdict;

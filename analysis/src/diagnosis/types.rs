@@ -1,5 +1,7 @@
 //! A diagnosis, as every output has it.
 
+use std::{net::SocketAddr, sync::Arc};
+
 use serde::{Serialize, Serializer};
 use stallscope_model::{Identity, Span, ThreadState};
 
@@ -135,6 +137,9 @@ pub enum Confidence {
 #[derive(Clone, Debug, Serialize)]
 pub struct Diagnosis {
     pub workload: Identity,
+    /// Only where several nodes were asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<Arc<str>>,
     pub kind: Kind,
     pub confidence: Confidence,
     pub culprit: Option<Identity>,
@@ -176,6 +181,12 @@ pub struct Diagnosis {
     /// It waits for a peer, and nobody is known to wait for it.
     #[serde(skip)]
     pub(super) is_mere_client: bool,
+    /// Its culprit is on another node.
+    #[serde(skip)]
+    pub(super) is_remote: bool,
+    /// Which of the periods that were judged together it is from.
+    #[serde(skip)]
+    pub(super) part: usize,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -202,6 +213,18 @@ pub(super) struct Words {
 impl Diagnosis {
     pub fn is_hint(&self) -> bool {
         self.confidence == Confidence::Possible
+    }
+
+    /// The address of the peer that it waits for, unless that is known to be on its own node.
+    pub(super) fn remote_address(&self) -> Option<SocketAddr> {
+        let is_elsewhere = self.kind.is_of_calls() && (self.is_remote || self.culprit.is_none());
+        let address: SocketAddr = self.resource.as_ref().filter(|_| is_elsewhere)?.parse().ok()?;
+        Some(address).filter(|address| !address.ip().to_canonical().is_loopback())
+    }
+
+    /// Its kind and time, if it is enough to be why the workload answers slowly.
+    pub(crate) fn slows_answers(&self) -> Option<(Kind, Span)> {
+        (self.explains_answers && !self.is_hint()).then_some((self.kind, self.when.span))
     }
 
     /// This one, its culprit's, and so on.

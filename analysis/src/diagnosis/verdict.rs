@@ -79,12 +79,28 @@ fn root_cause(diagnosis: &Diagnosis) -> RootCause<'_> {
     }
 }
 
+/// The node of the root cause, unless that is the same thing from every node.
+fn place(diagnosis: &Diagnosis) -> Option<&str> {
+    diagnosis.root().node.as_deref().filter(|_| !is_cause_shared(diagnosis))
+}
+
+fn is_cause_shared(diagnosis: &Diagnosis) -> bool {
+    let root = diagnosis.root();
+    let names_pod = root.culprit.as_ref().is_some_and(|culprit| culprit.pod().is_some());
+    // Such as server:/export.
+    let is_export = root.evidence["source"].as_str().is_some_and(|source| source.contains(":/"));
+    match root.kind {
+        Kind::MountHung => root.culprit.is_none() && is_export,
+        kind => kind.is_of_calls() && (names_pod || root.remote_address().is_some()),
+    }
+}
+
 /// For the history: these diagnoses held during this span.
 pub(super) fn records<'a>(
     leading: impl Iterator<Item = &'a Diagnosis>,
     span: Span,
 ) -> Vec<Diagnosed> {
-    let record = |(place, one): (usize, &Diagnosis)| Diagnosed {
+    let record = |(rank, one): (usize, &Diagnosis)| Diagnosed {
         workload: one.workload.clone(),
         kind: one.kind.name().into(),
         culprit: one.culprit.clone(),
@@ -92,9 +108,13 @@ pub(super) fn records<'a>(
             RootCause::Load(hog) => format!("load {}", hog.map_or("", |hog| hog)).into(),
             RootCause::Resource(kind, name) => format!("{} {name}", kind.name()).into(),
         },
-        is_first: place == 0,
+        is_first: rank == 0,
         summary: one.summary.as_str().into(),
         span,
+        is_cause_shared: is_cause_shared(one),
+        waits_at: one.root().remote_address().filter(|_| one.root().kind.waits_for_culprit()),
+        explains_answers: one.explains_answers,
+        node: None,
     };
     groups(leading)
         .into_iter()
@@ -107,7 +127,8 @@ pub(super) fn records<'a>(
 fn groups<'a>(leading: impl Iterator<Item = &'a Diagnosis>) -> Vec<Vec<&'a Diagnosis>> {
     let mut groups = BTreeMap::<_, Vec<&Diagnosis>>::new();
     for diagnosis in leading {
-        groups.entry((!diagnosis.when.ongoing, root_cause(diagnosis))).or_default().push(diagnosis);
+        let key = (!diagnosis.when.ongoing, root_cause(diagnosis), place(diagnosis));
+        groups.entry(key).or_default().push(diagnosis);
     }
     let mut groups: Vec<_> = groups.into_values().collect();
     for group in &mut groups {
@@ -133,9 +154,22 @@ impl Verdict {
         groups(leading).iter().map(|group| Self::new(group[0], &group[1..])).collect()
     }
 
+    /// The same, each with the diagnoses that it stands for.
+    pub fn with_diagnoses<'a>(
+        leading: impl Iterator<Item = &'a Diagnosis>,
+    ) -> Vec<(Self, Vec<&'a Diagnosis>)> {
+        groups(leading).into_iter().map(|group| (Self::new(group[0], &group[1..]), group)).collect()
+    }
+
     fn new(first: &Diagnosis, others: &[&Diagnosis]) -> Self {
-        let mut details: Vec<_> =
-            first.chain().map(|hop| format!("{}.", hop.words.figures)).collect();
+        let mut last_node = None;
+        let figures = |hop: &Diagnosis| match &hop.node {
+            Some(node) if last_node.replace(node.clone()).as_ref() != Some(node) => {
+                format!("On {node}: {}.", hop.words.figures)
+            }
+            _ => format!("{}.", hop.words.figures),
+        };
+        let mut details: Vec<_> = first.chain().map(figures).collect();
         let is_told = |name: &Identity| first.chain().any(|hop| hop.workload == *name);
         let names = others.iter().map(|other| &other.workload).filter(|name| !is_told(name));
         let names: Vec<&str> = names.map(|name| &**name).collect();

@@ -33,9 +33,14 @@ pub fn render(report: &Report) -> String {
         let none = || format!("No thread was in scope during these {duration}");
         return finding::gap(report).unwrap_or_else(none) + ".\n";
     }
+    format!("{}\n{}", verdict::render(&[report]), figures(report))
+}
+
+/// All that follows the verdict.
+pub fn figures(report: &Report) -> String {
+    let duration = seconds(report.duration_seconds);
     let mut page = format!(
-        "{}\nWhere the time went over {duration}, the most stalled first\n\n{}\n{LEGEND}",
-        verdict::render(report),
+        "Where the time went over {duration}, the most stalled first\n\n{}\n{LEGEND}",
         overview(report)
     );
     let is_alone = report.workloads.len() == 1;
@@ -108,7 +113,7 @@ fn overview(report: &Report) -> String {
     }));
     let mut text = table(0, "lrrrrrrl", &rows);
     if let Some(more @ 1..) = report.workloads.len().checked_sub(MAX_ROWS) {
-        text += &format!("... and {more} more; --json lists them all\n");
+        text += &format!("... and {more} more; the JSON lists them all\n");
     }
     text
 }
@@ -169,7 +174,7 @@ fn roles(workload: &WorkloadReport) -> String {
         row
     }));
     let more = workload.roles.len().checked_sub(MAX_ROLES).filter(|&more| more > 0);
-    let more = more.map(|more| format!("  ... and {more} more; --json lists them\n"));
+    let more = more.map(|more| format!("  ... and {more} more; the JSON lists them\n"));
     format!("\n{}{}", table(2, "lrrrrrl", &rows), more.unwrap_or_default())
 }
 

@@ -1,5 +1,6 @@
 //! The first lines of the report, narrow enough for a phone.
 
+use indexmap::IndexSet;
 use stallscope_model::{Culprit, ThreadState};
 
 use crate::{
@@ -14,24 +15,26 @@ const WIDTH: usize = 72;
 const MAX_VERDICTS: usize = 5;
 const MAX_UNEXPLAINED: usize = 3;
 
-pub fn render(report: &Report) -> String {
-    let leading = report.workloads.iter().filter_map(WorkloadReport::leading);
+/// Of one report for each node.
+pub fn render(reports: &[&Report]) -> String {
+    let workloads: Vec<_> = reports.iter().flat_map(|report| &report.workloads).collect();
+    let leading = workloads.iter().copied().filter_map(WorkloadReport::leading);
     let verdicts = Verdict::of(leading);
     let mut parts: Vec<_> = verdicts.iter().take(MAX_VERDICTS).map(paragraphs).collect();
     if let Some(more @ 1..) = verdicts.len().checked_sub(MAX_VERDICTS) {
-        parts.push(format!("... and {}; --json lists them all.\n", count(more, "more cause")));
+        parts.push(format!("... and {}; the JSON lists them all.\n", count(more, "more cause")));
     }
     // Every idle consumer of a queue has a hint about its peer.
-    let shows_peer_hints = verdicts.is_empty() && report.workloads.len() <= MAX_UNEXPLAINED;
-    let unexplained = report.workloads.iter().filter_map(|one| unexplained(one, shows_peer_hints));
+    let shows_peer_hints = verdicts.is_empty() && workloads.len() <= MAX_UNEXPLAINED;
+    let unexplained = workloads.iter().filter_map(|one| unexplained(one, shows_peer_hints));
     parts.extend(unexplained.take(MAX_UNEXPLAINED).map(|sentence| wrap_at(WIDTH, 0, &sentence)));
     if parts.is_empty() {
-        parts.push(nothing(report));
+        parts.push(nothing(reports, &workloads));
     }
     parts.join("\n")
 }
 
-fn paragraphs(verdict: &Verdict) -> String {
+pub fn paragraphs(verdict: &Verdict) -> String {
     let details: String = verdict.details.iter().map(|line| wrap_at(WIDTH, 2, line)).collect();
     [wrap_at(WIDTH, 0, &verdict.summary), details, wrap_at(WIDTH, 2, &verdict.remedy)].join("\n")
 }
@@ -63,30 +66,32 @@ fn unexplained(workload: &WorkloadReport, shows_peer_hints: bool) -> Option<Stri
     ))
 }
 
-fn nothing(report: &Report) -> String {
-    let names: Vec<&str> = report.workloads.iter().map(|workload| &*workload.name).collect();
+fn nothing(reports: &[&Report], workloads: &[&WorkloadReport]) -> String {
+    let names: Vec<&str> = workloads.iter().map(|workload| &*workload.name).collect();
     let whom =
         if names.len() > 2 { format!("any of {} workloads", names.len()) } else { list(&names, 2) };
     let is_stalled_in = |states: &[ThreadState]| {
-        let mut causes = report.workloads.iter().filter_map(|workload| workload.cause);
+        let mut causes = workloads.iter().filter_map(|workload| workload.cause);
         causes.any(|cause| states.contains(&cause))
     };
     let mut ruled_out =
         vec!["a neighbour's CPU use", "too many threads", "a CPU limit", "a hung mount"];
     let mut not_seen = Vec::new();
-    match report.has_causes {
+    match reports.iter().all(|report| report.has_causes) {
         true => ruled_out.extend(["a busy or slow disk", "a lack of memory", "a locked file"]),
         false => not_seen.push("what is behind waits for disks, memory and locks"),
     }
-    match report.has_sockets {
+    match reports.iter().all(|report| report.has_sockets) {
         true => ruled_out.push("requests that wait for a peer, DNS or the network"),
         false => not_seen.push("waits for other services"),
     }
-    ruled_out.extend(&report.sight.ruled_out);
-    not_seen.extend(&report.sight.not_seen);
+    let sights = || reports.iter().map(|report| &report.sight);
+    let everywhere = |what: &&&str| sights().all(|sight| sight.ruled_out.contains(what));
+    ruled_out.extend(sights().take(1).flat_map(|sight| &sight.ruled_out).filter(everywhere));
+    not_seen.extend(sights().flat_map(|sight| &sight.not_seen).collect::<IndexSet<_>>());
     let lines = [("Ruled out", ruled_out), ("Not seen", not_seen)]
         .map(|(title, all)| format!("{title}: {}.", all.join("; ")));
-    let answer = match &report.workloads[..] {
+    let answer = match workloads {
         [only] => only.answers.as_ref().and_then(|answers| answers.mean_seconds),
         _ => None,
     };

@@ -68,6 +68,11 @@ serviceAccount:
   name: ""
   annotations: {}
 
+plugin:
+  # Who may use `kubectl stallscope`, such as [{kind: Group, name: on-call}]. They can then list pods,
+  # Services, EndpointSlices and nodes, and read every workload's stacks. Empty: no role is made.
+  subjects: []
+
 # For /metrics and the probes. Stacks stay on the pod's loopback, port 9748.
 port: 9747
 # Listens on IPv6 too. Set it if that is the pods' first address.

@@ -30,7 +30,7 @@ pub struct Client<'a> {
 impl<'a> Client<'a> {
     pub fn new(kit: &'a Kit, repository: &'a Path, scratch: &'a Path, logs: &'a Path) -> Self {
         let mut path = OsString::new();
-        for dir in &kit.path {
+        for dir in kit.path.iter().chain([&scratch.join("bin")]) {
             path.extend([dir.as_os_str(), ":".as_ref()]);
         }
         path.extend(env::var_os("PATH"));
@@ -84,6 +84,17 @@ impl<'a> Client<'a> {
     pub fn fetch(&self, url: &str) -> Result<String> {
         self.bounded(&self.kit.busybox).args(["wget", "-q", "-O-", url]).read()
     }
+}
+
+/// Runs one check, and says how it went. Returns whether it passed.
+pub fn report(name: &str, check: impl FnOnce() -> Result<()>) -> bool {
+    let started = Instant::now();
+    let outcome = check();
+    match &outcome {
+        Ok(()) => eprintln!("  {name} ... ok in {:.0?}", started.elapsed()),
+        Err(error) => eprintln!("  {name} ... FAILED: {error:#}"),
+    }
+    outcome.is_ok()
 }
 
 /// Tries until it succeeds, or gives the last error.

@@ -8,25 +8,28 @@ use serde_json::json;
 use super::client::{Client, eventually};
 use crate::process::{CommandExt as _, Owned};
 
-pub const TAP: &str = "node0";
+/// Each has a tap device of its name.
+pub const NODES: [&str; 2] = [NODE_NAME, "node-2"];
 pub const NODE_NAME: &str = "node-1";
-/// This side of the tap device, which the node and its pods share.
+/// That of the bridge, whose link the nodes and their pods share.
 const ADDRESS: &str = "10.0.0.1";
 /// Where pods look for the API server. With no kube-proxy, it is simply one more address here.
 const SERVICE: &str = "10.96.0.1/32";
 
-pub fn start(client: &Client) -> Result<Vec<Owned>> {
+pub fn start(client: &Client, nodes: &[&str]) -> Result<Vec<Owned>> {
     ip(client, "link set lo up")?;
-    ip(client, &format!("tuntap add dev {TAP} mode tap"))?;
-    ip(client, &format!("address add {ADDRESS}/24 dev {TAP}"))?;
-    ip(client, &format!("link set {TAP} up"))?;
+    ip(client, "link add lan address 52:54:00:00:00:01 up type bridge")?;
+    ip(client, &format!("address add {ADDRESS}/24 dev lan"))?;
+    for node in nodes {
+        ip(client, &format!("tuntap add dev {node} mode tap"))?;
+        ip(client, &format!("link set {node} master lan up"))?;
+    }
     let_pods_reach_api(client, true)?;
 
     client.command("openssl").args(["genrsa", "-out"]).arg(client.scratch.join("sa.key")).read()?;
     // Nothing outside this network namespace can use them.
-    let users =
-        format!("admin,admin,1,system:masters\nnode,system:node:{NODE_NAME},2,system:nodes\n");
-    client.write("tokens.csv", users)?;
+    let users = nodes.iter().map(|node| format!("{node},system:node:{node},{node},system:nodes\n"));
+    client.write("tokens.csv", users.collect::<String>() + "admin,admin,1,system:masters\n")?;
     let serve = |program: &str, flags: &str| {
         client.serve(program, client.command(program).args(flags.split_whitespace()))
     };
@@ -66,9 +69,9 @@ fn ip(client: &Client, words: &str) -> Result<()> {
 }
 
 /// The files with which the kubelet joins, by name.
-pub fn node_credentials(client: &Client) -> Result<[(&'static str, String); 2]> {
+pub fn node_credentials(client: &Client, node: &str) -> Result<[(&'static str, String); 2]> {
     let certificate = fs::read_to_string(client.scratch.join("apiserver.crt"))?;
-    Ok([("apiserver.crt", certificate), ("kubelet.conf", kubeconfig("node"))])
+    Ok([("apiserver.crt", certificate), ("kubelet.conf", kubeconfig(node))])
 }
 
 fn kubeconfig(token: &str) -> String {

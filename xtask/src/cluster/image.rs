@@ -16,10 +16,11 @@ const BUSYBOX: &str = "busybox:1.37";
 const MOST_BYTES: u64 = 25_000_000;
 
 /// Returns archives of the agent's image, and of a busybox that serves as the pause image too.
-pub fn build_all(client: &Client, binary: &Path) -> Result<[PathBuf; 2]> {
+/// `with_service` adds the tests' Go service to that.
+pub fn build_all(client: &Client, binary: &Path, with_service: bool) -> Result<[PathBuf; 2]> {
     client.write("policy.json", r#"{"default": [{"type": "insecureAcceptAnything"}]}"#)?;
     client.write("registries.conf", "")?;
-    Ok([agent(client, binary)?, busybox(client)?])
+    Ok([agent(client, binary)?, busybox(client, with_service)?])
 }
 
 /// The real Dockerfile, with a folder in place of the stage that compiles.
@@ -37,9 +38,14 @@ fn agent(client: &Client, binary: &Path) -> Result<PathBuf> {
     Ok(archive)
 }
 
-fn busybox(client: &Client) -> Result<PathBuf> {
+fn busybox(client: &Client, with_service: bool) -> Result<PathBuf> {
     let context = client.scratch.join("busybox");
     install_busybox(client, &context.join("bin"))?;
+    if with_service {
+        let mut go = client.command("go");
+        go.env("CGO_ENABLED", "0").args(["build", "-o"]).arg(context.join("bin/service"));
+        go.arg("agent/tests/kernel/support/service.go").run()?;
+    }
     let recipe = "FROM scratch\nCOPY bin /bin\nCMD [\"/bin/sleep\", \"86400\"]\n";
     fs::write(context.join("Dockerfile"), recipe)?;
     build(client, BUSYBOX, &[context.to_str().context("the target folder's name isn't UTF-8")?])

@@ -39,6 +39,7 @@ impl Kit {
         lab::prerequisites(Arch::Amd64)?;
         conda::micromamba()?;
         process::require("ip", "iproute2")?;
+        process::require("go", "golang")?;
         process::require("openssl", "openssl").map(drop)
     }
 

@@ -1,6 +1,7 @@
-//! `cargo xtask cluster`: tests the image and the chart on one-node Kubernetes clusters.
+//! `cargo xtask cluster`: tests the image and the chart on one-node Kubernetes clusters, and the
+//! kubectl plugin on one of two nodes.
 //!
-//! The control plane and Prometheus run natively, in a network namespace of their own. The node
+//! The control plane and Prometheus run natively, in a network namespace of their own. Each node
 //! is a guest, on a tap device in that namespace.
 
 mod checks;
@@ -9,6 +10,7 @@ mod control;
 mod image;
 mod kit;
 mod node;
+mod plugin;
 mod prometheus;
 
 use std::env;
@@ -18,7 +20,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum as _;
+
 use nix::unistd::Uid;
 
 use self::client::Client;
@@ -33,6 +35,9 @@ pub struct Options {
     /// Start only the cluster with this cgroup driver
     #[arg(long)]
     driver: Option<Driver>,
+    /// Start only the cluster of two nodes, on which the plugin is tested
+    #[arg(long)]
+    two_nodes: bool,
     /// Put this static binary in the image, in place of building one
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
@@ -77,7 +82,7 @@ pub fn run(options: &Options) -> Result<()> {
     let workspace = Workspace::locate()?;
     if let (true, Some(driver), Some(binary)) = (options.isolated, options.driver, &options.binary)
     {
-        return test(&workspace, driver, binary, options.shell.as_deref());
+        return test(&workspace, driver, binary, options);
     }
     let can_isolate = || isolated().args(["ip", "tuntap", "add", "mode", "tap"]).read();
     let ready = Kit::prerequisites().and_then(|()| {
@@ -92,20 +97,30 @@ pub fn run(options: &Options) -> Result<()> {
     };
 
     let mut failed = Vec::new();
-    let drivers = options.driver.as_ref().map_or(Driver::value_variants(), std::slice::from_ref);
-    for &driver in drivers {
+    let clusters = match (options.driver, options.two_nodes) {
+        (None, false) => {
+            vec![(Driver::Systemd, false), (Driver::Cgroupfs, false), (Driver::Systemd, true)]
+        }
+        (driver, two_nodes) => vec![(driver.unwrap_or(Driver::Systemd), two_nodes)],
+    };
+    for (driver, two_nodes) in clusters {
         // Nothing can be downloaded from inside.
+        plugin::build(&workspace)?;
         Kit::provide(driver)?;
         let mut command = isolated();
         command.arg(env::current_exe()?).args(["cluster", "--isolated", "--driver", driver.name()]);
-        command.arg("--binary").arg(&binary);
+        command.arg("--binary").arg(&binary).args(two_nodes.then_some("--two-nodes"));
         command.args(options.shell.iter().flat_map(|script| ["--shell", script]));
         if !command.status()?.success() {
-            failed.push(driver.name());
+            failed.push(name(driver, two_nodes));
         }
     }
     ensure!(failed.is_empty(), "the cluster test failed with {}", failed.join(" and "));
     Ok(())
+}
+
+fn name(driver: Driver, two_nodes: bool) -> &'static str {
+    if two_nodes { "two-nodes" } else { driver.name() }
 }
 
 /// Runs the program that follows as root of a new network namespace.
@@ -120,21 +135,25 @@ fn isolated() -> Command {
     command
 }
 
-fn test(workspace: &Workspace, driver: Driver, binary: &Path, shell: Option<&str>) -> Result<()> {
+fn test(workspace: &Workspace, driver: Driver, binary: &Path, options: &Options) -> Result<()> {
+    let name = name(driver, options.two_nodes);
     let (kit, started) = (Kit::provide(driver)?, Instant::now());
-    let logs = workspace.target.join("cluster").join(driver.name());
+    let logs = workspace.target.join("cluster").join(name);
     cache::remove(&logs)?;
     fs::create_dir_all(&logs)?;
     let scratch = tempfile::tempdir_in(&logs)?;
     let client = Client::new(&kit, &workspace.root, scratch.path(), &logs);
-    eprintln!("\n=== {} (Linux {}), logs in {}", driver.name(), kit.kernel.release, logs.display());
+    eprintln!("\n=== {} (Linux {}), logs in {}", name, kit.kernel.release, logs.display());
 
-    let images = image::build_all(&client, binary)?;
-    let _control_plane = control::start(&client)?;
-    let _node = node::boot(&client, driver, &images)?;
-    eprintln!("The node is ready after {:.0?}", started.elapsed());
-    match shell {
+    plugin::install(&client, &plugin::build(workspace)?)?;
+    let images = image::build_all(&client, binary, options.two_nodes)?;
+    let nodes = &control::NODES[..1 + usize::from(options.two_nodes)];
+    let _control_plane = control::start(&client, nodes)?;
+    let _guests = node::boot(&client, driver, &images, nodes)?;
+    eprintln!("The cluster is ready after {:.0?}", started.elapsed());
+    match &options.shell {
         Some(script) => client.command("sh").args(["-c", script]).run(),
+        None if options.two_nodes => plugin::check(&client, binary),
         None => checks::run(&client, driver),
     }
 }

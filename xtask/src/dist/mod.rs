@@ -26,6 +26,9 @@ pub struct Options {
     /// Build nothing, and print the third-party licences that must go with that binary
     #[arg(long, conflicts_with = "binary_only")]
     notices: bool,
+    /// Build nothing, and print those that must go with the kubectl plugin, on any system
+    #[arg(long, exclusive = true)]
+    plugin_notices: bool,
     /// Then lint the packages, and install them and a `cargo install` build under systemd, in QEMU
     #[arg(long, conflicts_with_all = ["arch", "binary_only", "notices"])]
     test: bool,
@@ -43,6 +46,9 @@ pub fn run(options: &Options) -> Result<()> {
         std::fs::write(binary.with_file_name("THIRD-PARTY-LICENSES"), notices)?;
         println!("{}", binary.display());
         return Ok(());
+    }
+    if options.plugin_notices {
+        return Ok(io::stdout().write_all(notices::for_plugin(&workspace)?.as_bytes())?);
     }
     if options.notices {
         return Ok(io::stdout().write_all(notices::gather(&workspace, arch)?.as_bytes())?);

@@ -1,4 +1,4 @@
-//! The notices and licences of everything that is linked into the static binary.
+//! The notices and licences of everything that is linked into the static binary, or the plugin.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
@@ -26,20 +26,34 @@ struct Crate {
 }
 
 pub fn gather(workspace: &Workspace, arch: Arch) -> Result<String> {
-    let mut text = format!(
+    let start = format!(
         "The stallscope binary holds the software below, unmodified.\n\n\
          The GNU C Library {}, Copyright Free Software Foundation, Inc. and others, is linked\n\
          statically under the LGPL 2.1 or later, which follows. You may modify it and link it with\n\
          stallscope again: `cargo xtask dist` in stallscope's source takes the C compiler's libc.a.\n\
          Its source is that of Debian's or Ubuntu's package glibc of that version.\n\n\
-         GCC's runtime library is under the GPL 3 with the GCC Runtime Library Exception.\n\n\
-         Rust's standard library, Copyright The Rust Project Contributors, is under MIT OR Apache-2.0.\n\n\
-         These crates have their source at https://crates.io/crates/NAME/VERSION:\n\n",
+         GCC's runtime library is under the GPL 3 with the GCC Runtime Library Exception.\n\n",
         glibc_version(arch)?
+    );
+    let lgpl = fs::read_to_string(LGPL).with_context(|| format!("can't read {LGPL}"))?;
+    let crates = describe(linked_crates(workspace, "stallscope", &arch.target())?)?;
+    Ok(format!("{start}{crates}\n======== The GNU C Library\n\n{lgpl}"))
+}
+
+pub fn for_plugin(workspace: &Workspace) -> Result<String> {
+    let start = "The kubectl-stallscope binary holds the software below, unmodified, or a part of it.\n\n\
+                 On Linux it has musl, Copyright Rich Felker and others, under the MIT licence.\n\n";
+    Ok(start.to_owned() + &describe(linked_crates(workspace, "kubectl-stallscope", "all")?)?)
+}
+
+fn describe(crates: Vec<Crate>) -> Result<String> {
+    let mut text = String::from(
+        "Rust's standard library, Copyright The Rust Project Contributors, is under MIT OR Apache-2.0.\n\n\
+         These crates have their source at https://crates.io/crates/NAME/VERSION:\n\n",
     );
     // Many crates have the same text.
     let mut holders: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
-    for library in linked_crates(workspace, arch)? {
+    for library in crates {
         let Crate { name, version, license, authors, manifest_path, .. } = library;
         let license = license.with_context(|| format!("{name} states no licence"))?;
         let files = licence_files(&manifest_path.with_file_name(""))?;
@@ -54,15 +68,15 @@ pub fn gather(workspace: &Workspace, arch: Arch) -> Result<String> {
             holders.entry(terms.trim_end().to_owned()).or_default().insert(name.clone());
         }
     }
-    let lgpl = fs::read_to_string(LGPL).with_context(|| format!("can't read {LGPL}"))?;
-    writeln!(text, "\n\n======== The GNU C Library\n\n{lgpl}")?;
+
     for (terms, names) in holders {
         writeln!(text, "\n======== {}\n\n{terms}\n", Vec::from_iter(names).join(", "))?;
     }
     Ok(text)
 }
 
-fn linked_crates(workspace: &Workspace, arch: Arch) -> Result<Vec<Crate>> {
+/// The `target` can be `all`.
+fn linked_crates(workspace: &Workspace, package: &str, target: &str) -> Result<Vec<Crate>> {
     #[derive(Deserialize)]
     struct Metadata {
         packages: Vec<Crate>,
@@ -70,8 +84,8 @@ fn linked_crates(workspace: &Workspace, arch: Arch) -> Result<Vec<Crate>> {
 
     let tree = workspace
         .cargo("tree")
-        .args(["--locked", "--package=stallscope", "--edges=normal,no-proc-macro"])
-        .args(["--prefix=none", "--target", &arch.target()])
+        .args(["--locked", "--package", package, "--edges=normal,no-proc-macro"])
+        .args(["--prefix=none", "--target", target])
         .read()?;
     let linked: BTreeSet<_> = tree
         .lines()
@@ -80,7 +94,8 @@ fn linked_crates(workspace: &Workspace, arch: Arch) -> Result<Vec<Crate>> {
         .collect();
     let metadata = workspace
         .cargo("metadata")
-        .args(["--locked", "--format-version=1", "--filter-platform", &arch.target()])
+        .args(["--locked", "--format-version=1"])
+        .args((target != "all").then(|| format!("--filter-platform={target}")))
         .read()?;
     let mut crates = serde_json::from_str::<Metadata>(&metadata)?.packages;
     crates.retain(|one| linked.contains(&(&one.name, &one.version)));

@@ -13,14 +13,14 @@ use stallscope_ebpf::{
     },
     offcpu::{
         ALL_FRAMES, Blame, Loss, Report, STALL_STATES, Settings, Stalls, Stuck, Thread, ThreadInfo,
-        USER_FRAMES, Wait, WorkloadId,
+        Wait, WorkloadId,
     },
     shared::Shared,
     shared_struct,
     thinning::Thinning,
     thread_table,
     timeline::{Occupancy, Throttles},
-    unwinding::{PAGE_BYTES, Program, Recipe, STACK_PAGES, pace},
+    unwinding::{PAGE_BYTES, Program, Recipe, STACK_PAGES, USER_FRAMES, pace},
 };
 
 shared_struct! {

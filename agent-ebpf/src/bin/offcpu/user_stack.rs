@@ -6,11 +6,13 @@ use stallscope_ebpf::{
         Context, Lookup, UserAddress, current_task_address, now, read_once, take_user_stack,
         user_registers,
     },
-    offcpu::{KERNEL_FRAMES, USER_FRAMES},
+    offcpu::KERNEL_FRAMES,
     opaque,
     python::Python,
     shared::Shared,
-    unwinding::{ADDRESS_MASK, PAGE_BYTES, Program, Recipe, STACK_PAGES, digest, pace, walk},
+    unwinding::{
+        ADDRESS_MASK, PAGE_BYTES, Program, Recipe, STACK_PAGES, USER_FRAMES, digest, pace, walk,
+    },
 };
 
 use crate::maps::{PACE, PROGRAMS, RECIPES, SAMPLE, Sample, WAITS};

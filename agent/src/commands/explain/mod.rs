@@ -11,7 +11,7 @@ use std::{
 
 use clap::Args;
 use stallscope_analysis::{
-    render::{Format, States, render},
+    render::{Format, States, cluster, render},
     times::Past,
 };
 use stallscope_collectors::platform::duration::parse_positive;
@@ -128,7 +128,11 @@ pub async fn run(mut arguments: Arguments, config: Config) -> anyhow::Result<Exi
     }
     // Even if saving failed, since the incident may be over.
     if arguments.has_report() {
-        report.write(render(&recording.period, arguments.format(), arguments.state.as_ref())?)?;
+        let (format, states) = (arguments.format(), arguments.state.as_ref());
+        report.write(match &recording.cluster {
+            Some(nodes) => cluster::explain(nodes, format, states)?,
+            None => render(&recording.period, format, states)?,
+        })?;
     }
     saved.map(|()| status)
 }

@@ -8,7 +8,7 @@ mod score;
 mod stage;
 mod wire;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -18,7 +18,9 @@ use clap::Parser;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 
+use stallscope_analysis::diagnosis::{diagnose, keep_troubled};
 use stallscope_analysis::inside::{functions, known::TABLE};
+use stallscope_model::Period;
 use stallscope_model::recording::Recording;
 
 use self::catalogue::{Fault, Incident};
@@ -43,6 +45,7 @@ pub fn tests() -> Vec<Test> {
     let live = case!(three_are_right_when_staged).host_only();
     vec![
         case!(every_recording_gets_the_right_verdict).without_root().host_only(),
+        case!(every_recording_keeps_its_verdict_as_an_excerpt).without_root().host_only(),
         case!(every_well_known_function_is_in_a_recording).without_root().host_only(),
         needs.into_iter().fold(live, Test::needs),
     ]
@@ -156,6 +159,25 @@ fn every_recording_gets_the_right_verdict() -> Result<()> {
         misses.extend((result != Score::Right).then(|| format!("{name} is {result:?}")));
     }
     ensure!(misses.is_empty(), "{misses:#?}");
+    Ok(())
+}
+
+/// `kubectl stallscope top` gets no more than that of each node.
+fn every_recording_keeps_its_verdict_as_an_excerpt() -> Result<()> {
+    let verdicts = |period: &Period| -> BTreeSet<_> {
+        diagnose(period)
+            .all_leading()
+            .map(|one| (one.summary.clone(), one.remedy.clone()))
+            .collect()
+    };
+    for (name, _) in all().flat_map(phases) {
+        let mut period =
+            Recording::read(fs::File::open(file(Path::new(RECORDINGS), &name))?)?.period;
+        let whole = verdicts(&period);
+        keep_troubled(&mut period);
+        let kept = verdicts(&Recording::new(period, None).period);
+        ensure!(kept == whole, "{name} has {kept:?}, and had {whole:?}");
+    }
     Ok(())
 }
 

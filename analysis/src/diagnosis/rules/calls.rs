@@ -45,6 +45,8 @@ pub enum Harm {
 pub struct Wait<'a> {
     pub call: Call<()>,
     pub peer: Option<&'a Identity>,
+    /// Whether that is on another node. It is then the one behind `target`.
+    is_remote: bool,
     /// The one that had the most of it.
     pub target: Option<&'a str>,
     pub harm: Harm,
@@ -71,7 +73,7 @@ pub fn by_peer<'a>(case: &Case<'a>, awaited: Awaited) -> Vec<(Wait<'a>, f64)> {
         };
         groups.entry((call.peer.neighbour(), service)).or_default().push(call);
     }
-    let sum = |((peer, _), calls): ((_, _), Vec<&'a Call>)| {
+    let sum = |((peer, _), calls): ((Option<&'a Identity>, _), Vec<&'a Call>)| {
         let mut call = Call::new(awaited, Culprit::Other, None);
         calls.iter().for_each(|one| call.add(one));
         let size = |call: &Call| {
@@ -79,9 +81,11 @@ pub fn by_peer<'a>(case: &Case<'a>, awaited: Awaited) -> Vec<(Wait<'a>, f64)> {
         };
         let largest = calls.iter().max_by(|a, b| size(a).total_cmp(&size(b)));
         let target = largest.and_then(|call| call.target.as_deref());
+        let remote = largest.and_then(|call| call.remote.as_ref());
         let wait = Wait {
             call,
-            peer,
+            peer: peer.or(remote),
+            is_remote: remote.is_some(),
             target,
             harm: Harm::Unknown,
             is_open: false,
@@ -268,6 +272,7 @@ impl Wait<'_> {
         });
         diagnosis.culprit = self.peer.cloned();
         diagnosis.resource = self.target.map(String::from);
+        diagnosis.is_remote = self.is_remote;
         diagnosis.explains_answers = true;
         diagnosis.is_mere_client = self.harm == Harm::Unknown;
         if self.harm == Harm::Partial {

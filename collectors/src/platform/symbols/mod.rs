@@ -9,6 +9,7 @@ mod cache;
 mod child;
 mod helper;
 pub(crate) mod kallsyms;
+mod learner;
 mod pending;
 mod places;
 mod queues;
@@ -41,11 +42,7 @@ use self::{
     queues::{KernelJob, WorkloadJob},
     wire::{KERNEL_DEPTH, Role, Source, USER_DEPTH, UserStack},
 };
-pub use self::{
-    helper::serve,
-    places::is_kernel_address,
-    unwinding::{Content, Learner},
-};
+pub use self::{helper::serve, learner::Learner, places::is_kernel_address, unwinding::Content};
 use crate::platform::{
     Host, Problem,
     capability::{Privilege, Privileges},

@@ -15,10 +15,10 @@ use stallscope_model::FoundMount;
 use super::{
     Process,
     child::Supervisor,
+    learner::{Learner, Unwinding},
     lock,
     pending::{Pending, Shared, Ticket},
     unnamed::Unnamed,
-    unwinding::{Learner, Unwinding},
     wire,
     wire::{Findings, Hazard, Reply, Request, Role, UserStack},
 };

@@ -1,27 +1,20 @@
-//! Asks for stacks to be unwound, and passes on what spares the next ones that.
+//! Asks for stacks to be unwound.
 
 use std::sync::Arc;
 
-use bytemuck::Zeroable;
 use stallscope_ebpf::unwinding::{Program, Recipe, Registers};
 use stallscope_model::Stack;
 
 use super::{
     Process, Symbols, UserFrames,
+    learner::{Learner, Unwinding},
     pending::{Pending, Ticket},
     queues::{KernelJob, WorkloadJob},
-    wire::{self, Lesson, Source},
+    wire::{self, Source},
 };
 
 /// Copies of stacks that wait for the helper, at up to 28 KiB each.
 const MAX_COPIES: usize = 256;
-
-/// Whoever takes stacks.
-pub trait Learner: Send + Sync {
-    fn learn_program(&self, process: Process, program: Program);
-
-    fn learn_recipe(&self, key: u64, recipe: Recipe);
-}
 
 /// Where the helper gets a stack's content.
 pub enum Content<'a> {
@@ -29,27 +22,6 @@ pub enum Content<'a> {
     Copy(&'a [u8]),
     /// This thread, as long as it stays blocked.
     Thread(u32),
-}
-
-/// What goes with a stack that is to be unwound.
-pub struct Unwinding {
-    pub copy: Box<[u8]>,
-    key: u64,
-    pub learner: Arc<dyn Learner>,
-    _counted: Option<Arc<()>>,
-}
-
-impl Unwinding {
-    /// The helper has parsed untrusted files, so nothing that it says is taken to fit.
-    pub fn teach(&self, lesson: &Lesson) -> Option<()> {
-        let count = lesson.places.len();
-        let Lesson { digest, walk, .. } = *lesson;
-        let mut recipe = Recipe { digest, walk, count: count as u32, ..Recipe::zeroed() };
-        let (_, places) = recipe.places.split_last_mut()?;
-        places.get_mut(..count)?.copy_from_slice(&lesson.places);
-        self.learner.learn_recipe(self.key, recipe);
-        Some(())
-    }
 }
 
 impl Process {

@@ -11,7 +11,7 @@ use super::Process;
 
 pub const KERNEL_DEPTH: usize = 128;
 /// A user stack of this many frames was cut.
-pub const USER_DEPTH: usize = stallscope_ebpf::offcpu::USER_FRAMES;
+pub const USER_DEPTH: usize = stallscope_ebpf::unwinding::USER_FRAMES;
 /// With Python's frames.
 pub const NAMED_DEPTH: usize = USER_DEPTH + stallscope_ebpf::python::PYTHON_FRAMES;
 pub const NAME_BYTES: usize = 256;

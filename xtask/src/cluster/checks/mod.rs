@@ -6,13 +6,12 @@ mod privileges;
 mod release;
 
 use std::fs;
-use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
 use self::release::Release;
 use super::Driver;
-use super::client::{Client, eventually};
+use super::client::{Client, eventually, report};
 
 type Check = (&'static str, fn(&Release) -> Result<()>);
 
@@ -93,14 +92,7 @@ pub fn run(client: &Client, driver: Driver) -> Result<()> {
             keep_evidence(client, index);
         })?;
         for (name, check) in stage.checks {
-            let started = Instant::now();
-            match check(&release) {
-                Ok(()) => eprintln!("  {name} ... ok in {:.0?}", started.elapsed()),
-                Err(error) => {
-                    eprintln!("  {name} ... FAILED: {error:#}");
-                    failures += 1;
-                }
-            }
+            failures += usize::from(!report(name, || check(&release)));
         }
         keep_evidence(client, index);
     }

@@ -1,4 +1,4 @@
-//! The node: a guest with systemd, AppArmor, containerd and the kubelet.
+//! A node: a guest with systemd, AppArmor, containerd and the kubelet.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::client::{Client, eventually};
-use super::control::{self, NODE_NAME, TAP};
+use super::control::{self, NODES};
 use super::{Driver, image};
 use crate::process::{CommandExt as _, Owned};
 
@@ -20,7 +20,7 @@ const FILES: &[(&str, &str)] = &[
     ("etc/passwd", "root:x:0:0::/root:/bin/sh\n"),
     ("etc/group", "root:x:0:\n"),
     ("etc/hosts", "127.0.0.1 localhost\n"),
-    ("etc/hostname", NODE_NAME),
+    ("etc/hostname", "@NAME@"),
     ("etc/machine-id", ""),
     ("etc/resolv.conf", ""),
 ];
@@ -40,28 +40,43 @@ const MODULES: &[&str] = &[
     "overlay",
 ];
 
-/// Returns once pods can be scheduled.
-pub fn boot(client: &Client, driver: Driver, images: &[PathBuf]) -> Result<Owned> {
-    let root = client.scratch.join("root");
-    fill(client, driver, images, &root)?;
-    let disk = client.scratch.join("disk");
-    let format = ["-q", "-t", "ext4", "-E", "lazy_itable_init=0,lazy_journal_init=0", "-d"];
-    client.command("mke2fs").args(format).args([&root, &disk]).arg("4G").read()?;
-    fs::remove_dir_all(root)?;
-
-    let mut qemu = client.serve("qemu", &mut command(client, driver))?;
-    eventually("the node", || {
-        if qemu.try_wait()?.is_some() {
-            return Ok(());
-        }
-        client.kubectl(&format!("wait --for=condition=Ready --timeout=5s node/{NODE_NAME}"))?;
-        client.kubectl("get serviceaccount default").map(drop)
-    })?;
-    ensure!(qemu.try_wait()?.is_none(), "the node stopped; see console.log and qemu.log");
-    Ok(qemu)
+/// Returns once pods can be scheduled on each.
+pub fn boot(
+    client: &Client,
+    driver: Driver,
+    images: &[PathBuf],
+    nodes: &[&str],
+) -> Result<Vec<Owned>> {
+    let mut guests = Vec::new();
+    for (index, node) in nodes.iter().enumerate() {
+        let root = client.scratch.join("root");
+        fill(client, driver, images, &root, index)?;
+        let disk = client.scratch.join(format!("{node}.disk"));
+        let format = ["-q", "-t", "ext4", "-E", "lazy_itable_init=0,lazy_journal_init=0", "-d"];
+        client.command("mke2fs").args(format).args([&root, &disk]).arg("4G").read()?;
+        fs::remove_dir_all(root)?;
+        guests.push(client.serve("qemu", &mut command(client, driver, index))?);
+    }
+    for (qemu, node) in guests.iter_mut().zip(nodes) {
+        eventually(node, || {
+            if qemu.try_wait()?.is_some() {
+                return Ok(());
+            }
+            client.kubectl(&format!("wait --for=condition=Ready --timeout=5s node/{node}"))?;
+            client.kubectl("get serviceaccount default").map(drop)
+        })?;
+        ensure!(qemu.try_wait()?.is_none(), "{node} stopped; see {node}-console.log and qemu.log");
+    }
+    Ok(guests)
 }
 
-fn fill(client: &Client, driver: Driver, images: &[PathBuf], root: &Path) -> Result<()> {
+fn fill(
+    client: &Client,
+    driver: Driver,
+    images: &[PathBuf],
+    root: &Path,
+    index: usize,
+) -> Result<()> {
     let kit = client.kit;
     Command::new("cp").args(["-a", "--no-preserve=ownership"]).args([&kit.node, root]).run()?;
     image::install_busybox(client, &root.join("usr/bin"))?;
@@ -72,11 +87,13 @@ fn fill(client: &Client, driver: Driver, images: &[PathBuf], root: &Path) -> Res
         fs::write(&path, contents).with_context(|| format!("can't write {}", path.display()))
     };
     for (path, text) in FILES {
-        let text = text.replace("@DRIVER@", driver.name());
+        let text = text.replace("@DRIVER@", driver.name()).replace("@NAME@", NODES[index]);
+        let text = text.replace("@HOST@", &(index + 2).to_string());
+        let text = text.replace("@FIRST_POD@", &(10 + 100 * index).to_string());
         let text = text.replace("\"@SYSTEMD@\"", &(driver == Driver::Systemd).to_string());
         write(path, text.as_bytes())?;
     }
-    for (name, text) in control::node_credentials(client)? {
+    for (name, text) in control::node_credentials(client, NODES[index])? {
         write(&format!("etc/node/{name}"), text.as_bytes())?;
     }
     for (index, archive) in images.iter().enumerate() {
@@ -91,7 +108,8 @@ fn fill(client: &Client, driver: Driver, images: &[PathBuf], root: &Path) -> Res
     Ok(())
 }
 
-fn command(client: &Client, driver: Driver) -> Command {
+fn command(client: &Client, driver: Driver, index: usize) -> Command {
+    let node = NODES[index];
     let mut kernel_args = "root=/dev/nvme0n1 rootwait rw init=/usr/lib/systemd/systemd \
          systemd.unit=node.service console=ttyS0 loglevel=5 oops=panic panic=-1 reboot=t \
          tsc=reliable no_timer_check mitigations=off cryptomgr.notests init_on_alloc=0"
@@ -99,16 +117,19 @@ fn command(client: &Client, driver: Driver) -> Command {
     if !driver.has_cgroup_v2() {
         kernel_args += " systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1";
     }
-    let log = |name| format!("file:{}", client.logs.join(name).display());
+    let log = |name| format!("file:{}", client.logs.join(format!("{node}-{name}")).display());
     let mut command = client.kit.qemu.launcher();
     command
         .args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
         .args(["-accel", "tcg", "-cpu", "Nehalem", "-smp", "2", "-m", "3072"])
-        .args(["-serial", &log("console.log"), "-serial", &log("node.log")])
-        .args(["-drive", "file=disk,format=raw,if=none,id=root,cache=unsafe"])
+        .args(["-serial", &log("console.log"), "-serial", &log("services.log")])
+        .args(["-drive", &format!("file={node}.disk,format=raw,if=none,id=root,cache=unsafe")])
         .args(["-device", "nvme,drive=root,serial=root"])
-        .args(["-netdev", &format!("tap,id=net,ifname={TAP},script=no,downscript=no")])
-        .args(["-device", "virtio-net-pci,netdev=net,romfile="])
+        .args(["-netdev", &format!("tap,id=net,ifname={node},script=no,downscript=no")])
+        .args([
+            "-device",
+            &format!("virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:01:0{index}"),
+        ])
         .args(["-append", &kernel_args, "-kernel"])
         .arg(&client.kit.kernel.image);
     command

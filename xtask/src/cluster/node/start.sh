@@ -11,9 +11,9 @@ mount -t tracefs tracefs /sys/kernel/tracing
 ip link add cni0 type bridge
 ip link set eth0 master cni0
 ip link set eth0 up
-ip link set cni0 address 52:54:00:00:00:02
+ip link set cni0 address 52:54:00:00:00:0@HOST@
 ip link set cni0 up
-ip address add 10.0.0.2/24 dev cni0
+ip address add 10.0.0.@HOST@/24 dev cni0
 ip route add default via 10.0.0.1
 
 start() {
@@ -26,4 +26,4 @@ until ctr version; do sleep 1; done
 for image in /etc/node/images/*; do
     ctr --namespace=k8s.io images import "$image"
 done
-start kubelet --config=/etc/node/kubelet.yaml --kubeconfig=/etc/node/kubelet.conf --node-ip=10.0.0.2
+start kubelet --config=/etc/node/kubelet.yaml --kubeconfig=/etc/node/kubelet.conf --node-ip=10.0.0.@HOST@
