@@ -54,10 +54,13 @@ pub fn list(period: &Period) -> Vec<Incident<'_>> {
 
 /// The words that make `explain` select it. Only the plugin knows nodes.
 pub(crate) fn target(workload: &Identity, node: Option<&str>) -> Vec<String> {
-    let pod = workload.pod().map(|_| workload.at(Level::Pod).to_string());
-    match (node, pod) {
-        (Some(node), pod) => vec![pod.unwrap_or_else(|| format!("node/{node}"))],
-        (None, Some(pod)) => vec!["--pod".into(), pod],
+    match (node, workload.pod()) {
+        // NAMESPACE/NAME would be misread in a namespace that is called `jobs`.
+        (Some(_), Some(pod)) => {
+            vec!["-n".into(), pod.namespace.clone(), format!("pod/{}", pod.name)]
+        }
+        (Some(node), None) => vec![format!("node/{node}")],
+        (None, Some(_)) => vec!["--pod".into(), workload.at(Level::Pod).to_string()],
         (None, None) => vec!["--cgroup".into(), workload.cgroup().unwrap_or(workload).into()],
     }
 }

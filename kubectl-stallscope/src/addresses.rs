@@ -11,7 +11,7 @@ use stallscope_analysis::{
     cluster::{Addresses, name_peers},
     diagnosis::awaited_addresses,
 };
-use stallscope_model::{Backends, Level, Moment, Part, Period};
+use stallscope_model::{Backends, Identity, Level, Moment, Part, Period};
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::{
@@ -42,6 +42,8 @@ pub async fn pods_behind(
 
 struct Found {
     pods: Vec<Pod>,
+    /// Their owners' other pods.
+    siblings: Vec<Pod>,
     is_service: bool,
     since: Moment,
 }
@@ -65,7 +67,14 @@ impl Resolver {
         });
         match &pods[..] {
             [] => {}
-            [pod] => return Ok(Some(Found { since: pod.addressed(), pods, is_service: false })),
+            [pod] => {
+                return Ok(Some(Found {
+                    since: pod.addressed(),
+                    pods,
+                    siblings: Vec::new(),
+                    is_service: false,
+                }));
+            }
             _ => return Ok(None),
         }
         let services = self.services.get_or_try_init(|| api.list(None, &[])).await?;
@@ -78,7 +87,15 @@ impl Resolver {
             namespaces.insert(namespace.clone(), api.list(Some(namespace), &[]).await?);
         }
         let pods = pods_behind(api, namespace, &metadata.name, &namespaces[namespace]).await?;
-        Ok(Some(Found { pods, is_service: true, since: metadata.created() }))
+        let owners: BTreeSet<_> = pods.iter().map(Pod::owner).collect();
+        let behind: BTreeSet<_> = pods.iter().map(|pod| &pod.metadata.name).collect();
+        let is_sibling = |pod: &&Pod| {
+            owners.contains(&pod.owner())
+                && !behind.contains(&pod.metadata.name)
+                && !pod.has_ended()
+        };
+        let siblings = namespaces[namespace].iter().filter(is_sibling).cloned().collect();
+        Ok(Some(Found { pods, siblings, is_service: true, since: metadata.created() }))
     }
 
     /// Looks up those that are new. With `asks`, it also asks the nodes of their pods about them.
@@ -99,51 +116,74 @@ impl Resolver {
         self.tried.extend(&new);
         let find = async |address| (address, self.find(&survey.api, address).await);
         let all: Vec<_> = stream::iter(new).map(find).buffered(AT_ONCE).collect().await;
-        let mut planned = Vec::new();
+        let mut known = Vec::new();
         for (address, found) in all {
             match found {
-                Ok(found) => planned.extend(found.map(|found| (address, plan(survey, &found)))),
+                Ok(found) => known.extend(found.map(|found| (address, found))),
                 Err(error) => survey.note(format!("peers on other nodes can't be named: {error}")),
             }
         }
         if asks {
-            let questions =
-                planned.iter().flat_map(|(_, (_, questions))| questions).cloned().collect();
+            let questions = known.iter().flat_map(|(_, found)| found.questions(survey)).collect();
             survey.ask(questions, true).await;
         }
-        for (address, (backends, questions)) in planned {
-            let is_complete = questions.iter().all(|(node, _)| survey.has_heard(node));
-            self.addresses.insert(address, Backends { is_complete, ..backends });
-        }
+        // An agent that leaves a namespace out doesn't name its pods either.
+        known.retain(|(_, found)| {
+            !found.questions(survey).iter().any(|one| survey.was_refused(one))
+        });
+        self.addresses
+            .extend(known.iter().map(|(address, found)| (*address, found.backends(survey))));
     }
 }
 
-/// Whom to ask about the pods behind an address.
-fn plan(
-    survey: &Survey,
-    &Found { ref pods, is_service, since }: &Found,
-) -> (Backends, Vec<Question>) {
-    // After a rollout, the pods that answered then are gone, and can have been on any node.
-    let were_others = is_service
-        && survey.is_past
-        && pods.iter().any(|pod| pod.metadata.created() > survey.start);
-    let level = if were_others { Level::Owner } else { Level::Pod };
-    let names: BTreeSet<_> = pods.iter().map(|pod| pod.identity().at(level).clone()).collect();
-    let questions = if were_others {
-        names.iter().flat_map(|owner| survey.everywhere(&Subject::of(owner, level))).collect()
-    } else {
-        about_each(pods, level)
-    };
-    (
+impl Found {
+    /// After a rollout or a scale-down, the pods that answered then are gone.
+    fn level(&self, survey: &Survey) -> Level {
+        if self.is_service && survey.may_have_had_others(&self.pods) {
+            Level::Owner
+        } else {
+            Level::Pod
+        }
+    }
+
+    fn names(&self, level: Level) -> Vec<Identity> {
+        let names: BTreeSet<_> =
+            self.pods.iter().map(|pod| pod.identity().at(level).clone()).collect();
+        names.into_iter().collect()
+    }
+
+    fn questions(&self, survey: &Survey) -> Vec<Question> {
+        let level = self.level(survey);
+        let mut all = about_each(&self.pods, level);
+        if level == Level::Owner {
+            all.extend(
+                self.names(level)
+                    .iter()
+                    .flat_map(|owner| survey.everywhere(&Subject::of(owner, level))),
+            );
+        }
+        all
+    }
+
+    fn backends(&self, survey: &Survey) -> Backends {
+        let Self { pods, siblings, is_service, since } = self;
+        let level = self.level(survey);
+        let mut nodes = pods
+            .iter()
+            .filter(|pod| pod.metadata.created() <= survey.start)
+            .flat_map(|pod| &pod.spec.node_name);
+        let oldest = pods.iter().map(|pod| pod.metadata.created()).min().unwrap_or(Moment::MAX);
         Backends {
-            names: names.into_iter().collect(),
+            names: self.names(level),
             level,
-            is_service,
-            since,
-            is_complete: true,
-        },
-        questions,
-    )
+            excluded: siblings.iter().map(Pod::identity).collect(),
+            pods: pods.len(),
+            is_service: *is_service,
+            since: *since,
+            stable_since: oldest.max(*since),
+            is_complete: nodes.all(|node| survey.has_heard(node)),
+        }
+    }
 }
 
 fn awaited(parts: &[Part]) -> Vec<SocketAddr> {

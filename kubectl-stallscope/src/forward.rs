@@ -20,6 +20,11 @@ const BUSY_PAUSE: Duration = Duration::from_millis(500);
 /// The runtime's reason for closing a connection follows the close.
 const REASON_TIME: Duration = Duration::from_secs(2);
 
+/// The error for a question that an agent won't answer, though it may answer others.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(String);
+
 /// One connection. It ends when this goes.
 pub struct Tunnel {
     forwarder: Portforwarder,
@@ -107,6 +112,7 @@ pub async fn get(api: &Api, agent: &Pod, port: u16, path: &str) -> anyhow::Resul
             "the agent is older than this plugin, which is {}; upgrade the chart",
             env!("CARGO_PKG_VERSION")
         ),
-        _ => bail!("{}", reason()),
+        StatusCode::BAD_REQUEST => bail!(Refused(reason())),
+        _ => bail!(reason()),
     }
 }

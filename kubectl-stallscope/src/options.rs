@@ -4,6 +4,9 @@ use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
 
+const USUAL_SELECTOR: &str = "app.kubernetes.io/name=stallscope";
+const USUAL_PORT: u16 = 9748;
+
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Common options")]
 pub struct Options {
@@ -34,7 +37,7 @@ pub struct Options {
         global = true,
         value_name = "LABELS",
         env = "KUBECTL_STALLSCOPE_AGENT_SELECTOR",
-        default_value = "app.kubernetes.io/name=stallscope"
+        default_value = USUAL_SELECTOR
     )]
     pub agent_selector: String,
     /// The port of the agents' http.debug_listen
@@ -43,9 +46,33 @@ pub struct Options {
         global = true,
         value_name = "PORT",
         env = "KUBECTL_STALLSCOPE_AGENT_PORT",
-        default_value_t = 9748
+        default_value_t = USUAL_PORT
     )]
     pub agent_port: u16,
+}
+
+impl Options {
+    /// The first words of a command that explains something in the same cluster.
+    pub fn explain_command(&self) -> Vec<String> {
+        let flags = [
+            ("kubeconfig", self.kubeconfig.as_ref().map(|path| path.display().to_string())),
+            ("context", self.context.clone()),
+            ("as", self.impersonate.clone()),
+            ("agent-namespace", self.agent_namespace.clone()),
+            (
+                "agent-selector",
+                Some(self.agent_selector.clone()).filter(|own| own != USUAL_SELECTOR),
+            ),
+            ("agent-port", (self.agent_port != USUAL_PORT).then(|| self.agent_port.to_string())),
+        ];
+        let flags =
+            flags.into_iter().filter_map(|(flag, value)| Some([format!("--{flag}"), value?]));
+        ["kubectl", "stallscope", "explain"]
+            .map(String::from)
+            .into_iter()
+            .chain(flags.flatten())
+            .collect()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

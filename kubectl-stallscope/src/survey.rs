@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{anyhow, bail};
@@ -23,10 +24,13 @@ use crate::{
         Api,
         objects::{Node, Pod},
     },
-    forward,
+    forward::{self, Refused},
     options::Options,
     terminal::Progress,
 };
+
+/// How long a rollout's old pods may go on serving beside its new ones.
+const ROLLOUT: Duration = Duration::from_mins(10);
 
 /// What a node is asked about.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,21 +75,22 @@ pub struct Survey {
     options: Options,
     /// The start of the stretch.
     pub start: Moment,
-    /// Whether the user chose the stretch. Its pods may then be gone, from any node.
-    pub is_past: bool,
+    /// Whether it is more than the last few minutes.
+    is_past: bool,
     times: Vec<(&'static str, String)>,
     pub parts: Vec<Part>,
     asked: BTreeSet<Question>,
     /// The nodes that didn't answer, and why. They aren't asked again.
     failed: BTreeMap<Arc<str>, String>,
+    refused: BTreeMap<Question, String>,
     problems: BTreeSet<String>,
 }
 
 impl Survey {
     /// `usual` is the start of a stretch that the user says nothing of.
     pub async fn begin(options: &Options, mut past: Past, usual: Time) -> anyhow::Result<Self> {
-        let is_past = past.is_given();
-        if !is_past || usual == Time::OLDEST && past.at.is_none() {
+        let is_past = past.is_given() || usual == Time::OLDEST;
+        if !past.is_given() || usual == Time::OLDEST && past.at.is_none() {
             past.since = past.since.or(Some(usual));
         }
         let now = Zoned::now();
@@ -94,7 +99,7 @@ impl Survey {
         let times = past.query(&now).map_err(mistake)?;
         let api = Api::connect(options).await?;
         let agents = Agents::find(&api, options).await?;
-        let (parts, asked, failed, problems) = Default::default();
+        let (parts, asked, failed, refused, problems) = Default::default();
         Ok(Self {
             api,
             agents,
@@ -105,8 +110,20 @@ impl Survey {
             parts,
             asked,
             failed,
+            refused,
             problems,
         })
+    }
+
+    /// Whether the owners of these pods may have had others in the stretch, on any node.
+    pub fn may_have_had_others(&self, pods: &[Pod]) -> bool {
+        self.is_past
+            || pods.is_empty()
+            || pods.iter().any(|pod| pod.metadata.created() + ROLLOUT > self.start)
+    }
+
+    pub fn was_refused(&self, question: &Question) -> bool {
+        self.refused.contains_key(question)
     }
 
     pub fn everywhere(&self, subject: &Subject) -> Vec<Question> {
@@ -134,9 +151,10 @@ impl Survey {
         !self.asked.is_empty()
     }
 
-    /// Of a node that was asked.
+    /// Whether a node has answered, and had measured something in the stretch.
     pub fn has_heard(&self, node: &str) -> bool {
-        !self.failed.contains_key(node)
+        let has_measured = |part: &Part| &*part.node == node && part.period.end().is_some();
+        !self.failed.contains_key(node) && self.parts.iter().any(has_measured)
     }
 
     async fn fetch(&self, (node, subject): &Question) -> anyhow::Result<Recording> {
@@ -164,7 +182,10 @@ impl Survey {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for question in questions {
             let knows_all = self.asked.contains(&(Arc::clone(&question.0), Subject::Everything));
-            if !knows_all && self.has_heard(&question.0) && self.asked.insert(question.clone()) {
+            if !knows_all
+                && !self.failed.contains_key(&question.0)
+                && self.asked.insert(question.clone())
+            {
                 by_node.entry(Arc::clone(&question.0)).or_default().push(question);
             }
         }
@@ -173,25 +194,31 @@ impl Survey {
         }
         let mut progress = Progress::new(by_node.len());
         // One at a time on each node, which leaves its agent free for others.
-        let ask_node = async |(node, questions): (Arc<str>, Vec<Question>)| {
-            let mut parts = Vec::new();
-            for question in &questions {
-                match self.fetch(question).await {
-                    Ok(Recording { period, .. }) => {
-                        parts.push(Part { node: Arc::clone(&node), period, is_context })
-                    }
-                    Err(error) => return (parts, Some((node, format!("{error:#}")))),
+        let ask_node = async |questions: Vec<Question>| {
+            let mut answers = Vec::new();
+            for question in questions {
+                let answer = self.fetch(&question).await;
+                let has_failed = answer.as_ref().is_err_and(|error| !error.is::<Refused>());
+                answers.push((question, answer));
+                if has_failed {
+                    break;
                 }
             }
-            (parts, None)
+            answers
         };
-        let answers =
-            stream::iter(by_node).map(ask_node).buffer_unordered(self.options.parallel.get());
+        let answers = stream::iter(by_node.into_values())
+            .map(ask_node)
+            .buffer_unordered(self.options.parallel.get());
         let answers: Vec<_> = answers.inspect(|_| progress.step()).collect().await;
         let known = self.parts.len();
-        for (parts, failure) in answers {
-            self.parts.extend(parts);
-            self.failed.extend(failure);
+        for ((node, subject), answer) in answers.into_iter().flatten() {
+            match answer {
+                Ok(Recording { period, .. }) => self.parts.push(Part { node, period, is_context }),
+                Err(error) if error.is::<Refused>() => {
+                    _ = self.refused.insert((node, subject), error.to_string())
+                }
+                Err(error) => _ = self.failed.insert(node, format!("{error:#}")),
+            }
         }
         // The order in which they came mustn't show in the answer.
         self.parts[known..].sort_by(|a, b| a.node.cmp(&b.node));
@@ -199,7 +226,9 @@ impl Survey {
 
     /// It fails if no node answered, or none had measured anything. That would read as all being well.
     pub fn finish(&mut self) -> anyhow::Result<Cluster> {
-        let failed = by_node(self.failed.iter().map(|(node, reason)| (&**node, &**reason)));
+        let failed =
+            self.refused.iter().map(|((node, _), reason)| (node, reason)).chain(&self.failed);
+        let failed = by_node(failed.map(|(node, reason)| (&**node, &**reason)));
         let problems: Vec<_> = failed.into_iter().chain(self.problems.clone()).collect();
         if self.parts.is_empty() {
             bail!("no agent answered\n  {}", problems.join("\n  "));

@@ -151,14 +151,14 @@ impl Named {
         if let [one] = &pod[..] {
             survey.ask(about_each(&pod, Level::Pod), false).await;
             // A StatefulSet's pod of that name may have been elsewhere.
-            if survey.is_past && one.metadata.created() > survey.start {
+            if one.metadata.created() > survey.start {
                 survey.ask(survey.everywhere(&subjects[0]), false).await;
             }
             return Ok(pod);
         }
         if *kind != Some("Pod") {
             survey.ask(about_each(&owned, Level::Owner), false).await;
-            if survey.is_past || owned.is_empty() {
+            if survey.may_have_had_others(&owned) {
                 survey.ask(survey.everywhere(&subjects[1]), false).await;
             }
             // A Deployment and a StatefulSet can have one name.

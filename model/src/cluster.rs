@@ -58,22 +58,24 @@ pub struct Backends {
     /// Pods, or owners that stand for all their pods.
     pub names: Vec<Identity>,
     pub level: Level,
+    /// Pods of those owners that aren't behind the address, such as a database's read replicas.
+    pub excluded: Vec<Identity>,
+    /// How many pods are behind it now.
+    pub pods: usize,
     /// A Service's address doesn't tell which of its pods got a request.
     pub is_service: bool,
     /// The address may have been another's before then.
     pub since: Moment,
-    /// Whether every node that can have had one of them was heard.
+    /// When the oldest of its present pods got it. Before then, a name needs evidence.
+    pub stable_since: Moment,
+    /// Whether the nodes of its present pods were all heard.
     pub is_complete: bool,
 }
 
 impl Backends {
     pub fn contains(&self, workload: &Identity) -> bool {
-        workload.pod().is_some() && self.names.contains(workload.at(self.level))
-    }
-
-    /// The owner that all of them have.
-    pub fn owner(&self) -> Option<&Identity> {
-        let mut owners = self.names.iter().map(|name| name.at(Level::Owner));
-        owners.next().filter(|first| owners.all(|other| other == *first))
+        workload.pod().is_some()
+            && self.names.contains(workload.at(self.level))
+            && !self.excluded.contains(workload.at(Level::Pod))
     }
 }

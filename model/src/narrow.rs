@@ -77,7 +77,7 @@ impl Period {
     }
 
     /// Over the whole period, and in each episode.
-    fn traffic_of<'a>(&'a self, name: &'a Identity) -> impl Iterator<Item = &'a Traffic> {
+    pub fn traffic_of<'a>(&'a self, name: &'a Identity) -> impl Iterator<Item = &'a Traffic> {
         let parts = self.call_episodes.get(name).into_iter().flatten().map(|part| &part.figures);
         parts.chain([self]).filter_map(move |period| period.traffic.get(name))
     }

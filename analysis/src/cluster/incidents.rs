@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
 
 use rustc_hash::FxHashMap;
-use stallscope_model::{Backends, Cluster, Diagnosed, Period, Span, Stretch};
+use stallscope_model::{Backends, Cluster, Diagnosed, Level, Period, Span, Stretch};
 
 /// A period for [`crate::incidents::list`]. Who waited for a peer on another node gets that peer's
 /// root cause, if it had just one at the time.
@@ -25,19 +25,26 @@ pub fn merge_diagnosed(cluster: &Cluster, addresses: &FxHashMap<SocketAddr, Back
     };
     let complete = addresses.iter().filter(|(_, backends)| backends.is_complete);
     let causes: FxHashMap<_, _> =
-        complete.map(|(address, one)| (address, (one.since, behind(one)))).collect();
+        complete.map(|(address, one)| (address, (one, behind(one)))).collect();
     for _ in 0..Period::MAX_HOPS {
         for victim in 0..all.len() {
             let Diagnosed { span, waits_at, node, .. } = &all[victim];
             let found = waits_at.and_then(|address| causes.get(&address));
-            let Some((_, peers)) = found.filter(|(since, _)| *since < span.end) else { continue };
+            let Some((backends, peers)) = found.filter(|(one, _)| one.since < span.end) else {
+                continue;
+            };
             let peers = peers.iter().map(|&at| &all[at]);
-            let peers = peers.filter(|peer| peer.node != *node);
-            let roots: BTreeSet<_> = (peers
-                .filter(|peer| peer.span.overlap(*span) >= span.length() / 2))
-            .map(|peer| Arc::clone(&peer.root_cause))
-            .collect();
-            if let (Some(root), 1) = (roots.first(), roots.len()) {
+            let coincides = |peer: &&Diagnosed| {
+                peer.node != *node && peer.span.overlap(*span) >= span.length() / 2
+            };
+            let (pods, roots): (BTreeSet<_>, BTreeSet<_>) = peers
+                .filter(coincides)
+                .map(|peer| (peer.workload.at(Level::Pod).clone(), Arc::clone(&peer.root_cause)))
+                .unzip();
+            // Among many pods, one always has some trouble.
+            if let (Some(root), 1, true) =
+                (roots.first(), roots.len(), 2 * pods.len() >= backends.pods)
+            {
                 all[victim].root_cause = Arc::clone(root);
                 all[victim].is_first = false;
             }

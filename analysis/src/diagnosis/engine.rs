@@ -1,15 +1,17 @@
 //! Asks every rule about every workload that was held up, and puts the answers in order.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_model::{Episode, Identity, Part, Period, ThreadState::FileLock, Usage};
+use stallscope_model::{
+    Culprit, Episode, Identity, Part, Period, Span, ThreadState::FileLock, Usage,
+};
 
 use super::{
     case::Case,
     chain,
     rules::{OF_CALLS, OF_EPISODES, OF_STACKS, OF_WHOLE_PERIODS},
-    types::Diagnosis,
+    types::{Diagnosis, Kind},
 };
 use crate::inside;
 
@@ -60,8 +62,29 @@ pub fn diagnose_cluster(parts: &[Part]) -> Vec<Diagnoses> {
 
 /// The addresses outside the node at which a chain could go on, once for each that waits.
 pub fn awaited_addresses(period: &Period) -> Vec<SocketAddr> {
-    let all = candidates(period).into_iter().flat_map(|(_, all)| all);
-    all.filter(|one| !one.is_hint()).filter_map(|one| one.remote_address()).collect()
+    let mut all = Vec::new();
+    for (name, own) in candidates(period) {
+        let named = own.iter().filter(|one| !one.is_hint()).filter_map(Diagnosis::remote_address);
+        let mut addresses: BTreeSet<_> = named.collect();
+        // A diagnosis stands for all the addresses that have its port.
+        let ports: Vec<_> = addresses.iter().map(SocketAddr::port).collect();
+        let calls = period.traffic_of(name).flat_map(|traffic| &traffic.calls);
+        let remote = calls.filter(|call| call.peer == Culprit::Other);
+        let others = remote.filter_map(|call| call.target.as_ref()?.parse::<SocketAddr>().ok());
+        addresses.extend(others.filter(|other| ports.contains(&other.port())));
+        all.extend(addresses);
+    }
+    all
+}
+
+/// What could be why each workload answers slowly, and when. That includes waits which count only
+/// if another node has their cause.
+pub fn possible_causes(period: &Period) -> FxHashMap<&Identity, Vec<(Kind, Span)>> {
+    let causes = |all: Vec<Diagnosis>| {
+        let telling = all.into_iter().filter(|one| one.explains_answers && !one.is_hint());
+        telling.map(|one| (one.kind, one.when.span)).collect()
+    };
+    candidates(period).into_iter().map(|(name, all)| (name, causes(all))).collect()
 }
 
 fn diagnose_together(periods: &[(Option<&Arc<str>>, &Period)]) -> Vec<Diagnoses> {

@@ -16,7 +16,7 @@ mod tracker;
 mod types;
 mod verdict;
 
-pub use engine::{Diagnoses, awaited_addresses, diagnose, diagnose_cluster};
+pub use engine::{Diagnoses, awaited_addresses, diagnose, diagnose_cluster, possible_causes};
 pub use excerpt::{keep_diagnosed, keep_troubled};
 pub use tracker::{Change, Tracker};
 pub use types::{Confidence, Diagnosis, Kind};

@@ -222,11 +222,6 @@ impl Diagnosis {
         Some(address).filter(|address| !address.ip().to_canonical().is_loopback())
     }
 
-    /// Its kind and time, if it is enough to be why the workload answers slowly.
-    pub(crate) fn slows_answers(&self) -> Option<(Kind, Span)> {
-        (self.explains_answers && !self.is_hint()).then_some((self.kind, self.when.span))
-    }
-
     /// This one, its culprit's, and so on.
     pub fn chain(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |hop| hop.next.as_deref())

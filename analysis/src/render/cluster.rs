@@ -79,6 +79,15 @@ pub fn stretch(cluster: &Cluster) -> Value {
     })
 }
 
+/// The notes are on stderr, and a verdict gets passed on without them.
+fn caveat(cluster: &Cluster) -> &'static str {
+    if cluster.problems.is_empty() {
+        ""
+    } else {
+        "This answer is incomplete, as the notes say.\n\n"
+    }
+}
+
 /// Each part that lists a workload, with its node.
 pub fn reports(cluster: &Cluster, states: Option<&States>) -> Vec<(Arc<str>, Report)> {
     let found = diagnose_cluster(&cluster.parts);
@@ -111,7 +120,13 @@ pub fn explain(cluster: &Cluster, format: Format, states: Option<&States>) -> io
     };
     let all: Vec<_> = reports.iter().map(|(_, report)| report).collect();
     let (verdict, figures) = (verdict::render(&all), plain::figures(shown));
-    Ok(format!("{verdict}\n{}On {}:\n{figures}", replicas.text(), printable(node)).into())
+    Ok(format!(
+        "{}{verdict}\n{}On {}:\n{figures}",
+        caveat(cluster),
+        replicas.text(),
+        printable(node)
+    )
+    .into())
 }
 
 /// For flame graphs and profiles, which show no node's own figures.
@@ -151,7 +166,10 @@ pub fn top(
     }
     if groups.is_empty() {
         let nodes = count(cluster.parts.len(), "node");
-        return Ok(format!("Nothing that was measured holds up a workload, on {nodes}.\n"));
+        return Ok(format!(
+            "{}Nothing that was measured holds up a workload, on {nodes}.\n",
+            caveat(cluster)
+        ));
     }
     let cause = |(verdict, diagnoses): &(Verdict, Vec<&Diagnosis>)| {
         let target = target(&verdict.workload, diagnoses[0].node.as_deref());
@@ -165,5 +183,5 @@ pub fn top(
     if let Some(more @ 1..) = groups.len().checked_sub(MAX_TOP) {
         parts.push(format!("... and {}; the JSON lists them all.\n", count(more, "more cause")));
     }
-    Ok(parts.join("\n"))
+    Ok(caveat(cluster).to_owned() + &parts.join("\n"))
 }

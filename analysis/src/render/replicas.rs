@@ -88,9 +88,9 @@ impl<'a> Replicas<'a> {
             (causes, None) => format!("have {causes} different root causes"),
         };
         match affected {
-            0 => format!("None of the {all} pods is affected."),
-            1 => format!("1 of {all} pods is affected. It is on {node}."),
-            _ => format!("{affected} of {all} pods are affected. {place}, and {causes}."),
+            0 => format!("None of the {all} measured pods is affected."),
+            1 => format!("1 of {all} measured pods is affected. It is on {node}."),
+            _ => format!("{affected} of {all} measured pods are affected. {place}, and {causes}."),
         }
     }
 

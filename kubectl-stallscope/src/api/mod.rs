@@ -2,7 +2,7 @@
 
 pub mod objects;
 
-use std::{error::Error, fmt, time::Duration};
+use std::{error::Error, time::Duration};
 
 use anyhow::{Context, anyhow};
 use hyper::Request;
@@ -15,9 +15,6 @@ use tokio::time::timeout;
 
 use crate::options::Options;
 
-/// What gives a user all that the plugin needs.
-pub const ROLE_REMEDY: &str = "the chart's plugin.subjects grants that";
-
 pub struct Api {
     pub client: Client,
     /// That of `-n`, or else the context's.
@@ -27,16 +24,9 @@ pub struct Api {
 }
 
 /// The error for a missing right.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("you may not {0}; the chart's plugin.subjects grants that")]
 pub struct Forbidden(String);
-
-impl fmt::Display for Forbidden {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "you may not {}; {ROLE_REMEDY}", self.0)
-    }
-}
-
-impl Error for Forbidden {}
 
 /// A kind of object that can be listed.
 pub trait Listed: DeserializeOwned {

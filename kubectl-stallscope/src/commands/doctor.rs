@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use stallscope_analysis::{
     render::cluster::by_node,
-    text::{count, wrap},
+    text::{count, printable, wrap},
 };
 use stallscope_model::status::Status;
 
@@ -126,9 +126,9 @@ pub async fn run(arguments: Arguments, options: &Options) -> anyhow::Result<Exit
     match api.list::<Node>(None, &[]).await {
         Ok(all) => nodes
             .extend(all.into_iter().map(|node| (node.metadata.name.as_str().into(), Some(node)))),
-        Err(error) => {
-            terminal::tell(&format!("note: nodes that have no agent aren't named: {error}"))
-        }
+        Err(error) => terminal::tell(&printable(&format!(
+            "note: nodes that have no agent aren't named: {error}"
+        ))),
     }
     let mut progress = Progress::new(nodes.len());
     let findings = stream::iter(nodes)

@@ -50,25 +50,8 @@ pub async fn top(arguments: Arguments, options: &Options) -> anyhow::Result<()> 
         &nodes,
         arguments.namespace(options),
         as_json,
-        &explain_command(options),
+        &options.explain_command(),
     )?)?)
-}
-
-/// The first words of a command that asks the same cluster.
-fn explain_command(options: &Options) -> Vec<String> {
-    let kubeconfig = options.kubeconfig.as_ref().map(|path| path.display().to_string());
-    let flags = [
-        ("kubeconfig", &kubeconfig),
-        ("context", &options.context),
-        ("agent-namespace", &options.agent_namespace),
-    ];
-    let flags =
-        flags.into_iter().filter_map(|(flag, value)| Some([format!("--{flag}"), value.clone()?]));
-    ["kubectl", "stallscope", "explain"]
-        .map(String::from)
-        .into_iter()
-        .chain(flags.flatten())
-        .collect()
 }
 
 pub async fn incidents(arguments: Arguments, options: &Options) -> anyhow::Result<()> {
@@ -88,7 +71,7 @@ pub async fn incidents(arguments: Arguments, options: &Options) -> anyhow::Resul
         });
     }
     let zone = TimeZone::system();
-    let command = explain_command(options);
+    let command = options.explain_command();
     terminal::tell(&cluster::describe(&nodes, &zone));
     Ok(terminal::print(if arguments.output == Output::Json {
         let all: Value = all.iter().map(|incident| incident.json(&command)).collect();

@@ -21,11 +21,13 @@ fn each_way_of_naming_replicas_finds_both() {
         "--context plain shop/api",
     ] {
         let ran = server.run(&format!("explain {target}"));
-        ran.exits(0).says("1 of 2 pods is affected. It is on b.").says("shop/api-1 d 2 ms - -");
+        ran.exits(0)
+            .says("1 of 2 measured pods is affected. It is on b.")
+            .says("shop/api-1 d 2 ms - -");
         assert_eq!(server.take_asked(), ["b", "c", "d"], "{target}");
     }
     server.run("explain deploy/api").exits(1).notes("has no deployment api");
-    server.run("explain node/c").says("shop/db-0/app is slow because it is at its CPU limit");
+    server.run("explain node/c").says("shop/db-0/app is slow because it is at its limit of");
     server.run("explain mail/smtp").says("Nothing that was measured holds up mail/smtp-0/app");
 }
 
@@ -35,7 +37,7 @@ fn replicas_are_compared_by_node_and_by_cause() {
     calls(shared.measured("d"), "shop/api-1", "10.0.3.7:5432", 0.3);
     Server::start(shared)
         .run("explain api")
-        .says("2 of 2 pods are affected. They are on 2 nodes, and share one root cause.");
+        .says("2 of 2 measured pods are affected. They are on 2 nodes, and share one root cause.");
 
     let mut own = World::default();
     for pod in ["shop/api-0", "shop/api-1"] {
@@ -50,7 +52,7 @@ fn replicas_are_compared_by_node_and_by_cause() {
 fn a_saved_answer_opens_without_a_cluster() {
     let server = Server::start(shop());
     let live = server.run("explain web --save incident");
-    live.exits(0).says("shop/db-0/app is at its CPU limit");
+    live.exits(0).says("shop/db-0/app is at its limit of");
     server.take_asked();
     let saved = server.run("explain --from incident --kubeconfig missing");
     assert_eq!((saved.stdout, saved.stderr), (live.stdout, live.stderr));
@@ -83,7 +85,8 @@ fn top_and_incidents_group_three_nodes_victims_under_one_cause() {
 
         let text = server.run(&format!("{command} -n shop --context plain")).stdout;
         let (_, more) = text.split_once("$ kubectl stallscope explain --context plain").unwrap();
-        server.run(&format!("explain{more}")).says("is at its CPU limit");
+        assert!(more.contains(" -n shop pod/"), "{more}");
+        server.run(&format!("explain{more}")).says("is at its limit of");
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{periods::*, server::Server, support::*, world::*};
 
-const VERDICT: &str = "shop/db-0/app is at its CPU limit";
+const VERDICT: &str = "shop/db-0/app is at its limit of";
 
 #[test]
 fn each_node_that_cannot_be_asked_is_named_with_its_reason() {
@@ -27,7 +27,10 @@ fn each_node_that_cannot_be_asked_is_named_with_its_reason() {
         "crashed: the agent isn't running (CrashLoopBackOff)",
     ];
     let (top, doctor) = (server.run("top"), server.run("doctor"));
-    top.exits(0).says(VERDICT).notes("new: the agent is newer than this plugin");
+    top.exits(0)
+        .says(VERDICT)
+        .says("This answer is incomplete")
+        .notes("new: the agent is newer than this plugin");
     doctor.exits(1).says("Measured: 5 of 12 nodes.");
     for line in lines {
         top.notes(line);
@@ -122,5 +125,13 @@ fn a_list_is_read_past_its_first_page() {
     let mut world = shop();
     let filler = world.pod("shop/filler-0", "e", "").clone();
     world.objects.get_mut("pods").unwrap().splice(..0, vec![filler; 600]);
-    Server::start(world).run("explain svc/api").says("1 of 2 pods is affected");
+    Server::start(world).run("explain svc/api").says("1 of 2 measured pods is affected");
+}
+
+#[test]
+fn a_peer_in_a_namespace_that_its_agent_leaves_out_is_not_named() {
+    let mut world = shop();
+    world.agents.insert("c".into(), Agent::Answering(400, "pod: the namespace is left out"));
+    let ran = Server::start(world).run("explain api-0");
+    ran.exits(0).says("slow replies from 10.0.3.7:5432").notes("c: pod: the namespace is left out");
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use stallscope_model::{Awaited, Call, Culprit, Identity, SERVING, Timings, Traffic};
+use stallscope_model::{Awaited, Call, Culprit, Identity, Level, SERVING, Timings, Traffic};
 
 use crate::{
     diagnosis::{
@@ -32,6 +32,9 @@ const POLL_SHARE: f64 = 0.05;
 const SHORT_POLL: f64 = 0.45;
 const BACKGROUND_SHARE: f64 = 0.7;
 
+/// Of the waits at one port, the part that one address or one owner's pods must have to be named alone.
+const STANDS_OUT: f64 = 0.7;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Harm {
     /// It has no callers, and does little but wait.
@@ -49,6 +52,8 @@ pub struct Wait<'a> {
     is_remote: bool,
     /// The one that had the most of it.
     pub target: Option<&'a str>,
+    /// Such as "10.0.3.7:80 and 2 other addresses", where that one doesn't stand out.
+    several: Option<String>,
     pub harm: Harm,
     /// Whether the evidence is calls that haven't ended.
     pub is_open: bool,
@@ -81,12 +86,28 @@ pub fn by_peer<'a>(case: &Case<'a>, awaited: Awaited) -> Vec<(Wait<'a>, f64)> {
         };
         let largest = calls.iter().max_by(|a, b| size(a).total_cmp(&size(b)));
         let target = largest.and_then(|call| call.target.as_deref());
-        let remote = largest.and_then(|call| call.remote.as_ref());
+        let owner = |call: &'a Call| call.remote.as_ref().map(|name| name.at(Level::Owner));
+        let same_owner = largest.and_then(|call| owner(call));
+        let is_same = |call: &&&'a Call| {
+            call.target.as_deref() == target || same_owner.is_some() && owner(call) == same_owner
+        };
+        let [own, all] = [
+            calls.iter().filter(is_same).map(|call| size(call)).sum::<f64>(),
+            calls.iter().map(|call| size(call)).sum(),
+        ];
+        let stands_out = peer.is_some() || own >= STANDS_OUT * all;
+        let remote = largest.and_then(|call| call.remote.as_ref()).filter(|_| stands_out);
+        let others = match calls.len() - 1 {
+            1 => "another address".into(),
+            more => format!("{more} other addresses"),
+        };
+        let several = target.filter(|_| !stands_out).map(|target| format!("{target} and {others}"));
         let wait = Wait {
             call,
             peer: peer.or(remote),
             is_remote: remote.is_some(),
             target,
+            several,
             harm: Harm::Unknown,
             is_open: false,
             seconds: 0.0,
@@ -214,7 +235,11 @@ impl Wait<'_> {
 
     /// The peer's name if it has one, or else its address.
     pub fn whom(&self) -> &str {
-        self.peer.map(|peer| &**peer).or(self.target).unwrap_or("another service")
+        self.peer
+            .map(|peer| &**peer)
+            .or(self.several.as_deref())
+            .or(self.target)
+            .unwrap_or("another service")
     }
 
     /// Both, where there are both.

@@ -164,7 +164,7 @@ pub fn check(client: &Client, agent: &Path) -> Result<()> {
         eventually("the peer's name", || {
             let text = ask(client, "explain shop/direct --since 30s")?.replace('\n', " ");
             ensure!(
-                text.contains(&format!("because shop/{db}/server is at its CPU limit")),
+                text.contains(&format!("because shop/{db}/server is at its limit of")),
                 "{text}"
             );
             Ok(())
