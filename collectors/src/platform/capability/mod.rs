@@ -244,10 +244,10 @@ impl Capabilities {
             return Ok(());
         }
         require_types(self.types()?, needs)?;
-        if self.environment.lockdown == "confidentiality" {
+        if self.environment.lockdown == "confidentiality" || self.trials().show_lockdown() {
             return Err(Problem::new(
                 "the kernel is locked down in confidentiality mode, which forbids BPF to read kernel memory",
-                "Boot with lockdown=integrity.",
+                "Boot with lockdown=integrity. On Talos, upgrade to an image whose extraKernelArgs are -lockdown and lockdown=integrity.",
             ));
         }
         self.require_privileges()?;

@@ -7,12 +7,14 @@ use aya::{
     sys::{BpfHelper, is_helper_supported, is_map_supported},
 };
 
+const READ_KERNEL: &str = "bpf_probe_read_kernel";
+const RING_OUTPUT: &str = "bpf_ringbuf_output";
 pub const TASK_REGISTERS: &str = "bpf_task_pt_regs";
 pub const TYPED_TASK: &str = "bpf_get_current_task_btf";
 
 const HELPERS: [(&str, BpfHelper); 6] = [
-    ("bpf_probe_read_kernel", BpfHelper::BPF_FUNC_probe_read_kernel),
-    ("bpf_ringbuf_output", BpfHelper::BPF_FUNC_ringbuf_output),
+    (READ_KERNEL, BpfHelper::BPF_FUNC_probe_read_kernel),
+    (RING_OUTPUT, BpfHelper::BPF_FUNC_ringbuf_output),
     ("bpf_get_task_stack", BpfHelper::BPF_FUNC_get_task_stack),
     (TASK_REGISTERS, BpfHelper::BPF_FUNC_task_pt_regs),
     (TYPED_TASK, BpfHelper::BPF_FUNC_get_current_task_btf),
@@ -43,5 +45,30 @@ impl Trials {
 
     pub fn helper(&self, name: &str) -> Option<bool> {
         self.helpers.iter().find(|(known, _)| *known == name)?.1
+    }
+
+    /// A container has no securityfs to tell of lockdown. Reading the kernel is the older of these
+    /// helpers, so a kernel that offers only the newer one is withholding it.
+    pub(super) fn show_lockdown(&self) -> bool {
+        self.helper(READ_KERNEL) == Some(false) && self.helper(RING_OUTPUT) == Some(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lockdown_is_told_from_a_kernel_without_tracing_and_from_a_lack_of_privileges() {
+        for (read, ring, is_locked_down) in [
+            (Some(false), Some(true), true),
+            (Some(true), Some(true), false),
+            (Some(false), Some(false), false),
+            (None, None, false),
+        ] {
+            let helpers = vec![(READ_KERNEL, read), (RING_OUTPUT, ring)];
+            let trials = Trials { helpers, maps: Vec::new() };
+            assert_eq!(trials.show_lockdown(), is_locked_down, "{trials:?}");
+        }
     }
 }
