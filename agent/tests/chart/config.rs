@@ -25,7 +25,7 @@ fn in_effect(objects: &Objects) -> Value {
 fn by_default_only_metrics_leave_the_pod() {
     let Some(helm) = Helm::find() else { return };
     let config = in_effect(&helm.render(json!({})));
-    assert_eq!(config["http"]["listen"], "0.0.0.0:9747");
+    assert_eq!(config["http"]["listen"], "[::]:9747");
     assert_eq!(config["http"]["debug_listen"], "127.0.0.1:9748");
     assert_eq!(config["kubernetes"]["api"], true);
     assert_eq!(config["collectors"]["offcpu"]["user_stacks"], false);
@@ -52,7 +52,7 @@ fn numbers_and_awkward_text_reach_the_agent_unchanged() {
     let text = "key=a \"b\" \\ <é> # {{ .Values }} $(X) '{workload}'";
     let config = in_effect(&helm.render(json!({
         "port": 19000,
-        "ipv6": true,
+        "ipv6": false,
         "config": {
             "metrics": {"max_series": 1_000_000, "level": "owner"},
             "otlp": {"resource_attributes": [text]},
@@ -60,7 +60,7 @@ fn numbers_and_awkward_text_reach_the_agent_unchanged() {
             "collectors": {"offcpu": {"stacks": false}},
         },
     })));
-    assert_eq!(config["http"]["listen"], "[::]:19000");
+    assert_eq!(config["http"]["listen"], "0.0.0.0:19000");
     assert_eq!(config["metrics"]["max_series"], 1_000_000);
     assert_eq!(config["metrics"]["level"], "owner");
     assert_eq!(config["otlp"]["resource_attributes"][0], text);

@@ -2,5 +2,6 @@
 
 mod config;
 mod objects;
+mod platforms;
 mod privileges;
 mod support;

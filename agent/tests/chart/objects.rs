@@ -84,6 +84,16 @@ fn with_a_certificate_probes_and_scrapes_use_https() {
 }
 
 #[test]
+fn the_field_for_native_histograms_is_left_out_unless_it_is_asked_for() {
+    let Some(helm) = Helm::find() else { return };
+    for (is_on, field) in [(false, None), (true, Some(&json!(true)))] {
+        let objects =
+            helm.render(json!({"podMonitor": {"enabled": true, "scrapeNativeHistograms": is_on}}));
+        assert_eq!(objects.get("PodMonitor")["spec"].get("scrapeNativeHistograms"), field);
+    }
+}
+
+#[test]
 fn otlp_headers_come_from_a_secret() {
     let Some(helm) = Helm::find() else { return };
     let objects = helm.render(json!({"otlp": {"headersSecret": {"name": "backend"}}}));

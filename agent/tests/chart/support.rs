@@ -43,7 +43,11 @@ impl Helm {
     }
 
     pub fn render_for(&self, kubernetes: &str, values: Value) -> Objects {
-        let args = ["template", "--namespace=ops", "--kube-version", kubernetes, "stallscope"];
+        self.render_with(&["--kube-version", kubernetes], values)
+    }
+
+    pub fn render_with(&self, options: &[&str], values: Value) -> Objects {
+        let args = [&["template", "--namespace=ops", "stallscope"][..], options].concat();
         let output = self.run(&args, &values);
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Objects(serde_saphyr::from_multiple(str::from_utf8(&output.stdout).unwrap()).unwrap())

@@ -48,6 +48,8 @@ raiseMemlock: true
 extraCapabilities: []
 # Merged over the container's, such as {seLinuxOptions: {type: spc_t}}.
 securityContext: {}
+# Makes a SecurityContextConstraints that admits the pod, and turns off CRI-O's seccomp profile for it.
+openshift: false
 
 history:
   # Keeps a day on each node's disk, in at most 256 MB, where it outlasts the pod. config.history has the limits.
@@ -60,7 +62,7 @@ kubernetesApi:
   # can list all pods. With false the pod has no token, and names come from the node's files.
   enabled: true
 rbac:
-  # False: grant list and watch on pods yourself.
+  # False: grant list and watch on pods yourself, and on GKE the quota for priorityClassName.
   create: true
 serviceAccount:
   create: true
@@ -75,8 +77,8 @@ plugin:
 
 # For /metrics and the probes. Stacks stay on the pod's loopback, port 9748.
 port: 9747
-# Listens on IPv6 too. Set it if that is the pods' first address.
-ipv6: false
+# Listens on IPv6 too, where the node's kernel has it. False: on IPv4 only.
+ipv6: true
 
 otlp:
   # A Secret with headers for config.otlp.endpoint, such as "authorization=Bearer%20TOKEN".
@@ -97,7 +99,8 @@ updateStrategy:
   type: RollingUpdate
   rollingUpdate:
     maxUnavailable: 10%
-# Such as system-node-critical, so that a full node still gets its agent.
+# Such as system-node-critical, so that a full node still gets its agent. On GKE, the chart adds the
+# ResourceQuota that a system class needs.
 priorityClassName: ""
 tolerations:
   - operator: Exists
@@ -114,7 +117,8 @@ affinity:
             - {key: kubernetes.io/arch, operator: In, values: [amd64, arm64]}
 podLabels: {}
 podAnnotations: {}
-# NODE_NAME and NODE_IP are set before these, so a value can hold $(NODE_IP).
+# NODE_NAME and NODE_IP are set before these, so a value can hold $(NODE_IP). In a URL, an IPv6
+# address needs brackets: "http://[$(NODE_IP)]:4318".
 extraEnv: []
 # For certificates and tokens that `config` names.
 extraVolumes: []
@@ -135,6 +139,8 @@ podMonitor:
   # Empty: Prometheus's own.
   interval: ""
   scrapeTimeout: ""
+  # For Prometheus 3.8 and later. It needs the operator's CRDs of 0.88 or later. False: Prometheus's own setting.
+  scrapeNativeHistograms: false
   # After the chart's own.
   relabelings: []
   metricRelabelings: []

@@ -42,6 +42,10 @@ unconfined: {{ or $kretprobes $userSymbols }}
   "capabilities" (dict "drop" (list "ALL") "add" ($added | default list))
   "seccompProfile" (dict "type" "RuntimeDefault")
 }}
+{{- /* All but recent versions of CRI-O's profile refuse bpf or perf_event_open without SYS_ADMIN. */}}
+{{- if and .Values.openshift (has "BPF" $added) }}
+{{- $_ := set $context "seccompProfile" (dict "type" "Unconfined") }}
+{{- end }}
 {{- /* RuntimeDefault is left unsaid: a node without AppArmor refuses a pod that asks for it. */}}
 {{- if and $needs.unconfined (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
 {{- $_ := set $context "appArmorProfile" (dict "type" "Unconfined") }}

@@ -9,6 +9,10 @@ metadata:
     {{- include "stallscope.labelsWith" (list $ .labels) | nindent 4 }}
 spec:
   jobLabel: app.kubernetes.io/name
+  {{- /* Only when asked for: older CRDs lack the field, and false would override Prometheus's own setting. */}}
+  {{- if .scrapeNativeHistograms }}
+  scrapeNativeHistograms: true
+  {{- end }}
   selector:
     matchLabels:
       {{- include "stallscope.selector" $ | nindent 6 }}
