@@ -30,7 +30,9 @@ pub fn keep_troubled(period: &mut Period) {
         worst(diagnosed).chain(worst(slow.filter(|(_, time)| *time > 0.0).collect())).collect();
 
     let is_from_stacks = |one: &Diagnosis| {
-        matches!(one.kind, Kind::KernelLock | Kind::AppLock | Kind::Gc | Kind::BusyThread)
+        use Kind::*;
+        // The remedies for the first two name the setting of the runtime that the stacks show.
+        matches!(one.kind, CpuOwnThreads | CpuQuota | KernelLock | AppLock | Gc | BusyThread)
     };
     let with_stacks = found.iter().filter(|(_, all)| all.iter().any(is_from_stacks));
     let with_stacks: FxHashSet<_> = with_stacks.map(|(name, _)| (*name).clone()).collect();
