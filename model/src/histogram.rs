@@ -33,6 +33,10 @@ impl Histogram {
     /// The bucket that ends at 1 s.
     pub const ONE_SECOND: i32 = 80;
 
+    /// Exporters leave the zero bucket empty, since Grafana's heatmap can't place it and then draws
+    /// nothing. So the first bucket also holds all that is shorter.
+    pub const ZERO_THRESHOLD: f64 = 1.0 / (1 << 21) as f64;
+
     /// The inclusive upper bound of a bucket, in seconds. The last also holds all that is longer.
     pub fn bound(bucket: usize) -> f64 {
         (f64::from(bucket as i32 - Self::ONE_SECOND) / f64::from(1 << Self::SCHEMA)).exp2()
@@ -75,6 +79,22 @@ impl Histogram {
         for exemplar in &later.exemplars {
             self.add_exemplar(exemplar.clone());
         }
+    }
+
+    /// What this one has that an earlier state of it lacked.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let then =
+            |bucket: usize| bucket.checked_sub(earlier.first).and_then(|at| earlier.counts.get(at));
+        let exemplars = self.exemplars.iter().filter(|one| !earlier.exemplars.contains(one));
+        let mut gain = Self {
+            sum: self.sum - earlier.sum,
+            exemplars: exemplars.cloned().collect(),
+            ..Self::default()
+        };
+        for (bucket, count) in self.buckets() {
+            gain.add(bucket, count.saturating_sub(*then(bucket).unwrap_or(&0)));
+        }
+        gain
     }
 
     pub fn count(&self) -> u64 {

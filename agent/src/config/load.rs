@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ffi::OsString, fs::File, io::Read, path::Path};
 
 use config::{ConfigError, FileFormat, Map, Source, Value, ValueKind};
 
-use super::Config;
+use super::{Config, otlp};
 use crate::usage_error::UsageError;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -27,7 +27,7 @@ pub fn load(
     let keys = keys();
     let mut settings = file.map_or(Ok(Vec::new()), from_file)?;
     let (standard, others): (Vec<_>, Vec<_>) =
-        environment.partition(|(name, _)| name.as_encoded_bytes().starts_with(b"OTEL_"));
+        environment.partition(|(name, _)| otlp::is_standard_variable(&name.to_string_lossy()));
     settings.extend(from_environment(others.into_iter()));
     // One by one first, so that every mistake is reported, each with its origin.
     let mut valid = Vec::new();
@@ -93,6 +93,32 @@ fn read(path: &Path) -> Result<String, String> {
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
+/// A syntax error that comes of copying, which the parser's own message would only hide.
+fn pasting_mistake(text: &str) -> Option<String> {
+    let at = text.parse::<toml::Table>().err()?.span()?.start;
+    let above = text.get(..at)?;
+    let line = text[above.rfind('\n').map_or(0, |end| end + 1)..].lines().next()?;
+    let code = line.split('#').next().unwrap_or_default();
+    let is_invisible = |c: &char| {
+        !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200b}' | '\u{2060}' | '\u{feff}'))
+    };
+    let cause = if line.contains('\r') {
+        "ends in a carriage return alone; save the file with Unix or Windows line endings".into()
+    } else if code.trim_start().starts_with("```") {
+        "is a Markdown code fence; delete it, and the one at the other end".into()
+    } else if let Some(space) = code.chars().find(is_invisible) {
+        format!(
+            "has a no-break or invisible space (U+{:04X}), as web pages do; type its spaces anew",
+            space as u32
+        )
+    } else if code.contains(['“', '”', '„', '‘', '’']) {
+        "has typographic quotation marks; write \" in their place".into()
+    } else {
+        return None;
+    };
+    Some(format!("line {} {cause}", above.matches('\n').count() + 1))
+}
+
 fn from_file(path: &Path) -> Result<Vec<Setting>, UsageError> {
     fn flatten(
         origin: &str,
@@ -116,6 +142,9 @@ fn from_file(path: &Path) -> Result<Vec<Setting>, UsageError> {
     let origin = path.display().to_string();
     let parse = |text: String| {
         config::File::from_str(&text, FileFormat::Toml).collect().map_err(|error| {
+            if let Some(cause) = pasting_mistake(&text) {
+                return cause;
+            }
             // The message quotes a line of the file, in a margin of bars.
             let may_be_secret =
                 ["headers", "endpoint", "debug_token"].iter().any(|key| text.contains(key));

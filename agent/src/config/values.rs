@@ -117,7 +117,10 @@ pub enum LogLevel {
 }
 
 pub fn not_allowed<E: Error>(text: &str, allowed: &[String]) -> E {
-    E::custom(format!("{text:?} is not one of: {}", allowed.join(", ")))
+    // Such as a full-width or Cyrillic letter, which can look just like the right one.
+    let odd = text.chars().find(|c| !c.is_ascii());
+    let odd = odd.map(|c| format!("; it has the character U+{:04X}, so type it anew", c as u32));
+    E::custom(format!("{text:?} is not one of: {}{}", allowed.join(", "), odd.unwrap_or_default()))
 }
 
 pub fn one_of<'de, D: Deserializer<'de>, T: ValueEnum>(deserializer: D) -> Result<T, D::Error> {

@@ -17,12 +17,14 @@ mod watched;
 
 use std::{
     io::{self, ErrorKind},
-    net::{self, Ipv4Addr, Ipv6Addr, SocketAddr},
-    os::fd::AsFd,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
 };
 
 use anyhow::anyhow;
-use nix::errno::Errno;
+use nix::{
+    errno::Errno,
+    sys::socket::{setsockopt, sockopt::Ipv6V6Only},
+};
 pub use server::Server;
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -60,7 +62,7 @@ fn for_every_address(
 ) -> io::Result<(TcpSocket, SocketAddr)> {
     match ipv6 {
         Ok(socket) => {
-            set_only_v6(&socket, false)?;
+            setsockopt(&socket, Ipv6V6Only, &false)?;
             Ok((socket, (Ipv6Addr::UNSPECIFIED, port).into()))
         }
         Err(error) if error.raw_os_error() == Some(Errno::EAFNOSUPPORT as i32) => {
@@ -68,12 +70,6 @@ fn for_every_address(
         }
         Err(error) => Err(error),
     }
-}
-
-/// Tokio's socket lacks this option.
-#[expect(deprecated, reason = "it is useless on a bound socket, but this one isn't bound yet")]
-fn set_only_v6(socket: &TcpSocket, is_only_v6: bool) -> io::Result<()> {
-    net::TcpListener::from(socket.as_fd().try_clone_to_owned()?).set_only_v6(is_only_v6)
 }
 
 #[cfg(test)]
@@ -93,7 +89,7 @@ mod tests {
         let Ok(socket) = TcpSocket::new_v6() else { return };
         let ipv4 = SocketAddr::from((Ipv4Addr::LOCALHOST.to_ipv6_mapped(), 0));
         // As `net.ipv6.bindv6only=1` leaves it.
-        set_only_v6(&socket, true).unwrap();
+        setsockopt(&socket, Ipv6V6Only, &true).unwrap();
         assert!(socket.bind(ipv4).is_err());
         let (socket, address) = for_every_address(Ok(socket), 9747).unwrap();
         assert_eq!(address.to_string(), "[::]:9747");

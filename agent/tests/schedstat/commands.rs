@@ -72,18 +72,35 @@ fn copies_read_the_same_however_they_were_pasted() {
     let expected = machine.json(&["report", "a", "b"]);
     let clean = machine.read("a");
     let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let latin1 = clean.bytes().map(|byte| if byte == b' ' { 0xa0 } else { byte }).collect();
     let texts = [
         clean.replace('\n', " \t\r\n"),
         format!("me@cpu1:~$ cat /proc/schedstat\n{clean}cpu1:~$ "),
         format!("{{code}}\n{}{{code}}", clean.replace('\n', "\n\n")),
         format!("\u{feff}{}", clean.trim_end().replace(' ', "\u{a0}")),
+        format!("```{}```", clean.trim_end()),
+        format!(
+            "cpu0 is the busy one:\n\n```text\n{clean}```\ndomain1 looks odd to me, 4 times.\n"
+        ),
+        clean.replace(' ', "&nbsp;"),
+        clean
+            .lines()
+            .map(|line| {
+                format!("{line}\n{}", if line.len() > 25 { "eas 0 1 2 3 0 0\n" } else { "" })
+            })
+            .collect(),
         format!("> {}", clean.replace('\n', "\n>   ")),
     ];
-    for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+    for bytes in texts.map(String::into_bytes).into_iter().chain([utf16, latin1]) {
         machine.write("a", &bytes);
         assert_eq!(machine.json(&["report", "a", "b"]), expected);
     }
     machine.write("both", format!("{clean}$ sleep 4; cat /proc/schedstat\n{}", machine.read("b")));
+    assert_eq!(machine.json(&["report", "both"]), expected);
+    machine.write(
+        "both",
+        format!("```\n{clean}```\ncpu2 then got busy:\n```\n{}```", machine.read("b")),
+    );
     assert_eq!(machine.json(&["report", "both"]), expected);
 }
 

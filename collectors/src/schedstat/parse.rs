@@ -92,6 +92,10 @@ impl Snapshot {
         if let Some(id) = numbered("cpu", head) {
             return self.add_cpu(format, id, rest).map_err(|cause| format!("{head} {cause}"));
         }
+        // Android's energy-aware scheduler adds such a line to each CPU and domain.
+        if head == "eas" {
+            return Ok(());
+        }
         match (numbered("domain", head), self.cpus.last_mut()) {
             (Some(index), Some(cpu)) if index as usize == cpu.domains.len() => {
                 if cpu.domains.len() == MAX_DOMAINS {

@@ -16,8 +16,14 @@ pub fn decode(bytes: &[u8]) -> String {
     }
 }
 
+/// Web pages and chats put them in. One that was saved in another encoding is read as U+FFFD.
+fn without_no_break_spaces(text: &str) -> String {
+    text.replace("&nbsp;", " ").replace(['\u{a0}', '\u{202f}', '\u{fffd}'], " ")
+}
+
 /// The JSON object in `text`, on its own line numbers but without a prompt or fence around it.
 pub fn json(text: &str) -> Option<String> {
+    let text = &without_no_break_spaces(text);
     // A prompt, or a tracker's `{code}`, can start with a brace too.
     let opens = |&(at, _): &(usize, &str)| {
         let starts_line =
@@ -66,10 +72,12 @@ pub fn snapshots(text: &str) -> anyhow::Result<Vec<Snapshot>> {
     copies.collect()
 }
 
-/// The same lines, with single spaces between their words and no quotation marks of mail.
+/// The same lines, with single spaces between their words and without mail's quoting or Markdown's backticks.
 fn tidy(text: &str) -> String {
-    let text = if text.contains('\n') { text.into() } else { text.replace('\r', "\n") };
-    let is_blank = |c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}' | '\x1a');
+    let text = without_no_break_spaces(text);
+    let text = if text.contains('\n') { text } else { text.replace('\r', "\n") };
+    let is_blank =
+        |c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}' | '\x1a' | '`');
     let mut tidy = String::with_capacity(text.len());
     for line in text.lines() {
         let line = line.trim_start_matches(|c| is_blank(c) || c == '>');
@@ -81,11 +89,15 @@ fn tidy(text: &str) -> String {
     tidy
 }
 
-/// Whether a line starts as those of CPUs and domains do. A host called `cpu1` has a prompt that doesn't.
+/// Whether a line starts as those of CPUs and domains do. A host called `cpu1` has a prompt that
+/// doesn't, and a sentence about cpu1 has words. A domain's name is one word.
 fn is_data(line: &str) -> bool {
     let head = line.split(' ').next().unwrap_or_default();
     let number = head.strip_prefix("cpu").or_else(|| head.strip_prefix("domain"));
+    let is_word =
+        |word: &&str| word.contains(|c: char| c.is_alphabetic() && !c.is_ascii_hexdigit());
     number.is_some_and(|number| number.parse::<u32>().is_ok())
+        && line.split(' ').skip(1).filter(is_word).count() < 2
 }
 
 fn snapshot(text: &str) -> Result<Snapshot, ParseError> {

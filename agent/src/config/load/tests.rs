@@ -97,3 +97,14 @@ fn a_file_that_is_not_small_utf8_toml_is_refused_with_the_cause() {
     assert_refused(b"\xff\xfe#\0", &["UTF-16"]);
     assert_refused("#".repeat(2 << 20), &["1 MiB"]);
 }
+
+#[test]
+fn what_copying_did_to_a_file_is_named() {
+    assert_refused("# one\r[log]\r", &["line 1 ends in a carriage return"]);
+    assert_refused("\n```toml\n[log]\n```\n", &["line 2 is a Markdown code fence"]);
+    assert_refused("[log]\r\nformat\u{a0}= 'json'\r\n", &["line 2 has a no-break", "U+00A0"]);
+    assert_refused("log.format = “json”", &["line 1 has typographic quotation marks"]);
+    assert_refused("log.format = 'ｊson'", &["U+FF4A"]);
+    // Such characters elsewhere don't get the blame.
+    assert_refused("# a\u{a0}“b”\nlisten 1 # “c”", &["line 2", "expected"]);
+}

@@ -1,5 +1,6 @@
 //! The `[otlp]` section, and where it sends each signal.
 
+mod proxy;
 mod values;
 mod variables;
 
@@ -7,6 +8,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use clap::ValueEnum;
 use hyper::{HeaderMap, Uri, header::AUTHORIZATION};
+use hyper_util::client::proxy::matcher::Intercept;
 use serde::{Deserialize, Serialize};
 use stallscope_collectors::platform::{bounded, duration};
 pub use values::{Attribute, Endpoint, Header, Template};
@@ -37,6 +39,10 @@ pub struct Otlp {
     #[serde(serialize_with = "duration::serialize")]
     #[serde(deserialize_with = "bounded::duration::<_, 100_000, HOUR>")]
     pub metrics_interval: Duration,
+    #[serde(deserialize_with = "one_of")]
+    pub temporality: Temporality,
+    #[serde(deserialize_with = "one_of")]
+    pub histograms: Histograms,
     #[serde(deserialize_with = "bounded::integer::<_, 1, 1_000_000>")]
     pub max_queued_spans: u32,
     #[serde(serialize_with = "duration::serialize")]
@@ -65,6 +71,8 @@ impl Default for Otlp {
             service_name: Template::default(),
             resource_attributes: Vec::new(),
             metrics_interval: Duration::from_secs(60),
+            temporality: Temporality::Cumulative,
+            histograms: Histograms::Exponential,
             max_queued_spans: 8192,
             flush_timeout: Duration::from_secs(5),
             routes: Vec::new(),
@@ -112,6 +120,29 @@ pub enum Compression {
     None,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Temporality {
+    Cumulative,
+    #[value(alias = "lowmemory")]
+    Delta,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Histograms {
+    #[value(alias = "base2_exponential_bucket_histogram")]
+    Exponential,
+    #[value(alias = "explicit_bucket_histogram")]
+    Explicit,
+}
+
+/// Whether a variable is one for [`Otlp::resolve`].
+pub fn is_standard_variable(name: &str) -> bool {
+    name.starts_with("OTEL_")
+        || proxy::VARIABLES.iter().any(|known| known.eq_ignore_ascii_case(name))
+}
+
 /// Where one signal goes, and how.
 #[derive(Clone, Debug)]
 pub struct Route {
@@ -125,6 +156,7 @@ pub struct Route {
     pub ca_file: Option<PathBuf>,
     /// The client's certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
+    pub proxy: Option<Intercept>,
     /// What must not be repeated from a backend's answer, longest first.
     pub secrets: Vec<String>,
 }
@@ -134,13 +166,20 @@ impl Route {
         self.url.scheme_str() == Some("https")
     }
 
+    /// Whether a proxy must pass its bytes on unread.
+    pub fn needs_tunnel(&self) -> bool {
+        self.is_secure() || self.protocol == Protocol::Grpc
+    }
+
     /// The URL, as far as it is safe to show.
     pub fn place(&self) -> String {
         let scheme = self.url.scheme_str().unwrap_or_default();
         let authority = self.url.authority().map_or("", |authority| authority.as_str());
+        let proxy = self.proxy.as_ref().and_then(|proxy| proxy.uri().authority());
+        let way = proxy.map(|proxy| format!(" through the proxy {proxy}")).unwrap_or_default();
         match self.protocol {
-            Protocol::Grpc => format!("{scheme}://{authority} (gRPC)"),
-            Protocol::HttpProtobuf => format!("{scheme}://{authority}{}", self.url.path()),
+            Protocol::Grpc => format!("{scheme}://{authority} (gRPC){way}"),
+            Protocol::HttpProtobuf => format!("{scheme}://{authority}{}{way}", self.url.path()),
         }
     }
 }
@@ -168,9 +207,12 @@ impl Otlp {
             variables.apply_transport(&prefix, &mut own)?;
             let is_insecure = variables.is_true(&format!("{prefix}INSECURE")).or(is_insecure);
             if own.endpoint.is_set() {
-                self.routes.push(own.route(signal, has_own_endpoint, is_insecure == Some(true))?);
+                let route = own.route(signal, has_own_endpoint, is_insecure == Some(true))?;
+                let proxy = proxy::choose(&mut variables, &route.url, route.needs_tunnel());
+                self.routes.push(Route { proxy, ..route });
             }
         }
+        variables.warn_of_unknown();
         self.warnings = variables.warnings;
         Ok(())
     }
@@ -226,6 +268,7 @@ impl Otlp {
             timeout: Some(self.timeout).filter(|timeout| !timeout.is_zero()),
             ca_file: file(&self.ca_file),
             identity,
+            proxy: None,
             secrets,
         })
     }

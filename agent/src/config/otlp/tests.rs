@@ -113,3 +113,43 @@ fn a_padded_token_in_the_query_is_a_secret() {
     let endpoint = super::values::Endpoint::try_from("http://c/?key=s3cret==".to_owned()).unwrap();
     assert!(endpoint.secrets().any(|secret| secret == "s3cret=="));
 }
+
+#[test]
+fn a_variable_that_is_not_honoured_is_named_once_and_without_its_value() {
+    let warnings = |variables: &[&str]| load("", variables).unwrap().warnings;
+    let unknown = [
+        "OTEL_TRACES_SAMPLER=s3cret",
+        "_LOGS_HEADERS=s3cret",
+        "OTEL_PROPAGATORS=",
+        "_METRICS_TIMEOUT=5",
+    ];
+    let expected = "ignoring OTEL_EXPORTER_OTLP_LOGS_HEADERS, OTEL_TRACES_SAMPLER, which stallscope doesn't read";
+    assert_eq!(warnings(&unknown), [expected]);
+    assert_eq!(warnings(&["OTEL_TRACES_EXPORTER=zipkin", "OTEL_METRICS_EXPORTER=otlp"]).len(), 1);
+    let socks = warnings(&["_ENDPOINT=https://c", "HTTPS_PROXY=socks5://me:s3cret@p:1"]);
+    assert!(socks.len() == 1 && !socks[0].contains("s3cret"), "{socks:?}");
+}
+
+#[test]
+fn a_proxy_is_chosen_by_scheme_and_protocol_and_never_for_loopback() {
+    let both = [
+        "HTTP_PROXY=me:s3cret@plain:1",
+        "https_proxy=http://secure:2",
+        "no_proxy=.svc, 10.0.0.0/8",
+    ];
+    for (endpoint, protocol, way) in [
+        ("http://c", "http/protobuf", Some("plain:1")),
+        ("https://c", "http/protobuf", Some("secure:2")),
+        ("http://c", "grpc", Some("secure:2")),
+        ("https://c.ops.svc", "grpc", None),
+        ("http://10.1.2.3:4318", "http/protobuf", None),
+        ("http://localhost:4318", "http/protobuf", None),
+        ("https://[::1]", "grpc", None),
+    ] {
+        let otlp =
+            load(&format!("endpoint = '{endpoint}'\nprotocol = '{protocol}'"), &both).unwrap();
+        let place = otlp.routes[0].place();
+        assert_eq!(place.split(" through the proxy ").nth(1), way, "{place}");
+        assert!(otlp.warnings.is_empty(), "{:?}", otlp.warnings);
+    }
+}

@@ -8,6 +8,36 @@ use percent_encoding::percent_decode_str;
 
 use super::{Attribute, Header, Otlp, Signal};
 
+/// Those that follow `OTEL_`, and those that follow `OTEL_EXPORTER_OTLP_` and perhaps a signal.
+const GENERAL: [&str; 8] = [
+    "SDK_DISABLED",
+    "TRACES_EXPORTER",
+    "METRICS_EXPORTER",
+    "RESOURCE_ATTRIBUTES",
+    "SERVICE_NAME",
+    "METRIC_EXPORT_INTERVAL",
+    "EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE",
+    "EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION",
+];
+const OF_TRANSPORT: [&str; 9] = [
+    "ENDPOINT",
+    "HEADERS",
+    "PROTOCOL",
+    "COMPRESSION",
+    "TIMEOUT",
+    "CERTIFICATE",
+    "CLIENT_CERTIFICATE",
+    "CLIENT_KEY",
+    "INSECURE",
+];
+
+fn is_known(name: &str) -> bool {
+    let Some(name) = name.strip_prefix("OTEL_") else { return true };
+    let starts = ["EXPORTER_OTLP_", "EXPORTER_OTLP_TRACES_", "EXPORTER_OTLP_METRICS_"];
+    let mut ends = starts.iter().filter_map(|start| name.strip_prefix(start));
+    GENERAL.contains(&name) || ends.any(|end| OF_TRANSPORT.contains(&end))
+}
+
 pub struct Variables {
     values: BTreeMap<String, String>,
     pub warnings: Vec<String>,
@@ -20,6 +50,22 @@ impl Variables {
 
     pub fn get(&self, name: &str) -> Option<&str> {
         self.values.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    /// Once, though each signal may come upon it.
+    pub fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Without their values, which can be secrets.
+    pub fn warn_of_unknown(&mut self) {
+        let unknown = self.values.keys().filter(|name| !is_known(name) && self.get(name).is_some());
+        let names: Vec<_> = unknown.map(String::as_str).collect();
+        if !names.is_empty() {
+            self.warn(format!("ignoring {}, which stallscope doesn't read", names.join(", ")));
+        }
     }
 
     fn lenient<T>(
@@ -65,10 +111,28 @@ impl Variables {
     pub fn apply_general(&mut self, otlp: &mut Otlp) -> Result<(), String> {
         self.apply_transport("OTEL_EXPORTER_OTLP_", otlp)?;
         set(&mut otlp.metrics_interval, self.milliseconds("OTEL_METRIC_EXPORT_INTERVAL", 100));
-        otlp.signals.retain(|signal: &Signal| {
-            let exporter = self.get(&format!("OTEL_{}_EXPORTER", signal.name().to_uppercase()));
-            !exporter.is_some_and(|name| name.eq_ignore_ascii_case("none"))
-        });
+        let name = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE";
+        set(&mut otlp.temporality, self.choice(name, "cumulative, delta or lowmemory"));
+        let name = "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION";
+        set(
+            &mut otlp.histograms,
+            self.choice(name, "explicit_bucket_histogram or base2_exponential_bucket_histogram"),
+        );
+        for signal in Signal::value_variants() {
+            let name = format!("OTEL_{}_EXPORTER", signal.name().to_uppercase());
+            let is_on = |text: &str| match &*text.to_lowercase() {
+                "otlp" => Some(true),
+                "none" => Some(false),
+                _ => None,
+            };
+            match self.lenient(&name, "otlp or none", is_on) {
+                Some(false) => otlp.signals.retain(|other| other != signal),
+                Some(true) if !otlp.signals.contains(signal) => {
+                    self.warn(format!("ignoring {name}: add that signal to otlp.signals"))
+                }
+                _ => {}
+            }
+        }
 
         let name = "OTEL_RESOURCE_ATTRIBUTES";
         let attributes =

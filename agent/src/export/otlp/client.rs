@@ -10,34 +10,28 @@ use hyper::{
     body::Bytes,
     header::{CONTENT_TYPE, HeaderValue, TE, USER_AGENT},
 };
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
-};
 use rustls::ClientConfig;
 use stallscope_collectors::platform::duration;
 
 use super::{
     answer::{self, Answer, MAX_RESPONSE_BYTES},
     tls,
+    transport::{Failure, Transport},
 };
 use crate::config::otlp::{Compression, Protocol, Route};
 
 const AGENT: &str = concat!("stallscope/", env!("CARGO_PKG_VERSION"), " OTel-OTLP-Exporter-Rust");
 
-type Pool = legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
-
 pub struct Client {
     pub route: Route,
     tls: ClientConfig,
-    pool: Pool,
+    transport: Transport,
 }
 
 impl Client {
     pub fn new(route: Route) -> Result<Self, String> {
         let tls = tls::configure(&route)?;
-        Ok(Self { pool: pool(&route, tls.clone()), tls, route })
+        Ok(Self { transport: Transport::new(&route, tls.clone()), tls, route })
     }
 
     /// Compresses and frames a message.
@@ -69,11 +63,11 @@ impl Client {
         if let Ok(renewed) = tls::configure(&self.route) {
             self.tls = renewed;
         }
-        self.pool = pool(&self.route, self.tls.clone());
+        self.transport = Transport::new(&self.route, self.tls.clone());
         Answer::Retry { cause, after: None }
     }
 
-    async fn exchange(&self, body: Bytes) -> Result<Answer, Box<dyn Error + Send + Sync>> {
+    async fn exchange(&self, body: Bytes) -> Result<Answer, Failure> {
         let route = &self.route;
         let mut request = hyper::Request::new(Full::new(body));
         *request.method_mut() = Method::POST;
@@ -100,7 +94,7 @@ impl Client {
             headers.insert(encoding, text("gzip"));
         }
 
-        let (mut head, body) = self.pool.request(request).await?.into_parts();
+        let (mut head, body) = self.transport.request(request).await?.into_parts();
         let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await?;
         head.headers.extend(body.trailers().cloned().unwrap_or_default());
         Ok(match route.protocol {
@@ -108,23 +102,6 @@ impl Client {
             Protocol::Grpc => answer::grpc(head.status, &head.headers, &body.to_bytes()),
         })
     }
-}
-
-fn pool(route: &Route, tls: ClientConfig) -> Pool {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_keepalive(Some(Duration::from_secs(60)));
-    let is_grpc = route.protocol == Protocol::Grpc;
-    let builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
-    let connector = match is_grpc {
-        true => builder.enable_http2().wrap_connector(tcp),
-        false => builder.enable_http1().wrap_connector(tcp),
-    };
-    legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .http2_only(is_grpc)
-        .build(connector)
 }
 
 fn gzip(message: &[u8]) -> Vec<u8> {

@@ -2,7 +2,7 @@
 
 use super::{Request, Resources, metrics, spans};
 use crate::{
-    config::Config,
+    config::{Config, otlp::Histograms},
     golden::{check, input},
 };
 
@@ -19,7 +19,16 @@ fn joined(requests: Vec<Request>) -> Vec<u8> {
 #[test]
 fn metrics_are_as_released() {
     let clocks = input::clocks();
-    let requests = metrics::encode(&input::snapshot(), &resources(), clocks, clocks.monotonic);
+    let requests = metrics::encode(
+        &input::snapshot(),
+        &resources(),
+        metrics::Form {
+            clocks,
+            now: clocks.monotonic,
+            histograms: Histograms::Exponential,
+            deltas: None,
+        },
+    );
     check("otlp-metrics.pb", joined(requests));
 }
 

@@ -65,7 +65,7 @@ impl Link {
         stop: &Stop,
     ) -> Loss {
         let mut loss = Loss::default();
-        for Request { body, items } in requests {
+        for Request { body, items, .. } in requests {
             match self.insist(self.client.wrap(body), deadline, stop).await {
                 Some(rejected) => loss.rejected += rejected.min(items),
                 None => loss.expired += items,

@@ -16,12 +16,21 @@ use prost::Message;
 use stallscope_collectors::platform::metric::{Kind, Metric, Unit, Value};
 use stallscope_model::{Clocks, Exemplar, Histogram, Identity, Labels, Moment};
 
-use super::{PIECE_ITEMS, Request, pack, resource::Resources};
-use crate::metrics::{Series, Snapshot};
+use super::{
+    PIECE_ITEMS, Request,
+    delta::{Delivered, Total},
+    pack,
+    resource::Resources,
+};
+use crate::{
+    config::otlp::Histograms,
+    metrics::{Series, Snapshot},
+};
 
 /// OpenTelemetry's bucket -1 ends at 1 s.
 const INDEX_OF_BUCKET_0: i32 = -1 - Histogram::ONE_SECOND;
-const CUMULATIVE: i32 = proto::AggregationTemporality::Cumulative as i32;
+/// An explicit bucket takes this many of the kernel's, so that each bound is twice the last.
+const PER_EXPLICIT_BUCKET: usize = 1 << Histogram::SCHEMA;
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 
 /// Keeps the `old` reading unless the wall clock was stepped. Two readings differ by nanoseconds,
@@ -31,13 +40,17 @@ pub fn steady(old: Clocks, new: Clocks) -> Clocks {
     if drift.unwrap_or_else(|behind| behind.duration()) < CLOCK_STEP { old } else { new }
 }
 
-pub fn encode(
-    snapshot: &Snapshot,
-    resources: &Resources,
-    clocks: Clocks,
-    now: Moment,
-) -> Vec<Request> {
-    let now = nanoseconds(clocks.wall_time(now));
+/// How one export is written.
+#[derive(Clone, Copy)]
+pub struct Form<'a> {
+    pub clocks: Clocks,
+    pub now: Moment,
+    pub histograms: Histograms,
+    /// `None` sends totals.
+    pub deltas: Option<&'a Delivered>,
+}
+
+pub fn encode(snapshot: &Snapshot, resources: &Resources, form: Form) -> Vec<Request> {
     let mut subjects = BTreeMap::<Option<&Labels>, Vec<_>>::new();
     for family in snapshot.families() {
         for series in &family.series {
@@ -52,11 +65,16 @@ pub fn encode(
         let attributes = attributes.iter().map(|(key, value)| attribute(key, value)).collect();
         let resource = Resource { attributes, ..Resource::default() };
         for piece in all.chunks(PIECE_ITEMS) {
-            let metrics = piece.chunk_by(|a, b| a.0.name == b.0.name).map(|family| {
-                metric(family[0].0, family.iter().map(|&(_, series)| series), clocks, now)
-            });
+            let metrics = piece
+                .chunk_by(|a, b| a.0.name == b.0.name)
+                .map(|family| metric(family[0].0, family.iter().map(|&(_, series)| series), form));
             let body = request(resource.clone(), metrics.collect()).encode_to_vec();
-            pack(&mut requests, Request { body, items: piece.len() as u64 });
+            let totals = piece.iter().filter(|(metric, _)| {
+                form.deltas.is_some() && !matches!(metric.kind, Kind::Gauge(_))
+            });
+            let totals =
+                totals.map(|(metric, series)| Total::of(metric.name, series, form.now)).collect();
+            pack(&mut requests, Request { body, items: piece.len() as u64, totals });
         }
     }
     requests
@@ -77,47 +95,67 @@ fn request(resource: Resource, metrics: Vec<proto::Metric>) -> ExportMetricsServ
     }
 }
 
-fn metric<'a>(
-    metric: &Metric,
-    all: impl Iterator<Item = &'a Series>,
-    clocks: Clocks,
-    now: u64,
-) -> proto::Metric {
-    let mut numbers = Vec::new();
-    let mut histograms = Vec::new();
+fn metric<'a>(metric: &Metric, all: impl Iterator<Item = &'a Series>, form: Form) -> proto::Metric {
+    let time = |moment| nanoseconds(form.clocks.wall_time(moment));
+    let (mut numbers, mut exponentials, mut explicits) = (Vec::new(), Vec::new(), Vec::new());
     for series in all {
         let attributes = series.labels.iter().map(|(key, value)| attribute(key, value)).collect();
-        let start = match metric.kind {
-            Kind::Gauge(_) => 0,
-            _ => nanoseconds(clocks.wall_time(series.start)),
+        let gain;
+        let (value, start_time_unix_nano) = match (metric.kind, form.deltas) {
+            (Kind::Gauge(_), _) => (&series.value, 0),
+            (_, None) => (&series.value, time(series.start)),
+            (_, Some(delivered)) => {
+                gain = delivered.gain(metric.name, series, form.now);
+                (&gain.0, time(gain.1))
+            }
         };
-        match &series.value {
-            Value::Number(number) => numbers.push(proto::NumberDataPoint {
+        let time_unix_nano = time(form.now);
+        match (value, form.histograms) {
+            (Value::Number(number), _) => numbers.push(proto::NumberDataPoint {
                 attributes,
-                start_time_unix_nano: start,
-                time_unix_nano: now,
+                start_time_unix_nano,
+                time_unix_nano,
                 value: Some(proto::number_data_point::Value::AsDouble(*number)),
                 ..Default::default()
             }),
-            Value::Histogram(histogram) => histograms.push(proto::ExponentialHistogramDataPoint {
-                attributes,
-                start_time_unix_nano: start,
-                time_unix_nano: now,
-                ..exponential(histogram)
-            }),
+            (Value::Histogram(histogram), Histograms::Exponential) => {
+                exponentials.push(proto::ExponentialHistogramDataPoint {
+                    attributes,
+                    start_time_unix_nano,
+                    time_unix_nano,
+                    ..exponential(histogram)
+                })
+            }
+            (Value::Histogram(histogram), Histograms::Explicit) => {
+                explicits.push(proto::HistogramDataPoint {
+                    attributes,
+                    start_time_unix_nano,
+                    time_unix_nano,
+                    ..explicit(histogram)
+                })
+            }
         }
     }
-    let data = match metric.kind {
-        Kind::Gauge(_) => Data::Gauge(proto::Gauge { data_points: numbers }),
-        Kind::Counter => Data::Sum(proto::Sum {
+    let aggregation_temporality = match form.deltas {
+        Some(_) => proto::AggregationTemporality::Delta.into(),
+        None => proto::AggregationTemporality::Cumulative.into(),
+    };
+    let data = match (metric.kind, form.histograms) {
+        (Kind::Gauge(_), _) => Data::Gauge(proto::Gauge { data_points: numbers }),
+        (Kind::Counter, _) => Data::Sum(proto::Sum {
             data_points: numbers,
-            aggregation_temporality: CUMULATIVE,
+            aggregation_temporality,
             is_monotonic: true,
         }),
-        Kind::Histogram => Data::ExponentialHistogram(proto::ExponentialHistogram {
-            data_points: histograms,
-            aggregation_temporality: CUMULATIVE,
-        }),
+        (Kind::Histogram, Histograms::Exponential) => {
+            Data::ExponentialHistogram(proto::ExponentialHistogram {
+                data_points: exponentials,
+                aggregation_temporality,
+            })
+        }
+        (Kind::Histogram, Histograms::Explicit) => {
+            Data::Histogram(proto::Histogram { data_points: explicits, aggregation_temporality })
+        }
     };
     // The standard translation to Prometheus puts these suffixes back.
     let name = metric.name.trim_end_matches("_total");
@@ -138,17 +176,32 @@ fn metric<'a>(
 }
 
 fn exponential(histogram: &Histogram) -> proto::ExponentialHistogramDataPoint {
-    let (zero, positive): (Vec<_>, Vec<_>) = histogram.buckets().partition(|&(n, _)| n == 0);
     proto::ExponentialHistogramDataPoint {
         count: histogram.count(),
         sum: Some(histogram.sum),
         scale: Histogram::SCHEMA,
-        zero_count: zero.first().map_or(0, |&(_, count)| count),
-        zero_threshold: Histogram::bound(0),
-        positive: positive.first().map(|&(first, _)| Buckets {
+        zero_threshold: Histogram::ZERO_THRESHOLD,
+        positive: histogram.buckets().next().map(|(first, _)| Buckets {
             offset: first as i32 + INDEX_OF_BUCKET_0,
-            bucket_counts: positive.iter().map(|&(_, count)| count).collect(),
+            bucket_counts: histogram.buckets().map(|(_, count)| count).collect(),
         }),
+        exemplars: histogram.exemplars().iter().map(exemplar).collect(),
+        ..Default::default()
+    }
+}
+
+fn explicit(histogram: &Histogram) -> proto::HistogramDataPoint {
+    let ends = (0..Histogram::BUCKETS - 1).step_by(PER_EXPLICIT_BUCKET);
+    let explicit_bounds: Vec<_> = ends.map(Histogram::bound).collect();
+    let mut bucket_counts = vec![0; explicit_bounds.len() + 1];
+    for (bucket, count) in histogram.buckets() {
+        bucket_counts[bucket.div_ceil(PER_EXPLICIT_BUCKET)] += count;
+    }
+    proto::HistogramDataPoint {
+        count: histogram.count(),
+        sum: Some(histogram.sum),
+        explicit_bounds,
+        bucket_counts,
         exemplars: histogram.exemplars().iter().map(exemplar).collect(),
         ..Default::default()
     }

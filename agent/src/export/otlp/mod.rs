@@ -3,15 +3,18 @@
 
 mod answer;
 mod client;
+mod delta;
 mod link;
 mod metrics;
 mod queue;
 mod resource;
 mod spans;
 mod tls;
+mod transport;
 
 use std::{cell::RefCell, io, sync::Arc, thread, time::Duration};
 
+use delta::{Delivered, Total};
 use link::{Link, Loss};
 use queue::Queue;
 use resource::Resources;
@@ -23,7 +26,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
-    config::otlp::{Otlp, Signal},
+    config::otlp::{Otlp, Signal, Temporality},
     daemon::Daemon,
     usage_error::UsageError,
 };
@@ -42,6 +45,8 @@ struct Request {
     body: Vec<u8>,
     /// Spans or data points.
     items: u64,
+    /// With delta temporality, the totals that it brings the backend up to.
+    totals: Vec<Total>,
 }
 
 /// Adds a piece to the last request, or starts another. Protobuf messages merge when joined.
@@ -50,6 +55,7 @@ fn pack(requests: &mut Vec<Request>, piece: Request) {
         Some(last) if last.body.len() + piece.body.len() <= REQUEST_BYTES => {
             last.body.extend(piece.body);
             last.items += piece.items;
+            last.totals.extend(piece.totals);
         }
         _ => requests.push(piece),
     }
@@ -225,6 +231,8 @@ async fn send_metrics(daemon: &Daemon, resources: &Resources, mut link: Link, st
     count(Loss::default());
     let settings = &daemon.config.otlp;
     let mut clocks = clock::both();
+    let mut previous = clocks.monotonic;
+    let mut deltas = (settings.temporality == Temporality::Delta).then(Delivered::default);
     let mut due = Instant::now() + settings.metrics_interval;
     loop {
         stop.or_until(due).await;
@@ -233,10 +241,22 @@ async fn send_metrics(daemon: &Daemon, resources: &Resources, mut link: Link, st
             + if is_last { settings.flush_timeout } else { settings.metrics_interval };
         let snapshot = daemon.snapshot().await;
         clocks = metrics::steady(clocks, clock::both());
-        let requests = metrics::encode(&snapshot, resources, clocks, clock::now());
+        let now = clock::now();
+        deltas.iter_mut().for_each(|delivered| delivered.forget_ended(&snapshot, previous));
+        previous = now;
+        let form =
+            metrics::Form { clocks, now, histograms: settings.histograms, deltas: deltas.as_ref() };
+        let requests = metrics::encode(&snapshot, resources, form);
         drop(snapshot);
-        // Totals are cumulative, so the next export makes up for one that is given up.
-        count(link.deliver(requests, due, stop).await);
+        for mut request in requests {
+            let totals = std::mem::take(&mut request.totals);
+            let loss = link.deliver(vec![request], due, stop).await;
+            // The next export makes up for one that is given up.
+            if let Some(delivered) = deltas.as_mut().filter(|_| loss.expired == 0) {
+                delivered.note(totals);
+            }
+            count(loss);
+        }
         if is_last {
             return;
         }

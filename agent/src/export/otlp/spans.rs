@@ -64,7 +64,7 @@ pub async fn encode(traces: &[Trace], resources: &Resources) -> anyhow::Result<V
         for piece in spans.chunks(PIECE_ITEMS) {
             exporter.export(piece.iter().map(|&(trace, span)| data(trace, span)).collect()).await?;
             let body = std::mem::take(&mut *lock(&buffer.0));
-            pack(&mut requests, Request { body, items: piece.len() as u64 });
+            pack(&mut requests, Request { body, items: piece.len() as u64, totals: Vec::new() });
         }
     }
     Ok(requests)

@@ -16,7 +16,7 @@ use stallscope_model::{Clocks, Frame, Frames, Histogram, Moment, Stack, Thread};
 
 use super::{answer::Answer, *};
 use crate::{
-    config::Config,
+    config::{Config, otlp::Histograms},
     metrics::{Series, Snapshot},
     traces::{Correlator, Trace},
 };
@@ -119,7 +119,13 @@ fn histograms_keep_their_bounds_and_start_and_are_split_under_the_grpc_limit() {
         let (value, start) = (histogram.clone().into(), Moment::from_nanos(20));
         snapshot.push(&WAIT, Series { workload, labels, value, start });
     }
-    let requests = metrics::encode(&snapshot, &resources(), clocks, clocks.monotonic);
+    let form = metrics::Form {
+        clocks,
+        now: clocks.monotonic,
+        histograms: Histograms::Exponential,
+        deltas: None,
+    };
+    let requests = metrics::encode(&snapshot, &resources(), form);
     assert!(requests.iter().map(|request| request.body.len()).sum::<usize>() > GRPC_LIMIT);
     assert!(requests.iter().all(|request| request.body.len() < GRPC_LIMIT));
     let decode = |request: &Request| ExportMetricsServiceRequest::decode(&*request.body).unwrap();
@@ -131,11 +137,23 @@ fn histograms_keep_their_bounds_and_start_and_are_split_under_the_grpc_limit() {
     assert_eq!((&*metric.name, &*metric.unit), ("stallscope.wait", "s"));
     let Some(Data::ExponentialHistogram(data)) = &metric.data else { panic!("{metric:?}") };
     let point = &data.data_points[0];
-    assert_eq!((point.count, point.zero_count, point.start_time_unix_nano), (12, 7, 1020));
+    assert_eq!((point.count, point.zero_count, point.start_time_unix_nano), (12, 0, 1020));
     let buckets = point.positive.as_ref().unwrap();
+    let expected = [(1.0 / 1_048_576.0, 7), (0.5, 2), (1.0, 3)];
     let upper = |index: i32| (f64::from(index + 1) / f64::from(1 << point.scale)).exp2();
     let used = (buckets.offset..).zip(&buckets.bucket_counts).filter(|(_, count)| **count > 0);
-    assert_eq!(used.map(|(i, count)| (upper(i), *count)).collect::<Vec<_>>(), [(0.5, 2), (1.0, 3)]);
+    assert_eq!(used.map(|(i, count)| (upper(i), *count)).collect::<Vec<_>>(), expected);
+
+    let requests = metrics::encode(
+        &snapshot,
+        &resources(),
+        metrics::Form { histograms: Histograms::Explicit, ..form },
+    );
+    let metric = decode(&requests[0]).resource_metrics[0].scope_metrics[0].metrics[0].clone();
+    let Some(Data::Histogram(data)) = &metric.data else { panic!("{metric:?}") };
+    let point = &data.data_points[0];
+    let buckets = point.explicit_bounds.iter().copied().zip(point.bucket_counts.iter().copied());
+    assert_eq!(buckets.filter(|&(_, count)| count > 0).collect::<Vec<_>>(), expected);
 }
 
 #[test]

@@ -134,9 +134,9 @@ fn protobuf_has_every_exemplar_in_order_of_time_and_the_foremost_on_the_first_bu
 #[test]
 fn native_buckets_end_at_powers_of_two_and_an_empty_histogram_is_native() {
     let some = native(&STALL, histogram_of(&[1e-7, 0.5, 1.0, 1.0, 1.1, 4.0]));
-    assert_eq!((some.schema, some.count, some.zero_count), (2, 6, 1));
-    assert_eq!(expand(&some), [(-4, 1), (0, 2), (1, 1), (8, 1)]);
-    assert_eq!(native(&STALL, Histogram::default()).zero_threshold, 1.0 / 1_048_576.0);
+    assert_eq!((some.schema, some.count, some.zero_count), (2, 6, 0));
+    assert_eq!(expand(&some), [(-80, 1), (-4, 1), (0, 2), (1, 1), (8, 1)]);
+    assert_eq!(native(&STALL, Histogram::default()).zero_threshold, 1.0 / 2_097_152.0);
 }
 
 proptest! {
@@ -156,7 +156,7 @@ proptest! {
         let truth = waits[rank - 1];
 
         let native = native(&STALL, histogram_of(&waits));
-        let mut seen = native.zero_count as i64;
+        let mut seen = 0;
         let (index, _) = expand(&native).into_iter().find(|(_, count)| {
             seen += count;
             seen >= rank as i64

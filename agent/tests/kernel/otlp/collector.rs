@@ -10,6 +10,7 @@ use opentelemetry_proto::tonic::metrics::v1::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::proxy::Proxy;
 use super::receiver::{Call, Mood, Receiver};
 use super::{GRPC, HTTP, STALL, Staller, attribute, hex};
 use crate::harness::{Test, case};
@@ -25,6 +26,8 @@ pub fn tests() -> Vec<Test> {
     let tests = [
         case!(a_stall_and_the_metrics_arrive_over_http),
         case!(a_stall_and_the_metrics_arrive_over_grpc),
+        case!(deltas_in_explicit_buckets_add_up_to_what_happened),
+        case!(each_protocol_goes_through_a_proxy),
         case!(both_protocols_use_a_custom_ca_and_a_client_certificate),
         case!(the_exemplar_that_prometheus_stores_names_the_trace)
             .needs(|| installed(&[SERVER_2, SERVER_3])),
@@ -174,6 +177,88 @@ fn a_stall_and_the_metrics_arrive_over_http() -> Result<()> {
 
 fn a_stall_and_the_metrics_arrive_over_grpc() -> Result<()> {
     a_stall_and_the_metrics_arrive(GRPC)
+}
+
+fn deltas_in_explicit_buckets_add_up_to_what_happened() -> Result<()> {
+    let collector = Collector::start(HTTP, None)?;
+    let mut staller = Staller::new()?;
+    let agent = staller
+        .agent(HTTP, &collector.endpoint)
+        .set("otlp.signals", "metrics")
+        .set("otlp.metrics_interval", "200ms")
+        .variable("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "Delta")
+        .variable(
+            "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION",
+            "explicit_bucket_histogram",
+        )
+        .start()?;
+    let points = || {
+        let mut all = Vec::new();
+        for call in collector.output.calls() {
+            for metric in
+                call.metrics()?.into_iter().filter(|metric| metric.name == "stallscope.stall")
+            {
+                let Some(Data::Histogram(data)) = metric.data else { anyhow::bail!("{metric:?}") };
+                ensure!(data.aggregation_temporality() == AggregationTemporality::Delta);
+                all.extend(
+                    data.data_points
+                        .into_iter()
+                        .filter(|p| attribute(&p.attributes, "state") == "memory"),
+                );
+            }
+        }
+        all.sort_by_key(|point| point.time_unix_nano);
+        Ok(all)
+    };
+    for _ in 0..2 {
+        staller.stall()?;
+        let before = points()?.len();
+        wait_until("three more exports", || Ok(points()?.len() >= before + 3))?;
+    }
+    drop(agent);
+    let all = points()?;
+    ensure!(
+        all.windows(2).all(|pair| pair[0].time_unix_nano == pair[1].start_time_unix_nano),
+        "{all:?}"
+    );
+    let buckets =
+        all.iter().flat_map(|point| point.explicit_bounds.iter().zip(&point.bucket_counts));
+    let long: u64 = buckets.filter(|(bound, _)| **bound >= STALL).map(|(_, count)| count).sum();
+    ensure!(long == 2, "{long} stalls in {all:?}");
+    Ok(())
+}
+
+fn each_protocol_goes_through_a_proxy() -> Result<()> {
+    let folder = TempDir::new()?;
+    let [certificate, key] =
+        ["server.pem", "server.key"].map(|name| folder.path().join(name).display().to_string());
+    // No resolver knows this name, so only the proxy leads there.
+    let made = rcgen::generate_simple_self_signed(["backend.invalid".to_owned()])?;
+    fs::write(&certificate, made.cert.pem())?;
+    fs::write(&key, made.signing_key.serialize_pem())?;
+    let staller = Staller::new()?;
+    for (protocol, scheme, variable, request) in [
+        (HTTP, "http", "http_proxy", "POST http://backend.invalid:4318/v1/metrics "),
+        (HTTP, "https", "HTTPS_PROXY", "CONNECT backend.invalid:4318 "),
+        (GRPC, "http", "HTTPS_PROXY", "CONNECT backend.invalid:4318 "),
+    ] {
+        let tls = (scheme == "https").then(|| json!({"cert_file": certificate, "key_file": key}));
+        let collector = Collector::start(protocol, tls)?;
+        let proxy = Proxy::to(collector.endpoint.rsplit('/').next().unwrap_or_default())?;
+        let agent = staller
+            .agent(protocol, &format!("{scheme}://backend.invalid:4318"))
+            .set("collectors.offcpu.enabled", "false")
+            .set("otlp.signals", "metrics")
+            .set("otlp.metrics_interval", "100ms")
+            .set("otlp.ca_file", &certificate)
+            .variable(variable, &format!("http://me:s3cret@{}", proxy.address))
+            .spawn()?;
+        collector.output.met(Mood::Accept).with_context(|| agent.log_for_report())?;
+        let head = proxy.heads.lock().unwrap()[0].clone();
+        ensure!(head.starts_with(request) && head.contains("Basic bWU6czNjcmV0"), "{head}");
+        ensure!(!agent.stderr()?.contains("s3cret"));
+    }
+    Ok(())
 }
 
 fn both_protocols_use_a_custom_ca_and_a_client_certificate() -> Result<()> {

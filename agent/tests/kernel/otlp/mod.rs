@@ -2,6 +2,7 @@
 
 mod collector;
 mod outages;
+mod proxy;
 pub mod receiver;
 mod stalls;
 

@@ -60,17 +60,13 @@ fn histogram(ours: &Histogram, has_buckets: bool) -> wire::Histogram {
         classic: classic(ours, has_buckets),
         schema: Histogram::SCHEMA,
         // This also marks an empty histogram as native.
-        zero_threshold: Histogram::bound(0),
+        zero_threshold: Histogram::ZERO_THRESHOLD,
         exemplars: exemplars.into_iter().map(exemplar).collect(),
         ..Default::default()
     };
     let mut next_index = 0;
     let mut last_count = 0;
     for (bucket, count) in ours.buckets().filter(|&(_, count)| count > 0) {
-        if bucket == 0 {
-            native.zero_count = count;
-            continue;
-        }
         let index = bucket as i32 - Histogram::ONE_SECOND;
         match native.spans.last_mut() {
             Some(span) if index == next_index => span.length += 1,
