@@ -2,7 +2,7 @@
 
 use super::{items::extend, printer::Printer, text::Text};
 use crate::syscalls::catalog::{
-    names::{CLONE, FILE_TYPE, IOCTL, IOCTL_DIRECTION, Name, Names},
+    names::{CLONE, FILE_TYPE, IOCTL, IOCTL_32_BIT, IOCTL_64_BIT, IOCTL_DIRECTION, Name, Names},
     signature::Kind,
 };
 
@@ -99,7 +99,9 @@ impl Printer<'_> {
     }
 
     fn request(&mut self, request: u64) -> &mut Text {
-        if let Some(name) = self.choice(&IOCTL, request) {
+        // A request's number holds the size of its argument, which can be that of a `long`.
+        let own = if self.abi_sizes.word == 4 { &IOCTL_32_BIT } else { &IOCTL_64_BIT };
+        if let Some(name) = self.choice(&IOCTL, request).or(self.choice(own, request)) {
             return self.out.put(name);
         }
         self.out.put("_IOC(");

@@ -49,3 +49,23 @@ fn arm_starts_an_offset_at_an_even_register() {
     p.check(&[3, 0, 0, 5, 1, 8], 0, "preadv2(3, NULL, 0, 4294967301, RWF_NOWAIT) = 0");
     p.check(&[3, 2, 5, 0, 6, 0], 0, "sync_file_range2(3, SYNC_FILE_RANGE_WRITE, 5, 6) = 0");
 }
+
+/// As strace 6.1 names them.
+#[test]
+fn an_ioctl_request_that_takes_a_long_has_another_number_in_32_bits() {
+    for (abi, request, name) in [
+        (Abi::X86_64, 0x8008_6601, "FS_IOC_GETFLAGS"),
+        (Abi::X86, 0x8008_6601, "_IOC(_IOC_READ, 0x66, 0x1, 0x8)"),
+        (Abi::X86, 0x8004_6601, "FS_IOC32_GETFLAGS"),
+        (Abi::X86, 0x4004_6602, "FS_IOC32_SETFLAGS"),
+        (Abi::X86_64, 0x8008_1272, "BLKGETSIZE64"),
+        (Abi::X86, 0x8004_1272, "BLKGETSIZE64"),
+        (Abi::X86, 0x8008_1272, "_IOC(_IOC_READ, 0x12, 0x72, 0x8)"),
+    ] {
+        Process::new(abi, EVERYTHING).check(
+            &[3, request, 0x10],
+            0,
+            &format!("ioctl(3, {name}, 0x10) = 0"),
+        );
+    }
+}
