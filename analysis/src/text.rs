@@ -71,6 +71,13 @@ pub fn place<'a>(cgroup: &'a str, workload: &Identity) -> Option<&'a str> {
     (workload.cgroup() != Some(cgroup)).then_some(if is_pod { "its pod" } else { cgroup })
 }
 
+/// A sentence for a workload whose threads aren't its program's.
+pub fn sandbox_note(workload: &Identity) -> Option<String> {
+    workload.is_sandbox().then(|| {
+        format!("The threads of {workload} are its sandbox's, such as Kata's or gVisor's, so its own locks and peers can't be seen.")
+    })
+}
+
 /// Such as "a", "a and b", or "a, b, c and 9 more".
 pub fn list(names: &[impl AsRef<str>], most: usize) -> String {
     let mut names: Vec<_> = names.iter().map(|name| name.as_ref().to_owned()).collect();

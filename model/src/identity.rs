@@ -201,6 +201,16 @@ impl Identity {
         }
     }
 
+    /// Whether its threads are a pod's, and in none of its containers. Those of Kata and gVisor are.
+    pub fn is_sandbox(&self) -> bool {
+        match &self.0.origin {
+            Origin::Pod { .. } => true,
+            // Where Kata puts all but the virtual CPUs, unless it has sandbox_cgroup_only.
+            Origin::Cgroup { path, .. } => path.starts_with("/kata_overhead/"),
+            _ => false,
+        }
+    }
+
     pub fn labels(&self) -> &Labels {
         &self.0.labels
     }

@@ -195,6 +195,7 @@ fn own_diagnoses(name: &Identity, period: &Period, is_suspect: bool) -> Vec<Diag
         found.extend(OF_WHOLE_PERIODS.iter().filter_map(|rule| rule(case)).map(|one| (false, one)));
     }
 
+    found.retain(|(_, one)| !name.is_sandbox() || one.kind.holds_for_sandbox());
     let class =
         |(is_shadow, one): &(bool, Diagnosis)| (one.is_hint(), !one.when.ongoing, *is_shadow);
     found.sort_by(|a, b| class(a).cmp(&class(b)).then(b.1.seconds.total_cmp(&a.1.seconds)));

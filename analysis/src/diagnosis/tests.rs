@@ -420,3 +420,28 @@ fn two_hogs_of_one_size_do_not_take_turns() {
     }));
     assert_eq!((log, counted), (vec!["began /a".to_owned()], 9 * 15));
 }
+
+#[test]
+fn a_sandbox_gets_only_the_diagnoses_that_come_from_outside() {
+    let pod = Identity::of_pod("/pod", &Arc::new(Pod::guessed("shop", "api-0", "0-0")));
+    let container = pod.clone().with_container("/pod/app", "0", "app");
+    let text = |period: &Period| {
+        let bytes = crate::render::render(period, crate::render::Format::Text, None).unwrap();
+        String::from_utf8(bytes).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    for (name, is_sandbox) in [(container, false), (pod, true)] {
+        let mut crowded = period(0);
+        runs(&mut crowded, name.clone(), 2.0, 0);
+        waits(&mut crowded, name.clone(), name.clone(), 8.0);
+        let kind = diagnose(&crowded).leading(&name).map(|one| one.kind);
+        assert_eq!(kind, (!is_sandbox).then_some(Kind::CpuOwnThreads));
+
+        let mut limited = period(0);
+        runs(&mut limited, name.clone(), 0.1, 0);
+        is_limited(&mut limited, name.clone(), 1.0);
+        assert_eq!(diagnose(&limited).leading(&name).unwrap().kind, Kind::CpuQuota);
+        for period in [crowded, limited] {
+            assert_eq!(text(&period).contains("are its sandbox's"), is_sandbox);
+        }
+    }
+}

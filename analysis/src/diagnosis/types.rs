@@ -111,6 +111,22 @@ impl Kind {
         }
     }
 
+    /// Whether it comes from outside the workload, and so holds for a sandbox as for a program. A
+    /// sandbox's own threads, locks and sockets say nothing of the program in it.
+    pub(super) fn holds_for_sandbox(self) -> bool {
+        matches!(
+            self,
+            Self::CpuNeighbour
+                | Self::CpuQuota
+                | Self::MountHung
+                | Self::DiskNeighbour
+                | Self::DiskLimit
+                | Self::DiskSlow
+                | Self::MemoryLimit
+                | Self::MemoryNode
+        )
+    }
+
     /// Whether it is found from a workload's calls, and not from its threads' states.
     pub fn is_of_calls(self) -> bool {
         self.states().is_empty()

@@ -6,7 +6,7 @@ use serde::Serialize;
 use stallscope_model::{Diagnosed, Identity, Span};
 
 use super::types::{Diagnosis, Kind, When};
-use crate::text::{list, seconds};
+use crate::text::{list, sandbox_note, seconds};
 
 const MAX_NAMED: usize = 3;
 
@@ -177,6 +177,7 @@ impl Verdict {
             details.push(format!("Also held up: {}.", list(&names, MAX_NAMED)));
         }
         details.extend(in_words(&first.when));
+        details.extend(first.chain().filter_map(|hop| sandbox_note(&hop.workload)));
         Self {
             workload: first.workload.clone(),
             kind: first.kind,

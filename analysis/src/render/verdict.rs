@@ -8,7 +8,7 @@ use crate::{
     finding::stuck_for,
     ratio,
     report::{Report, Share, WorkloadReport},
-    text::{count, list, percent, seconds, wrap_at},
+    text::{count, list, percent, sandbox_note, seconds, wrap_at},
 };
 
 const WIDTH: usize = 72;
@@ -89,6 +89,11 @@ fn nothing(reports: &[&Report], workloads: &[&WorkloadReport]) -> String {
     let everywhere = |what: &&&str| sights().all(|sight| sight.ruled_out.contains(what));
     ruled_out.extend(sights().take(1).flat_map(|sight| &sight.ruled_out).filter(everywhere));
     not_seen.extend(sights().flat_map(|sight| &sight.not_seen).collect::<IndexSet<_>>());
+    if workloads.iter().all(|workload| workload.name.is_sandbox()) {
+        ruled_out = vec!["a neighbour's CPU use", "a CPU limit"];
+        not_seen = vec!["what goes on in the sandbox"];
+    }
+    let notes = workloads.iter().filter_map(|workload| sandbox_note(&workload.name));
     let lines = [("Ruled out", ruled_out), ("Not seen", not_seen)]
         .map(|(title, all)| format!("{title}: {}.", all.join("; ")));
     let answer = match workloads {
@@ -111,7 +116,11 @@ fn nothing(reports: &[&Report], workloads: &[&WorkloadReport]) -> String {
         .into_iter()
         .filter(|(states, _)| is_stalled_in(states))
         .map(|(_, line)| line.to_owned());
-    let lines: String = mild.chain(lines).map(|line| wrap_at(WIDTH, 2, &line)).collect();
+    let lines: String = mild
+        .chain(lines)
+        .chain(notes.take(MAX_UNEXPLAINED))
+        .map(|line| wrap_at(WIDTH, 2, &line))
+        .collect();
     wrap_at(WIDTH, 0, &format!("Nothing that was measured holds up {whom}.{answer}"))
         + "\n"
         + &lines
