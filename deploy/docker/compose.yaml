@@ -41,6 +41,7 @@ services:
     command:
       - --config.file=/etc/prometheus/prometheus.yaml
       - --storage.tsdb.path=/prometheus
+      # From version 3.9, native histograms need the key that prometheus.yaml names instead.
       - --enable-feature=native-histograms,exemplar-storage
     ports:
       - 127.0.0.1:9090:9090

@@ -9,5 +9,7 @@ rule_files:
 
 scrape_configs:
   - job_name: stallscope
+    # With Prometheus 3.8 or later, add this. Earlier versions refuse it.
+    # scrape_native_histograms: true
     static_configs:
       - targets: ["agent:9747"]

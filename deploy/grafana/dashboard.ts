@@ -4,7 +4,7 @@ import * as ui from "@grafana/schema";
 
 import { type BoardName, uid } from "./links.js";
 import { DATASOURCE, type Panel } from "./panels.js";
-import { Scope, VARIABLES, type Variable } from "./promql.js";
+import { NATIVE, NATIVE_QUERY, Scope, VARIABLES, type Variable } from "./promql.js";
 
 const TAG = "stallscope";
 const PAGE_WIDTH = 24;
@@ -39,6 +39,18 @@ function variable(name: Variable, wider: Variable[]): ui.VariableModel {
     current: { text: "All", value: "$__all" },
   };
 }
+
+const native: ui.VariableModel = {
+  type: "query",
+  name: NATIVE,
+  hide: ui.VariableHide.hideVariable,
+  skipUrlSync: true,
+  datasource: DATASOURCE,
+  query: `query_result(${NATIVE_QUERY})`,
+  regex: '/prefix="([^"]+)"/',
+  refresh: ui.VariableRefresh.onDashboardLoad,
+  current: { text: "histogram_", value: "histogram_" },
+};
 
 function layOut(sections: Section[]): (ui.Panel | ui.RowPanel)[] {
   let [id, y] = [0, 0];
@@ -93,6 +105,7 @@ export function dashboard(board: Board): ui.Dashboard {
     templating: {
       list: [
         { type: "datasource", name: "datasource", label: "data source", query: DATASOURCE.type },
+        native,
         ...variables.map((name, index) => variable(name, variables.slice(0, index))),
       ],
     },

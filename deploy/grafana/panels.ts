@@ -138,7 +138,7 @@ export function figure(spec: Figure): Panel {
 }
 
 /** How often durations of each length occur, with exemplars. */
-export function heatmap(spec: About & { query: string }): Panel {
+export function heatmap(spec: About & { query: string; empty?: string }): Panel {
   const target: Target = { expr: spec.query, format: "heatmap", legendFormat: "{{le}}", range: true, exemplar: true };
   return {
     ...panel(spec, "heatmap", 8, [target]),
@@ -155,6 +155,6 @@ export function heatmap(spec: About & { query: string }): Panel {
       tooltip: { mode: ui.TooltipDisplayMode.Single },
       yAxis: { unit: "s" satisfies Unit },
     } satisfies Heatmap.Options,
-    fieldConfig: { defaults: {}, overrides: [] },
+    fieldConfig: { defaults: { noValue: spec.empty }, overrides: [] },
   };
 }

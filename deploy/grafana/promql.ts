@@ -17,6 +17,14 @@ export const VARIABLES = {
 } as const;
 export type Variable = keyof typeof VARIABLES;
 
+/**
+ * A hidden variable that goes before `sum` or `count`. VictoriaMetrics refuses a whole query that names
+ * `histogram_sum`, so there it is a plus sign. It is told from Prometheus by dropping NaN.
+ */
+export const NATIVE = "native";
+export const NATIVE_QUERY =
+  'label_replace(count(vector(NaN)), "prefix", "histogram_", "", "") or on () label_replace(vector(1), "prefix", "+", "", "")';
+
 export const INTERVAL = "$__rate_interval";
 export const RANGE = "$__range";
 export const STALLED = 'class="stalled"';
@@ -61,7 +69,7 @@ export class Scope {
 
   /** A histogram's count or sum. Prometheus stores either the native histogram or these series. */
   total(part: "count" | "sum", by: string, histogram: string): string {
-    return `histogram_${part}(${this.rate(by, histogram)})\nor ${this.rate(by, `${histogram}_${part}`)}`;
+    return `\${${NATIVE}:raw}${part}(${this.rate(by, histogram)})\nor ${this.rate(by, `${histogram}_${part}`)}`;
   }
 
   mean(by: string, histogram: string): string {

@@ -20,7 +20,14 @@ pub struct Tool {
     pub files: &'static [&'static str],
 }
 
-const BACKENDS: &[Tool] = &[PROMETHEUS_2, PROMETHEUS_3, COMPOSE];
+const BACKENDS: &[Tool] = &[PROMETHEUS_2, PROMETHEUS_3, VICTORIA_METRICS, COMPOSE];
+
+const VICTORIA_METRICS: Tool = Tool {
+    name: "victoria-metrics",
+    suite: "trixie",
+    packages: &["victoria-metrics"],
+    files: &["usr/bin/victoria-metrics"],
+};
 
 const COMPOSE: Tool = Tool {
     name: "compose",

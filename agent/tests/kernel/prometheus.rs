@@ -22,6 +22,7 @@ use crate::workloads::{AWKWARD_NAMES, BINARY_NAMES};
 
 pub const SERVER_2: &str = "prometheus-2/prometheus";
 pub const SERVER_3: &str = "prometheus-3/prometheus";
+pub const VICTORIA_METRICS: &str = "victoria-metrics/victoria-metrics";
 pub const LINTERS: [&str; 2] = ["prometheus-2/promtool", "prometheus-3/promtool"];
 
 pub fn tests() -> Vec<Test> {
@@ -55,17 +56,39 @@ impl Prometheus {
     }
 
     pub fn run(program: &Path, config: &str, flags: &[&str]) -> Result<Self> {
-        let storage = TempDir::new()?;
-        fs::write(storage.path().join("config.yml"), config)?;
-        let mut command = Command::new(program);
-        command.current_dir(&storage).env_clear().stdin(Stdio::null()).args(flags).args([
+        let own = [
             "--config.file=config.yml",
             "--storage.tsdb.path=data",
             "--web.listen-address=127.0.0.1:0",
-        ]);
+        ];
+        Self::launch(program, config, &[flags, &own].concat(), "Listening on")
+    }
+
+    /// It has the same API, and scrapes classic text.
+    pub fn victoria_metrics(config: &str) -> Result<Self> {
+        let flags = [
+            "-promscrape.config=config.yml",
+            "-storageDataPath=data",
+            "-httpListenAddr=127.0.0.1:0",
+            "-search.latencyOffset=1ms",
+            "-search.disableCache",
+        ];
+        Self::launch(&machine::tool(VICTORIA_METRICS)?, config, &flags, "started server at")
+    }
+
+    /// VictoriaMetrics finds samples only once they are flushed.
+    pub fn flush(&self) -> Result<()> {
+        client::get(self.address, "/internal/force_flush")?.text().map(drop)
+    }
+
+    fn launch(program: &Path, config: &str, flags: &[&str], greeting: &str) -> Result<Self> {
+        let storage = TempDir::new()?;
+        fs::write(storage.path().join("config.yml"), config)?;
+        let mut command = Command::new(program);
+        command.current_dir(&storage).env_clear().stdin(Stdio::null()).args(flags);
         let mut process = Logged::spawn(&mut command, Confinement::None)?;
-        let address = process.wait_for_address("Listening on")?;
-        wait_until("Prometheus", || Ok(client::get(address, "/-/ready")?.status == 200))?;
+        let address = process.wait_for_address(greeting)?;
+        wait_until("the server", || Ok(client::get(address, "/-/ready")?.status == 200))?;
         Ok(Self { address, process, _storage: storage })
     }
 

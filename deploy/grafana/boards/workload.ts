@@ -119,6 +119,7 @@ const waits = [
     title: "Run-queue waits",
     description: `How long a thread waited each time before it got a CPU. Needs ${NEEDS_BUCKETS}. A diamond is an exemplar, which links to the trace of one long wait.`,
     query: scope.buckets(WAITS),
+    empty: `No waits, or no buckets. It needs ${NEEDS_BUCKETS.replaceAll("`", "")}`,
   }),
   graph({
     title: "Length of a run-queue wait",
@@ -168,6 +169,7 @@ function calls(label: "syscall" | "function", noun: string, empty: string): Pane
     title: `99th percentile of a ${noun}`,
     description: `The ten slowest. Needs native histograms in Prometheus, or \`stallscope_${histogram}\` in \`metrics.classic_buckets\`. A diamond links to the trace of one slow call.`,
     unit: "s",
+    empty: `No calls, or no buckets. It needs native histograms in Prometheus, or stallscope_${histogram} in metrics.classic_buckets`,
     lines: { [legend]: top(scope.quantile(0.99, label, histogram)) },
     exemplars: legend,
   });

@@ -16,6 +16,9 @@ pub const FILES: [&str; 4] = [
     include_str!("../../../../deploy/helm/stallscope/dashboards/agent.json"),
 ];
 
+/// The hidden variable that fits queries to the backend.
+const NATIVE: &str = "native";
+
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
@@ -76,23 +79,37 @@ impl Page {
         panel.with_context(|| format!("{} has no panel {title:?}", self.uid()))
     }
 
-    fn fill_in(&self, query: &str) -> String {
+    fn native(&self, history: &History) -> Result<String> {
+        let variable = items(&self.json["templating"]["list"]).find(|one| one["name"] == NATIVE);
+        let query = variable.and_then(|one| text(&one["query"]).strip_prefix("query_result"));
+        let answer = history.ask("query", "query", query.context("no such variable")?)?;
+        Ok(text(&answer["result"][0]["metric"]["prefix"]).into())
+    }
+
+    fn fill_in(&self, query: &str, history: &History) -> Result<String> {
+        let place = format!("${{{NATIVE}:raw}}");
+        let query = if query.contains(&place) {
+            query.replace(&place, &self.native(history)?)
+        } else {
+            query.into()
+        };
         let query = query.replace("$__rate_interval", &format!("{WINDOW}s"));
         let query = query.replace("$__range", &format!("{}s", 2 * WINDOW));
         let choices = self.choices.iter();
-        choices.fold(query, |query, (name, value)| query.replace(&format!("${name}"), value))
+        Ok(choices.fold(query, |query, (name, value)| query.replace(&format!("${name}"), value)))
     }
 
     /// What each variable offers, given the choices before it.
     pub fn options(&self, history: &History) -> Result<BTreeMap<&str, Vec<String>>> {
-        let variables = items(&self.json["templating"]["list"]).filter(|v| v["type"] == "query");
+        let variables = items(&self.json["templating"]["list"]);
+        let variables = variables.filter(|v| v["type"] == "query" && v["name"] != NATIVE);
         let mut options = BTreeMap::new();
         for variable in variables {
             let query = text(&variable["query"]);
             let inner = query.strip_prefix("label_values(").and_then(|q| q.strip_suffix(')'));
             let (series, label) = inner.and_then(|q| q.rsplit_once(", ")).context("bad query")?;
             let route = format!("label/{label}/values");
-            let values = history.ask(&route, "match[]", &self.fill_in(series))?;
+            let values = history.ask(&route, "match[]", &self.fill_in(series, history)?)?;
             options.insert(text(&variable["name"]), serde_json::from_value(values)?);
         }
         Ok(options)
@@ -101,7 +118,7 @@ impl Page {
     /// The series that one of a panel's queries gives, without those that have nothing to draw.
     pub fn series(&self, target: &Value, history: &History) -> Result<Vec<Value>> {
         let route = if target["instant"] == true { "query" } else { "query_range" };
-        let answer = history.ask(route, "query", &self.fill_in(text(&target["expr"])))?;
+        let answer = history.ask(route, "query", &self.fill_in(text(&target["expr"]), history)?)?;
         let is_drawn = |series: &&Value| {
             let mut points = items(&series["values"]).chain([&series["value"]]);
             points.any(|point| text(&point[1]).parse().is_ok_and(f64::is_finite))
@@ -123,8 +140,11 @@ impl Page {
 
     /// The traces that a query's exemplars link to.
     pub fn traces(&self, target: &Value, history: &History) -> Result<Vec<String>> {
-        let answer =
-            history.ask("query_exemplars", "query", &self.fill_in(text(&target["expr"])))?;
+        let answer = history.ask(
+            "query_exemplars",
+            "query",
+            &self.fill_in(text(&target["expr"]), history)?,
+        )?;
         let exemplars = items(&answer).flat_map(|series| items(&series["exemplars"]));
         Ok(exemplars.map(|exemplar| text(&exemplar["labels"]["trace_id"]).into()).collect())
     }

@@ -13,7 +13,7 @@ use serde_json::Value;
 use self::grafana::{Page, follow, items, links, text};
 use self::scene::{History, Scene, UNIT, VICTIM};
 use crate::harness::{Test, case};
-use crate::prometheus::{SERVER_2, SERVER_3, installed};
+use crate::prometheus::{SERVER_2, SERVER_3, VICTORIA_METRICS, installed};
 use crate::support::{fault, machine};
 
 const CLUSTER: &str = "stallscope-cluster";
@@ -37,7 +37,7 @@ pub fn tests() -> Vec<Test> {
         case!(with_every_collector_only_branch_panels_are_empty).only_if(is_this_boot),
         case!(they_work_at_each_level_with_native_histograms_and_without)
             .host_only()
-            .needs(|| installed(&[SERVER_2, SERVER_3]))
+            .needs(|| installed(&[SERVER_2, SERVER_3, VICTORIA_METRICS]))
             .needs(|| fault::open().map(drop))
             .needs(machine::two_cpus)
             .needs(machine::cpu_controller),
@@ -85,7 +85,7 @@ fn with_every_collector_only_branch_panels_are_empty() -> Result<()> {
     let server = scene.watch(Path::new("/bin/prometheus"), NATIVE)?;
     scene.load()?;
     let history = scene.record(server)?;
-    let viewer = Viewer { history: &history, traces: &scene.end()?, excused: BRANCHES };
+    let viewer = Viewer { history: &history, traces: Some(&scene.end()?), excused: BRANCHES };
     viewer.opens_everything()?;
     viewer.finds_the_cause("container", "pod")
 }
@@ -98,9 +98,12 @@ fn they_work_at_each_level_with_native_histograms_and_without() -> Result<()> {
     scene.add_agent("owner", &[("metrics.level", "owner")])?;
     let native = scene.watch(&machine::tool(SERVER_3)?, NATIVE)?;
     let classic = scene.watch(&machine::tool(SERVER_2)?, "exemplar-storage")?;
+    let victoria = scene.watch_with_victoria_metrics()?;
     scene.load()?;
     let (native, classic) = (scene.record(native)?, scene.record(classic)?);
-    let traces = &scene.end()?;
+    let victoria = classic.on(victoria)?;
+    let traces = scene.end()?;
+    let traces = Some(&traces[..]);
 
     let viewer = Viewer { history: &native, traces, excused: FOR_THE_GUEST };
     viewer.opens_everything()?;
@@ -112,13 +115,38 @@ fn they_work_at_each_level_with_native_histograms_and_without() -> Result<()> {
     viewer.opens_everything().context("with classic buckets")?;
     viewer.finds_the_cause("container", "pod").context("with classic buckets")?;
 
-    // By default a workload's histogram has only +Inf. What needs more stays empty, not wrong.
+    let other = Viewer { history: &victoria, traces: None, ..viewer };
+    Page::all()?.iter().try_for_each(|page| other.opens(page)).context("on VictoriaMetrics")?;
+    other.finds_the_cause("container", "pod").context("on VictoriaMetrics")?;
+    let fires = |history: &History, query| {
+        anyhow::Ok(items(&history.ask("query", "query", query)?["result"]).count() > 0)
+    };
+    for [name, query] in &rules::alerts()? {
+        // Those that give way to a diagnosis can hold for a moment on either server.
+        let is_sure = fires(&classic, query)? && !rules::GIVE_WAY.contains(&&**name);
+        ensure!(fires(&victoria, query)? || !is_sure, "{name} is quiet on VictoriaMetrics");
+    }
+
+    // By default a workload's histogram has only +Inf. What needs more stays empty, and its panel shows
+    // the mean or says why.
     let page = Page::open("stallscope-workload")?.choose("node", "pod")?;
     let excused = [FOR_THE_GUEST, &["_bucket"]].concat();
-    Viewer { excused: &excused, ..viewer }.opens(&page).context("with no buckets")?;
-    for target in page.panels().flat_map(|panel| items(&panel["targets"])) {
-        let query = text(&target["expr"]);
-        ensure!(!query.contains("_bucket") || page.series(target, &classic)?.is_empty(), "{query}");
+    for viewer in [viewer, other] {
+        Viewer { excused: &excused, ..viewer }.opens(&page).context("with no buckets")?;
+        for panel in page.panels() {
+            let targets = || items(&panel["targets"]);
+            let needs_buckets = |target: &&Value| text(&target["expr"]).contains("_bucket");
+            for target in targets().filter(needs_buckets) {
+                ensure!(page.series(target, viewer.history)?.is_empty(), "{}", target["expr"]);
+            }
+            let says_why =
+                text(&panel["fieldConfig"]["defaults"]["noValue"]).contains("classic_buckets");
+            ensure!(
+                says_why || targets().any(|target| !needs_buckets(&target)),
+                "{}",
+                panel["title"]
+            );
+        }
     }
     Ok(())
 }
@@ -126,8 +154,8 @@ fn they_work_at_each_level_with_native_histograms_and_without() -> Result<()> {
 #[derive(Clone, Copy)]
 struct Viewer<'a> {
     history: &'a History,
-    /// The ids of those that the backend has.
-    traces: &'a [String],
+    /// The ids of those that the backend has. `None` if the server keeps no exemplars.
+    traces: Option<&'a [String]>,
     /// A query that holds one of these must run, but may be empty.
     excused: &'a [&'a str],
 }
@@ -145,9 +173,9 @@ impl Viewer<'_> {
                 if series.is_empty() {
                     faults.push(format!("{title} is empty: {query}"));
                 }
-                if target["exemplar"] == true {
+                if let Some(traces) = self.traces.filter(|_| target["exemplar"] == true) {
                     let linked = page.traces(target, self.history)?;
-                    if linked.is_empty() || !linked.iter().all(|id| self.traces.contains(id)) {
+                    if linked.is_empty() || !linked.iter().all(|id| traces.contains(id)) {
                         faults.push(format!("{title} links to the traces {linked:?}"));
                     }
                 }

@@ -4,8 +4,10 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use stallscope_analysis::diagnosis::Kind;
 
+use super::grafana::{items, text};
 use super::scene::WINDOW;
 use crate::harness::{Test, case};
 use crate::prometheus::{LINTERS, installed};
@@ -18,6 +20,9 @@ const FILES: [&str; 2] = [
     include_str!("../../../../deploy/helm/stallscope/rules/alerts.yaml"),
     include_str!("../../../../deploy/helm/stallscope/rules/recording.yaml"),
 ];
+
+/// These are quiet where there is a diagnosis.
+pub const GIVE_WAY: [&str; 2] = ["StallscopeStarvedOfCpu", "StallscopeThrottled"];
 
 pub fn tests() -> Vec<Test> {
     let tests = [
@@ -34,6 +39,13 @@ pub fn hastened() -> [String; 2] {
     FILES.map(|file| {
         ["[5m]", "[10m]", "[15m]"].into_iter().fold(file.replace("> 120", "> 2"), shorten)
     })
+}
+
+/// Each alert's name and hastened expression.
+pub fn alerts() -> Result<Vec<[String; 2]>> {
+    let file: Value = serde_saphyr::from_str(&hastened()[0])?;
+    let rules = items(&file["groups"]).flat_map(|group| items(&group["rules"]));
+    Ok(rules.map(|rule| ["alert", "expr"].map(|key| text(&rule[key]).into())).collect())
 }
 
 /// Those of one kind: `alert` or `record`.

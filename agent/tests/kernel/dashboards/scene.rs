@@ -147,6 +147,22 @@ impl Scene {
         Ok(())
     }
 
+    fn scrape_config(&self) -> Value {
+        let targets = self.agents.iter();
+        let targets: Vec<_> = targets
+            .map(|(name, agent)| json!({"targets": [agent.address], "labels": {"instance": name}}))
+            .collect();
+        json!({
+            "global": {"scrape_interval": format!("{SCRAPE_INTERVAL}s")},
+            "scrape_configs": [{"job_name": "stallscope", "static_configs": targets}],
+        })
+    }
+
+    /// It evaluates no rules.
+    pub fn watch_with_victoria_metrics(&self) -> Result<Prometheus> {
+        Prometheus::victoria_metrics(&self.scrape_config().to_string())
+    }
+
     /// Starts a Prometheus that scrapes every agent and evaluates the rules.
     pub fn watch(&self, program: &Path, features: &str) -> Result<Prometheus> {
         let mut rule_files = Vec::new();
@@ -155,16 +171,9 @@ impl Scene {
             fs::write(&path, rules)?;
             rule_files.push(path);
         }
-        let targets = self.agents.iter();
-        let targets: Vec<_> = targets
-            .map(|(name, agent)| json!({"targets": [agent.address], "labels": {"instance": name}}))
-            .collect();
-        let interval = format!("{SCRAPE_INTERVAL}s");
-        let config = json!({
-            "global": {"scrape_interval": interval, "evaluation_interval": interval},
-            "rule_files": rule_files,
-            "scrape_configs": [{"job_name": "stallscope", "static_configs": targets}],
-        });
+        let mut config = self.scrape_config();
+        config["global"]["evaluation_interval"] = config["global"]["scrape_interval"].clone();
+        config["rule_files"] = json!(rule_files);
         Prometheus::run(program, &config.to_string(), &[&format!("--enable-feature={features}")])
     }
 
@@ -180,9 +189,12 @@ impl Scene {
         ];
         conditions.extend(rules::names("record").into_iter().map(String::from));
         let pending = |name| format!("ALERTS{{alertname='{name}'}}");
-        let give_way = ["StallscopeStarvedOfCpu", "StallscopeThrottled"];
+
         conditions.extend(
-            rules::names("alert").into_iter().filter(|name| !give_way.contains(name)).map(pending),
+            rules::names("alert")
+                .into_iter()
+                .filter(|name| !rules::GIVE_WAY.contains(name))
+                .map(pending),
         );
         // Every agent has diagnosed the pod, the unit and the pod that is throttled.
         let paged = "ALERTS{alertname='StallscopeDiagnosis', kind=~'cpu_neighbour|cpu_quota', owner!='batch'}";
@@ -225,6 +237,18 @@ pub struct History {
 }
 
 impl History {
+    /// The same time range, on a VictoriaMetrics that has scraped meanwhile.
+    pub fn on(&self, server: Prometheus) -> Result<Self> {
+        let history = Self { server, end: self.end, alerts: Value::Null };
+        wait_for("VictoriaMetrics to have it all", || {
+            history.server.flush()?;
+            let late =
+                format!("min(tlast_over_time(up[1m])) > {}", self.end - f64::from(SCRAPE_INTERVAL));
+            Ok(items(&history.ask("query", "query", &late)?["result"]).next().map(drop))
+        })?;
+        Ok(history)
+    }
+
     /// Each route takes those of the times that it knows.
     pub fn ask(&self, route: &str, parameter: &str, value: &str) -> Result<Value> {
         let [start, end] =
