@@ -29,7 +29,7 @@ pub fn tests() -> Vec<Test> {
         case!(no_workload_has_over_20_series),
     ];
     let needs = [machine::two_cpus, machine::schedstat, machine::cpu_controller];
-    tests.map(|test| needs.into_iter().fold(test.once_per_layout(), Test::needs)).into()
+    tests.map(|test| needs.into_iter().fold(test.thorough(), Test::needs)).into()
 }
 
 /// A cgroup, its weight, and what one process in it does.

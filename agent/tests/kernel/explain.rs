@@ -14,10 +14,10 @@ use crate::support::{machine, puppet};
 pub fn tests() -> Vec<Test> {
     vec![
         case!(a_cgroup_covers_its_descendants).host_only().needs(machine::two_cpus),
-        case!(a_pid_covers_its_threads_and_not_its_neighbours).once_per_layout(),
-        case!(a_command_covers_its_descendants_and_gives_the_exit_status).once_per_layout(),
+        case!(a_pid_covers_its_threads_and_not_its_neighbours).thorough(),
+        case!(a_command_covers_its_descendants_and_gives_the_exit_status).thorough(),
         case!(the_table_names_workloads_and_passes_no_control_characters).host_only(),
-        case!(no_target_puts_the_most_stalled_workload_first).once_per_layout().guest_only(),
+        case!(no_target_puts_the_most_stalled_workload_first).thorough().guest_only(),
         case!(a_missing_cgroup_is_a_usage_error),
         case!(a_missing_pid_is_a_usage_error),
         case!(a_commands_own_output_stays_out_of_the_report).host_only(),

@@ -19,7 +19,7 @@ pub fn tests() -> Vec<Test> {
         case!(no_output_holds_a_kernel_address),
         case!(cap_syslog_is_enough_for_kernel_stacks),
     ];
-    tests.map(Test::once_per_layout).into()
+    tests.map(Test::thorough).into()
 }
 
 struct Run {

@@ -76,11 +76,10 @@ impl Test {
         self.only_if(machine::lab_series().is_none())
     }
 
-    /// For tests that the kernel's version hardly bears on. `newest` has the cgroups of the two
-    /// guests that are left out.
-    pub fn once_per_layout(self) -> Self {
-        let is_repeat = matches!(machine::lab_series().as_deref(), Some("6.12" | "6.18"));
-        self.only_if(!(is_repeat && cfg!(target_arch = "x86_64")))
+    /// For slow tests that the kernels between the oldest and the newest leave out, unless the lab is
+    /// asked for one of those by name.
+    pub fn thorough(self) -> Self {
+        self.only_if(std::env::var_os("STALLSCOPE_LAB_BRIEF").is_none())
     }
 
     fn check_needs(&self) -> Result<()> {

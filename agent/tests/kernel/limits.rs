@@ -14,7 +14,7 @@ use crate::support::workload::Workload;
 pub fn tests() -> Vec<Test> {
     vec![
         case!(workloads_past_the_limit_fold_into_the_overflow).host_only(),
-        case!(threads_past_the_limit_are_counted_as_dropped).once_per_layout().guest_only(),
+        case!(threads_past_the_limit_are_counted_as_dropped).thorough().guest_only(),
         case!(system_calls_that_find_no_room_are_counted_as_dropped).host_only(),
         case!(function_calls_that_find_no_room_are_counted_as_dropped)
             .only_if(machine::lab_series().as_deref() == Some("newest")),

@@ -22,7 +22,7 @@ pub fn tests() -> Vec<Test> {
         case!(doctor_names_a_private_pid_namespace).host_only(),
         case!(a_time_namespace_changes_no_time).host_only(),
     ]
-    .map(Test::once_per_layout)
+    .map(Test::thorough)
     .into()
 }
 

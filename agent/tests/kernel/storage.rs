@@ -43,7 +43,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_page_fault_on_a_hung_mount_is_named_with_the_mount),
         case!(beside_a_hung_mount_the_agent_starts_answers_and_exits),
     ];
-    tests.map(Test::guest_only).into()
+    tests.map(|test| test.guest_only().thorough()).into()
 }
 
 struct Run {

@@ -29,7 +29,7 @@ pub fn tests() -> Vec<Test> {
         case!(long_waits_get_stacks),
     ];
     let needs = [machine::two_cpus, machine::schedstat, || fault::open().map(drop)];
-    tests.map(|test| needs.into_iter().fold(test, Test::needs)).into()
+    tests.map(|test| needs.into_iter().fold(test.thorough(), Test::needs)).into()
 }
 
 struct Run {

@@ -26,8 +26,8 @@ pub fn tests() -> Vec<Test> {
     let postgres = case!(postgres_has_the_stacks_that_eu_stack_finds).needs(Postgres::is_installed);
     let python = || machine::programs(&["python3"]);
     vec![
-        case!(a_running_thread_has_stacks_for_its_time).once_per_layout(),
-        case!(a_wait_that_has_not_ended_has_a_whole_stack).once_per_layout(),
+        case!(a_running_thread_has_stacks_for_its_time).thorough(),
+        case!(a_wait_that_has_not_ended_has_a_whole_stack).thorough(),
         case!(a_process_that_exits_right_after_its_wait_keeps_its_names).host_only(),
         postgres.needs(machine::two_cpus).needs(|| machine::programs(&["eu-stack"])).host_only(),
         case!(python_s_frames_are_those_of_its_own_traceback)

@@ -26,10 +26,10 @@ pub fn tests() -> Vec<Test> {
         case!(names_that_are_not_utf8_lose_no_time).host_only(),
         case!(a_scope_may_be_given_under_the_mount_point).host_only(),
         case!(a_removed_workload_shows_its_last_seconds_and_then_goes).host_only(),
-        case!(a_cgroup_made_again_continues_its_series).once_per_layout(),
-        case!(short_lived_cgroups_fold_and_lasting_ones_get_all_their_time).once_per_layout(),
+        case!(a_cgroup_made_again_continues_its_series).thorough(),
+        case!(short_lived_cgroups_fold_and_lasting_ones_get_all_their_time).thorough(),
         case!(the_cpu_controller_names_threads_in_the_v2_root).only_if(hybrid),
-        case!(the_whole_node_is_watched_by_default).once_per_layout().guest_only(),
+        case!(the_whole_node_is_watched_by_default).thorough().guest_only(),
     ]
 }
 

@@ -59,6 +59,8 @@ pub struct Boot {
     pub kernel_args: &'static [&'static str],
     /// Runs only the tests whose names hold this.
     pub only: Option<&'static str>,
+    /// Leaves out the tests that are marked `thorough`.
+    pub is_brief: bool,
     /// Programs that tests compare the agent with.
     pub peers: &'static [Tool],
 }
@@ -71,8 +73,14 @@ pub const fn full(series: &'static str, cgroups: Cgroups) -> Boot {
         topology: TWO_CORES,
         kernel_args: &[],
         only: None,
+        is_brief: false,
         peers: &[],
     }
+}
+
+/// The oldest and the newest kernel run everything, and CI has no time for all of them to.
+const fn brief(series: &'static str, cgroups: Cgroups) -> Boot {
+    Boot { is_brief: true, ..full(series, cgroups) }
 }
 
 /// CPU quotas differ between the two versions of the controller, so each kernel runs both.
@@ -93,10 +101,10 @@ const fn schedstat(series: &'static str) -> Boot {
 /// The longest come first, so that no core is left idle at the end.
 const MATRIX: &[Boot] = &[
     full(NEWEST, V2),
-    Boot { kernel_args: &["psi=0"], ..full("6.18", V2) },
-    full("6.12", V2),
-    full("6.1", Hybrid),
     full("5.10", V1),
+    Boot { kernel_args: &["psi=0"], ..brief("6.18", V2) },
+    brief("6.1", Hybrid),
+    brief("6.12", V2),
     // The tests know this boot by its topology.
     Boot {
         topology: Topology { cores_per_socket: 1, threads_per_core: 2, ..TWO_CORES },
@@ -115,13 +123,17 @@ const MATRIX: &[Boot] = &[
     schedstat(NEWEST),
 ];
 
-/// The boots of the named `series`, or of all. With `cgroups`, their full runs in that layout.
+/// The boots of the named `series`, none of them brief, or else of all. With `cgroups`, their full runs in that layout.
 pub fn select(series: &[String], cgroups: Option<Cgroups>) -> Vec<Boot> {
     MATRIX
         .iter()
         .filter(|boot| series.is_empty() || series.iter().any(|name| name == boot.series))
         .filter(|boot| cgroups.is_none() || boot.only.is_none())
-        .map(|&boot| Boot { cgroups: cgroups.unwrap_or(boot.cgroups), ..boot })
+        .map(|&boot| Boot {
+            cgroups: cgroups.unwrap_or(boot.cgroups),
+            is_brief: boot.is_brief && series.is_empty(),
+            ..boot
+        })
         .collect()
 }
 

@@ -32,6 +32,7 @@ use crate::process::CommandExt as _;
 use crate::skip;
 
 const SERIES_VARIABLE: &str = "STALLSCOPE_LAB";
+const BRIEF_VARIABLE: &str = "STALLSCOPE_LAB_BRIEF";
 const TOPOLOGY_VARIABLE: &str = "STALLSCOPE_LAB_TOPOLOGY";
 
 #[derive(clap::Args)]
@@ -219,6 +220,7 @@ fn environment(boot: &Boot) -> BTreeMap<String, String> {
         (SERIES_VARIABLE, boot.series),
         (TOPOLOGY_VARIABLE, &topology),
     ];
+    env.extend(boot.is_brief.then_some((BRIEF_VARIABLE, "1")));
     // A serial port always looks like a terminal.
     if !io::stdout().is_terminal() {
         env.push(("NO_COLOR", "1"));

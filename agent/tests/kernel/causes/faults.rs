@@ -17,7 +17,7 @@ use crate::support::toil;
 
 pub fn tests() -> Vec<Test> {
     let is_v2 = cgroup::mode() == "v2";
-    vec![
+    let tests = [
         case!(neighbours_are_blamed_by_their_time_on_that_disk),
         case!(so_are_they_for_one_that_waits_in_page_faults),
         case!(writeback_is_blamed_on_who_dirtied_the_pages),
@@ -29,7 +29,8 @@ pub fn tests() -> Vec<Test> {
         case!(each_kind_of_file_lock_has_its_file_and_holder),
         case!(an_inodes_lock_leads_to_its_holder_and_on_to_that_ones_limit),
         case!(the_healthy_have_no_diagnosis),
-    ]
+    ];
+    tests.map(Test::thorough).into()
 }
 
 const LOCKS: [&str; 4] = ["flock", "inherited", "posix", "ofd"];

@@ -11,7 +11,7 @@ use crate::support::disks::Disk;
 use crate::support::toil;
 
 pub fn tests() -> Vec<Test> {
-    vec![case!(the_neighbour_that_grew_is_blamed).once_per_layout()]
+    vec![case!(the_neighbour_that_grew_is_blamed).thorough()]
 }
 
 fn the_neighbour_that_grew_is_blamed() -> Result<()> {

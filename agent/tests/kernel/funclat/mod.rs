@@ -13,8 +13,8 @@ use crate::support::agent::Stallscope;
 pub fn tests() -> Vec<Test> {
     let in_guests = daemon::tests()
         .into_iter()
-        .chain(tracefs::tests().into_iter().map(Test::once_per_layout))
-        .map(Test::guest_only);
+        .chain(tracefs::tests())
+        .map(|test| test.guest_only().thorough());
     in_guests.chain(command::tests()).collect()
 }
 

@@ -38,7 +38,7 @@ pub fn tests() -> Vec<Test> {
         case!(the_routes_narrow_bound_and_refuse).host_only(),
         case!(go_tool_pprof_finds_the_reports_function).host_only().needs(machine::go),
     ]
-    .map(|test| test.needs(machine::two_cpus).once_per_layout())
+    .map(|test| test.needs(machine::two_cpus).thorough())
     .into()
 }
 

@@ -20,7 +20,7 @@ pub fn tests() -> Vec<Test> {
         case!(idle_time_is_never_traced),
         case!(a_flood_is_limited_and_counted),
     ]
-    .map(Test::once_per_layout)
+    .map(Test::thorough)
     .into()
 }
 

@@ -16,10 +16,10 @@ const REPLY_WAIT: &str = "stallscope_reply_wait_seconds_total";
 
 pub fn tests() -> Vec<Test> {
     vec![
-        case!(answers_are_counted_and_timed).once_per_layout(),
-        case!(a_wait_grows_by_one_each_second_whether_or_not_it_ends).once_per_layout(),
-        case!(a_slow_reply_is_a_client_span_with_its_peer).once_per_layout(),
-        case!(the_diagnosis_is_counted_and_no_address_is_a_label).once_per_layout(),
+        case!(answers_are_counted_and_timed).thorough(),
+        case!(a_wait_grows_by_one_each_second_whether_or_not_it_ends).thorough(),
+        case!(a_slow_reply_is_a_client_span_with_its_peer).thorough(),
+        case!(the_diagnosis_is_counted_and_no_address_is_a_label).thorough(),
         case!(a_server_with_a_peer_stays_within_20_series).host_only(),
     ]
 }

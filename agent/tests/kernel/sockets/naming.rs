@@ -15,9 +15,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         case!(a_services_pod_is_named_through_veth_and_translation).host_only().needs(has_tools),
         case!(a_peer_in_an_excluded_namespace_has_neither_name_nor_address).host_only(),
-        case!(a_target_shows_the_addresses_of_its_chain_and_no_others)
-            .guest_only()
-            .once_per_layout(),
+        case!(a_target_shows_the_addresses_of_its_chain_and_no_others).guest_only().thorough(),
     ]
 }
 

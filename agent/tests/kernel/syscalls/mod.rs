@@ -15,11 +15,7 @@ use crate::support::process::{Logged, Output};
 
 pub fn tests() -> Vec<Test> {
     let topics = [command::tests(), losses::tests(), oddities::tests(), strace::tests()];
-    collector::tests()
-        .into_iter()
-        .map(Test::once_per_layout)
-        .chain(topics.into_iter().flatten())
-        .collect()
+    collector::tests().into_iter().map(Test::thorough).chain(topics.into_iter().flatten()).collect()
 }
 
 /// `trace` around a workload that carries out these orders.
