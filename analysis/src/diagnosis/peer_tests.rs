@@ -113,5 +113,10 @@ fn a_proxy_is_slow_only_if_its_callers_are_held_up() {
         period.traffic.get_mut("/api").unwrap().calls[0].held.ended *= held;
         period.note_background_callers();
         assert_eq!(leading(&period, "/proxy").map(|found| found.kind), expected);
+
+        // No poll is that long because of a limit.
+        answers(&mut period, "/queue", 0.5);
+        throttle(&mut period, "/queue", 1.0);
+        assert_eq!(leading(&period, "/proxy").unwrap().root().kind, Kind::CpuQuota);
     }
 }

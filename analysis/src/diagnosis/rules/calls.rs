@@ -57,6 +57,8 @@ pub struct Wait<'a> {
     pub harm: Harm,
     /// Whether the evidence is calls that haven't ended.
     pub is_open: bool,
+    /// It counts only if the peer has a cause for it.
+    may_be_passed_on: bool,
     pub seconds: f64,
     /// Of the time of the workload's slow answers.
     share: f64,
@@ -110,6 +112,7 @@ pub fn by_peer<'a>(case: &Case<'a>, awaited: Awaited) -> Vec<(Wait<'a>, f64)> {
             several,
             harm: Harm::Unknown,
             is_open: false,
+            may_be_passed_on: false,
             seconds: 0.0,
             share: 0.0,
         };
@@ -152,14 +155,14 @@ pub fn waits<'a>(case: &Case<'a>, awaited: Awaited) -> Vec<Wait<'a>> {
             ((Harm::Unknown, waited, 0.0), is_open)
         };
         let wait = Wait { harm, seconds, share, is_open, ..wait };
-        (!is_passed_on(&wait, traffic)).then_some(wait)
+        Some(Wait { may_be_passed_on: is_passed_on(&wait, traffic), ..wait })
     };
     let mut waits: Vec<_> = by_peer(case, awaited).into_iter().filter_map(judge).collect();
     waits.sort_by(|a, b| b.harm.cmp(&a.harm).then(b.seconds.total_cmp(&a.seconds)));
     waits
 }
 
-/// Whether it is a poll that the workload passes on, as a proxy does.
+/// Whether it looks like a poll that the workload passes on, as a proxy does.
 fn is_passed_on(wait: &Wait, Traffic { answers, background, .. }: &Traffic) -> bool {
     let share = match wait.is_open {
         true => ratio(background.open, answers.open_seconds),
@@ -300,7 +303,7 @@ impl Wait<'_> {
         diagnosis.is_remote = self.is_remote;
         diagnosis.explains_answers = true;
         diagnosis.is_mere_client = self.harm == Harm::Unknown;
-        if self.harm == Harm::Partial {
+        if self.harm == Harm::Partial || self.may_be_passed_on {
             diagnosis.confidence = Confidence::Likely;
             diagnosis.needs_cause = true;
         }

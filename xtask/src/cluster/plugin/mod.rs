@@ -22,7 +22,8 @@ const NAME: &str = "kubectl-stallscope";
 const USER: &str = "on-call";
 
 pub fn build(workspace: &Workspace) -> Result<PathBuf> {
-    let targets = ["--locked", "--workspace", "--bin", NAME];
+    // With a test, features resolve as for `cargo test`, whose artifacts are reused.
+    let targets = ["--locked", "--workspace", "--bin", NAME, "--test=plugin"];
     Ok(Executables::build(workspace.cargo("build").args(targets))?.get(NAME)?.to_owned())
 }
 
@@ -142,9 +143,7 @@ pub fn check(client: &Client, agent: &Path) -> Result<()> {
     let pod = client.get("pods --namespace=shop --selector=app=db")?["items"][0].take();
     let db = pod["metadata"]["name"].as_str().context("db has no pod")?;
     let ip = pod["status"]["podIP"].as_str().context("db has no address")?;
-    let direct = format!("service load 127.0.0.1:80 1 & LISTEN=:80 exec service serve {ip}:5432");
-    let run = r#"run direct --namespace=shop --image=busybox:1.37 --overrides={"spec":{"nodeName":"node-1","terminationGracePeriodSeconds":1}}"#;
-    client.bounded("kubectl").args(run.split(' ')).args(["--", "sh", "-c", &direct]).read()?;
+    client.apply(&include_str!("direct.yaml").replace("@ADDRESS@", ip))?;
 
     let mut failures = 0;
     let mut check =
@@ -164,7 +163,7 @@ pub fn check(client: &Client, agent: &Path) -> Result<()> {
         eventually("the peer's name", || {
             let text = ask(client, "explain shop/direct --since 30s")?.replace('\n', " ");
             ensure!(
-                text.contains(&format!("because shop/{db}/server is at its limit of")),
+                text.contains(&format!("because shop/{db}/server is at the limit of")),
                 "{text}"
             );
             Ok(())
@@ -186,7 +185,8 @@ pub fn check(client: &Client, agent: &Path) -> Result<()> {
             .saturating_sub(Timestamp::now().duration_since(then).unsigned_abs()),
     );
     client.kubectl("delete pod direct --namespace=shop")?;
-    client.kubectl("set resources --namespace=shop deploy/db --limits=cpu=2 --requests=cpu=80m")?;
+    client
+        .kubectl("set resources --namespace=shop deploy/db --limits=cpu=2 --requests=cpu=200m")?;
     wait_for(client, "--namespace=shop deploy/db")?;
     for what in ["--namespace=shop deploy/api", agents] {
         client.kubectl(&format!("rollout restart {what}"))?;
@@ -207,9 +207,9 @@ pub fn check(client: &Client, agent: &Path) -> Result<()> {
         groups_both(&ask_json(client, "incidents")?["incidents"])
     });
     check("the_raised_limit_is_no_longer_blamed", &|| {
-        eventually("api to be well", || {
-            let answer = ask_json(client, "explain shop/api --since 30s")?;
-            ensure!(items(&answer["verdicts"]).count() == 0, "{:#}", answer["verdicts"]);
+        eventually("the new limit", || {
+            let answer = ask_json(client, "explain shop/api --since 30s")?.to_string();
+            ensure!(answer.contains("shop/api-") && !answer.contains("cpu_quota"), "{answer}");
             Ok(())
         })
     });

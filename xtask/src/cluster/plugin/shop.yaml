@@ -1,5 +1,5 @@
 # api, on one node, calls db on the other, which has too low a CPU limit. There is no kube-proxy, so
-# db's pod takes the Service's address itself.
+# each server takes a fixed address itself.
 apiVersion: v1
 kind: Namespace
 metadata: {name: shop}
@@ -33,9 +33,9 @@ spec:
             - |
               ip address add 10.96.0.50/32 dev eth0
               arping -U -c 1 -I eth0 10.96.0.50
-              LISTEN=:5432 exec service work 15
+              LISTEN=:5432 exec service work 20
           resources:
-            limits: {cpu: 80m}
+            limits: {cpu: 200m}
           securityContext:
             capabilities: {add: [NET_ADMIN]}
 ---
@@ -59,9 +59,27 @@ spec:
           args:
             - |
               ip route add 10.96.0.50 dev eth0
+              ip address add 10.96.0.51/32 dev eth0
+              arping -U -c 1 -I eth0 10.96.0.51
               LISTEN=:80 exec service serve 10.96.0.50:5432
           securityContext:
             capabilities: {add: [NET_ADMIN]}
-        - name: users
-          image: busybox:1.37
-          command: [sh, -c, "while service load 127.0.0.1:80 2; do :; done"]
+---
+# One request at a time, since an emulated node would never catch up with a fixed rate.
+apiVersion: v1
+kind: Pod
+metadata: {name: user, namespace: default}
+spec:
+  nodeName: node-2
+  terminationGracePeriodSeconds: 1
+  containers:
+    - name: user
+      image: busybox:1.37
+      command: [sh, -ec]
+      args:
+        - |
+          ip route add 10.96.0.48/29 dev eth0
+          sleep 30
+          exec service serve watch=10.96.0.51:80 watch=10.96.0.52:80
+      securityContext:
+        capabilities: {add: [NET_ADMIN]}
