@@ -1,4 +1,4 @@
-//! The plugin's time and memory against 50 and 500 stand-in agents: `cargo bench --bench fleet`.
+//! The plugin's time and memory against 50 and 500 stand-in agents.
 
 #[path = "../tests/plugin/periods.rs"]
 mod periods;
@@ -58,7 +58,7 @@ fn measure(server: &Server, words: &str, expected: &str) -> [f64; 2] {
         sleep(Duration::from_millis(2));
     }
     let seconds = started.elapsed().as_secs_f64();
-    let text = fs::read_to_string(output).unwrap();
+    let text = fs::read_to_string(output).unwrap().replace('\n', " ");
     assert!(text.contains(expected) && server.log.lock().unwrap().drain(..).count() > 1, "{text}");
     [seconds, peak * 1024.0 / 1e6]
 }
