@@ -107,8 +107,10 @@ crate::shared_struct! {
         pub migrated_at: u64,
         /// Waiting before this instant has had its blame.
         pub swept_at: u64,
-        /// When its user stack was last taken at switch-out.
-        pub unwound_at: u64,
+        /// When its user stack was last taken at switch-out, in units of 2^20 ns. It wraps.
+        pub unwound_at: u32,
+        /// See [`Repeats`](crate::thinning::Repeats).
+        pub repeats: u32,
         /// Until when `descriptor` is taken to be what it last was: a socket, or else a pipe.
         pub descriptor_expiry: u64,
         pub descriptor: u32,

@@ -44,6 +44,23 @@ macro_rules! fields {
     };
 }
 
+/// No real load has such an offset.
+const FIRST_MARK: isize = -0x7000;
+
+impl Field {
+    /// The offset of a load from this field, until the loader puts the real one in its place. That
+    /// saves three instructions over reading it from the global.
+    #[inline(always)]
+    pub const fn mark(self) -> isize {
+        FIRST_MARK + 8 * self as isize
+    }
+
+    pub fn of_mark(offset: i16) -> Option<Self> {
+        let index = usize::try_from(isize::from(offset) - FIRST_MARK).ok()? / 8;
+        Self::ALL.get(index).copied().filter(|field| field.mark() == offset.into())
+    }
+}
+
 fields! {
     "task_struct" {
         TaskState: Integer(4) => "__state" | "state",

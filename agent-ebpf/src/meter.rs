@@ -28,7 +28,8 @@ crate::shared_struct! {
         skipped: u64,
         stride: u64,
         last: u64,
-        _padding: u64,
+        /// Up to the last that was timed.
+        pub runs: u64,
     }
 }
 
@@ -38,6 +39,7 @@ impl Shared<Meter> {
     pub fn end(&self, now: u64, random: u32) {
         let length = now.wrapping_sub(self.began.get()).min(LONGEST_RUN);
         self.nanoseconds.update(|sum| sum + length * (self.skipped.get() + 1));
+        self.runs.update(|runs| runs + self.skipped.get() + 1);
         self.stride.update(|stride| match now.wrapping_sub(self.last.get()) {
             ..GAP => (stride * 2 + 1).min(LONGEST_STRIDE),
             gap if gap > 8 * GAP => stride / 8,

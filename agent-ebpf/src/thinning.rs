@@ -25,6 +25,8 @@ crate::shared_struct! {
         pub complete_since: u64,
         /// Waits this long always keep their stack.
         pub stack_threshold: u64,
+        /// One in this many of the waits that are [`Repeats`] keeps its stack.
+        pub repeat_stride: u64,
     }
 }
 
@@ -39,6 +41,14 @@ impl Shared<Thinning> {
             1
         }
     }
+}
+
+/// A wait is blamed when it ends, on an instant at which the hook was attached. With the hook
+/// attached for `part` at a time, an instant `before_end` is the less likely to be seen the earlier
+/// it is. This makes up for that, in 256ths, so that whoever runs last isn't blamed too much.
+#[inline(always)]
+pub fn position_weight(part: u64, before_end: u64) -> u64 {
+    (part << 8) / part.saturating_sub(before_end).max(part / 8 + 1)
 }
 
 /// Whether the wait that follows a thread's `run`th time on a CPU is in the sample. The answer is
@@ -57,6 +67,26 @@ pub fn weight(cycle: u64, is_sampled: bool, stride: u32) -> u32 {
     if cycle >= LONG_CPU_WAIT { 1 } else { stride * u32::from(is_sampled) }
 }
 
+/// A digest of where a thread's last waits for work were, and in the low byte how many in a row.
+/// Most stacks of a calm node are those of threads that wait at the same place again and again.
+pub struct Repeats(pub u32);
+
+impl Repeats {
+    /// The first of a run are all kept, so that the start of an incident is seen exactly.
+    const ALWAYS_KEPT: u32 = 4;
+    /// A longer wait stands for no others, so that one can't outweigh a period.
+    pub const LONGEST: u64 = 2_000_000_000;
+
+    /// Notes a wait in this state with this stack pointer, and returns whether it is a mere repeat.
+    #[inline(always)]
+    pub fn note(&mut self, state: u8, stack_pointer: u64) -> bool {
+        let place = (crate::scramble(stack_pointer ^ u64::from(state)) >> 32) as u32 & !0xff;
+        let earlier = if self.0 & !0xff == place { self.0 & 0xff } else { 0 };
+        self.0 = place | (earlier + 1).min(Self::ALWAYS_KEPT);
+        earlier >= Self::ALWAYS_KEPT
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -71,6 +101,28 @@ mod tests {
                 assert!(estimate.abs_diff(100_000) < 7000, "{estimate} at {stride}, {rhythm}");
             }
         }
+    }
+
+    #[test]
+    fn a_wait_at_a_new_place_is_no_repeat_and_neither_are_the_next_few() {
+        let mut repeats = Repeats(0);
+        let waits = [[(6, 0x7ffd_1000); 6], [(6, 0x7ffd_1010); 6], [(7, 0x7ffd_1010); 6]];
+        for run in waits {
+            let found = run.map(|(state, pointer)| repeats.note(state, pointer));
+            assert_eq!(found, [false, false, false, false, true, true]);
+        }
+    }
+
+    #[test]
+    fn both_halves_of_a_wait_weigh_the_same_wherever_the_hook_is_attached() {
+        let (part, wait) = (62_000, 40_000);
+        let mut halves = [0, 0];
+        for attached_before_end in (0..part).step_by(100) {
+            for before_end in (0..wait.min(attached_before_end)).step_by(100) {
+                halves[usize::from(before_end >= wait / 2)] += position_weight(part, before_end);
+            }
+        }
+        assert!(halves[0].abs_diff(halves[1]) < halves[0] / 50, "{halves:?}");
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Settings of the C library. Make them before any thread starts.
+//! Settings of the C library, to be made before any thread starts; and its spare memory.
 #![expect(unsafe_code, reason = "calls functions of glibc's")]
 
 use std::ffi::{c_char, c_int};
@@ -20,4 +20,10 @@ pub fn use_built_in_services() {
 pub fn return_freed_memory() {
     // SAFETY: it takes no pointers.
     unsafe { nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 256 << 10) };
+}
+
+/// Gives back the free pages in the middle of the heap, which it keeps by itself.
+pub fn trim() {
+    // SAFETY: it takes no pointers.
+    unsafe { nix::libc::malloc_trim(0) };
 }

@@ -124,7 +124,7 @@ impl Object {
 
     #[inline(always)]
     pub fn read<T: Pod>(self, field: Field) -> T {
-        self.load(offset(field))
+        self.load(field.mark() as usize)
     }
 
     /// Reads a field that some kernels lack.

@@ -190,6 +190,12 @@ impl Task {
         }
     }
 
+    /// The user one, as it was on entering the kernel.
+    #[inline(always)]
+    pub fn stack_pointer(self) -> u64 {
+        registers_of(self.0.address()).read(Field::RegsStack)
+    }
+
     #[inline(always)]
     pub fn open_file(self, descriptor: u32) -> Option<OpenFile> {
         OpenFile::of(self.0, descriptor)

@@ -31,7 +31,7 @@ pub static BPF_TIME: Metric = node(
     "stallscope_bpf_seconds_total",
     SECONDS,
     &["collector", "program"],
-    "Time in each BPF program, estimated from a sample of its runs. The collector `cgroups` is the service that names workloads.",
+    "Time in each BPF program and on the kernel's way to it, estimated from a sample of its runs. The collector `cgroups` is the service that names workloads.",
 );
 pub static MAP_BYTES: Metric = node(
     "stallscope_bpf_map_bytes",

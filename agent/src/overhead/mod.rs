@@ -26,6 +26,7 @@ use crate::{
 const REPORTED: usize = 8;
 /// Intervals in which programs were loaded aren't judged, unless that goes on for this long.
 const MAX_UNJUDGED: Duration = Duration::from_secs(20);
+const TRIM_INTERVAL: Duration = Duration::from_secs(60);
 const SUSPENDED_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Overhead {
@@ -129,8 +130,14 @@ impl Overhead {
         };
         let mut last = cost_reading();
         let mut unjudged = Duration::ZERO;
+        let mut trimmed = Moment::default();
         loop {
             pause(self.settings.interval);
+            if last.reading.at.since(trimmed) >= TRIM_INTERVAL {
+                trimmed = last.reading.at;
+                #[cfg(target_env = "gnu")]
+                crate::glibc::trim();
+            }
             let next = cost_reading();
             // If the whole process was stopped, the collectors have yet to be heard from.
             if next.reading.at.since(last.reading.at) < self.settings.interval + SUSPENDED_AFTER {

@@ -87,6 +87,8 @@ static RUN: Recording<Run> = Recording::of(|| {
 
     let mut storm = asleep("storm")?;
     storm.pin_to(machine::nth_cpu(0)?)?;
+    // The hooks are on for 9 ms at a time here, which is too short to see two rivals take turns.
+    napper.pin_to(machine::nth_cpu(0)?)?;
     stuck_later.tell("fault 600")?;
     victim.pin()?;
     hog.pin()?;

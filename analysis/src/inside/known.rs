@@ -1,6 +1,6 @@
 //! The table of well-known functions.
 
-use std::sync::LazyLock;
+use std::{cell::RefCell, collections::HashMap, sync::LazyLock};
 
 use serde::Deserialize;
 
@@ -82,6 +82,33 @@ impl Pattern {
 
 pub static TABLE: LazyLock<Table> =
     LazyLock::new(|| toml::from_str(include_str!("known.toml")).expect("a test reads this table"));
+
+/// What the table says of a function, in a thread that runs or in one that waits.
+pub fn find(function: &str, is_running: bool) -> Option<&'static Known> {
+    const MOST_REMEMBERED: usize = 2048;
+    const LONGEST_REMEMBERED: usize = 256;
+    thread_local! {
+        /// Trying every pattern on every frame would be a tenth of the agent's work.
+        static FOUND: RefCell<[HashMap<Box<str>, Option<&'static Known>>; 2]> = RefCell::default();
+    }
+    FOUND.with_borrow_mut(|found| {
+        let found = &mut found[usize::from(is_running)];
+        if let Some(&known) = found.get(function) {
+            return known;
+        }
+        let all = TABLE.functions.iter();
+        let known = all
+            .filter(|known| known.means.is_of_running_threads() == is_running)
+            .find(|known| known.name.matches(function));
+        if found.len() >= MOST_REMEMBERED {
+            found.clear();
+        }
+        if function.len() <= LONGEST_REMEMBERED {
+            found.insert(function.into(), known);
+        }
+        known
+    })
+}
 
 pub fn is_among(patterns: &[Pattern], function: &str) -> bool {
     patterns.iter().any(|pattern| pattern.matches(function))

@@ -30,13 +30,8 @@ fn landmarks(state: ThreadState, frames: &Frames) -> impl Iterator<Item = (usize
         ThreadState::Futex | ThreadState::Poll => DEPTH,
         _ => 0,
     };
-    functions(frames).take(depth).enumerate().filter_map(move |(depth, function)| {
-        let mut all = TABLE
-            .functions
-            .iter()
-            .filter(|known| known.means.is_of_running_threads() == is_running);
-        Some((depth, all.find(|known| known.name.matches(function))?))
-    })
+    let functions = functions(frames).take(depth).enumerate();
+    functions.filter_map(move |(depth, function)| Some((depth, known::find(function, is_running)?)))
 }
 
 /// The outermost with this meaning, and its depth.

@@ -154,7 +154,7 @@ impl Programs {
         if !wants_user_stacks || !services.symbols(true).reads_workloads() {
             attention.forbid_copies();
         }
-        let mut thinner = Thinner::new(loading.map("THINNING")?, config.stack_threshold)?;
+        let mut thinner = Thinner::new(loading.map("THINNING")?, config)?;
         resumption.into_iter().flatten().for_each(|hook| thinner.add(hook));
         let sweep = loading.task_walk("sweep")?;
         // Before any account is made, so that none misses a switch.

@@ -9,7 +9,7 @@ use aya::maps::{Array, MapData};
 use stallscope_ebpf::thinning::Thinning;
 use stallscope_model::Moment;
 
-use super::ledger::Detachment;
+use super::{Config, ledger::Detachment};
 use crate::platform::{
     Problem, Sampling, State,
     bpf::{Hook, Plain},
@@ -24,6 +24,9 @@ pub const STEPS: u8 = STRIDE_STEPS + 5;
 const STACKS_PER_CPU: f64 = 100.0;
 /// But it never rises past this.
 const MAX_STACK_THRESHOLD: Duration = Duration::from_secs(1);
+/// The daemon passes over repeated waits for work until there are this many stacks a second.
+const CALM_STACKS: f64 = 200.0;
+const MAX_REPEAT_STRIDE: f64 = 16.0;
 const STACK_COUNT_TIME: Duration = Duration::from_secs(1);
 
 pub struct Thinner {
@@ -38,6 +41,7 @@ pub struct Thinner {
     pub detachment: Detachment,
     usual_threshold: Duration,
     most_stacks: f64,
+    is_short_look: bool,
     stacks: u32,
     stacks_since: Moment,
     unsampled: Duration,
@@ -46,10 +50,7 @@ pub struct Thinner {
 
 impl Thinner {
     /// It must be made before `sched_switch` is hooked, since it gives the programs their settings.
-    pub fn new(
-        map: Array<MapData, Plain<Thinning>>,
-        stack_threshold: Duration,
-    ) -> Result<Self, State> {
+    pub fn new(map: Array<MapData, Plain<Thinning>>, config: &Config) -> Result<Self, State> {
         let now = clock::now();
         let mut thinner = Self {
             map,
@@ -59,14 +60,16 @@ impl Thinner {
                 attached_at: 0,
                 attached_until: 0,
                 complete_since: 0,
-                stack_threshold: stack_threshold.as_nanos() as u64,
+                stack_threshold: config.stack_threshold.as_nanos() as u64,
+                repeat_stride: 1,
             },
             hooks: Vec::new(),
             wanted: Sampling::default(),
             next_change: None,
             cycle_end: now,
             detachment: Detachment::default(),
-            usual_threshold: stack_threshold,
+            usual_threshold: config.stack_threshold,
+            is_short_look: config.is_short_look,
             most_stacks: STACKS_PER_CPU
                 * aya::util::online_cpus().map_or(1, |cpus| cpus.len()) as f64,
             stacks: 0,
@@ -170,9 +173,13 @@ impl Thinner {
         let threshold = Duration::from_nanos(self.settings.stack_threshold).mul_f64(change);
         let threshold =
             threshold.min(MAX_STACK_THRESHOLD).max(self.usual_threshold).as_nanos() as u64;
-        if threshold == std::mem::replace(&mut self.settings.stack_threshold, threshold) {
+        let stride = self.settings.repeat_stride as f64 * (rate / CALM_STACKS).max(0.5);
+        let stride =
+            if self.is_short_look { 1 } else { stride.clamp(1.0, MAX_REPEAT_STRIDE) as u64 };
+        if (threshold, stride) == (self.settings.stack_threshold, self.settings.repeat_stride) {
             return Ok(());
         }
+        (self.settings.stack_threshold, self.settings.repeat_stride) = (threshold, stride);
         self.publish()
     }
 

@@ -7,6 +7,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 use std::{env, hint, thread};
 
@@ -16,7 +17,6 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::unistd::{AccessFlags, Pid, access};
 use tempfile::NamedTempFile;
 
-use crate::bench::load::thread::sleep;
 use crate::process::{self, Owned};
 
 /// The hidden subcommand that runs [`serve`].
@@ -44,6 +44,8 @@ pub enum Work {
     PacedCalls,
     /// A service that has little to do; see [`super::scale`].
     Service,
+    /// Threads that never wake.
+    Sleepers,
 }
 
 /// What one stretch of the load did.
@@ -122,6 +124,9 @@ fn reads() -> Result<()> {
 pub fn serve(work: Work) -> Result<()> {
     if work == Work::Service {
         return service();
+    }
+    if work == Work::Sleepers {
+        return sleepers();
     }
     if work == Work::Reads {
         return reads();
@@ -222,9 +227,14 @@ impl Rally {
 }
 
 fn pin(cpu: usize) -> Result<()> {
+    pin_thread(0, cpu)
+}
+
+/// The id 0 is this thread.
+pub fn pin_thread(id: i32, cpu: usize) -> Result<()> {
     let mut only = CpuSet::new();
     only.set(cpu)?;
-    Ok(sched_setaffinity(Pid::from_raw(0), &only)?)
+    Ok(sched_setaffinity(Pid::from_raw(id), &only)?)
 }
 
 fn own_switches() -> Result<i64> {
@@ -259,4 +269,16 @@ fn service() -> Result<()> {
         }
         sleep(Duration::from_millis(100));
     }
+}
+
+pub const SLEEPERS: u32 = 1000;
+
+fn sleepers() -> Result<()> {
+    let wait = || loop {
+        thread::park();
+    };
+    for _ in 1..SLEEPERS {
+        thread::Builder::new().stack_size(64 << 10).spawn(wait)?;
+    }
+    wait()
 }

@@ -2,15 +2,16 @@
 
 mod bpf_stats;
 mod cgroup;
+mod clients;
 mod day;
 mod disks;
 pub mod funclat;
 mod lbr;
 pub mod load;
-mod redis;
 mod rounds;
 mod scale;
 mod schedstat;
+mod servers;
 mod sockets;
 mod summary;
 mod switch;
@@ -38,9 +39,9 @@ enum Benchmark {
     Sockets,
     /// BPF time per block request, beside `biolatency`
     Disks,
-    /// The throughput that Redis loses, beside `runqlat` and `offcputime`
-    Redis,
-    /// Memory, CPU time and scrape time with 250 and 2,500 pods, and the time to be ready
+    /// The throughput and 99th percentile that Redis and Postgres lose, beside `runqlat`
+    Servers,
+    /// Memory, CPU time and scrape time with 250 pods, with 120 and 1,200, and with 30,000 idle threads
     Scale,
     /// CPU time per poll of a generated /proc/schedstat, from 64 to 2048 CPUs
     Schedstat,
@@ -106,7 +107,7 @@ pub fn run(options: &Options) -> Result<()> {
             Benchmark::SwitchAll => switch::run(&agent, load::Work::SwitchesEverywhere, options)?,
             Benchmark::Sockets => sockets::run(&agent, options)?,
             Benchmark::Disks => disks::run(&agent, options)?,
-            Benchmark::Redis => redis::run(&agent, options)?,
+            Benchmark::Servers => servers::run(&agent, options)?,
             Benchmark::Scale => scale::run(&agent, options)?,
             Benchmark::Schedstat => schedstat::run(&agent, options)?,
             Benchmark::Syscalls => syscalls::run(&agent, options)?,

@@ -44,7 +44,7 @@ struct Sample {
     /// The load's time beside the tool, over its time alone.
     slowdown: f64,
     programs: BTreeMap<String, PerEvent>,
-    /// The agent's own figure for its programs' time, over the kernel's.
+    /// The agent's own figure for its programs' time, over the time that they added to the load's.
     self_timing: Option<f64>,
 }
 
@@ -99,15 +99,20 @@ fn measure(
     let Stage { ref mut load, ref cgroup, work, steps } = *stage;
     let running = tool.start()?;
     load.run(steps / 5)?;
-    let slowdown = load.run(steps)?.elapsed.as_secs_f64() / bare_seconds;
-
-    let ids = running.programs()?;
-    let statistics = bpf_stats::enable()?;
     let own_figure = || {
         let scrape = (tool.kind == Kind::Agent).then(|| running.get("/metrics")).transpose();
         scrape.map(|scrape| scrape.map(|scrape| total(&scrape, "stallscope_bpf_seconds_total")))
     };
     let said_before = own_figure()?;
+    let seconds = load.run(steps)?.elapsed.as_secs_f64();
+    let slowdown = seconds / bare_seconds;
+    let said = own_figure()?.zip(said_before).map(|(after, before)| after - before);
+    // Only on one busy CPU is the time that was added all CPU time.
+    let is_serial = !matches!(work, Work::SwitchesEverywhere | Work::RoundTripsApart | Work::Reads);
+    let self_timing = said.filter(|_| is_serial).map(|said| said / (seconds - bare_seconds));
+
+    let ids = running.programs()?;
+    let statistics = bpf_stats::enable()?;
     let before = Snapshot::take(&ids)?;
     let switches_before = node_switches()?;
     let burst = load.run(steps)?;
@@ -118,9 +123,6 @@ fn measure(
         burst.events
     } as f64;
     let mut used = Snapshot::take(&ids)?.since(&before).0;
-    let said = own_figure()?.zip(said_before).map(|(after, before)| after - before);
-    let self_timing =
-        said.map(|said| said / used.values().map(|usage| usage.time.as_secs_f64()).sum::<f64>());
     drop(statistics);
     used.retain(|name, _| tool.counted.is_empty() || tool.counted.contains(&name.as_str()));
 
@@ -164,7 +166,7 @@ fn report(event: &str, rows: &[Row], alone: &[f64], options: &Options) {
     print(format!("The load alone, in ns: {}", cell(alone.iter().copied(), 0)));
 
     let mut header =
-        format!("\n{:<24}{:<20}{:<20}{:<20}", "", "slowdown", "BPF ns", "self-timed / BPF");
+        format!("\n{:<24}{:<20}{:<20}{:<20}", "", "slowdown", "BPF ns", "self-timed / added");
     header.extend(peers().map(|peer| format!("{:<20}", format!("BPF / {}", peer.tool.name))));
     print(header);
     for Row { tool, samples } in rows {

@@ -1,4 +1,5 @@
-//! What the agent takes on a full node, on one with real programs, and on one ten times as full.
+//! What the agent takes on a full node, on one with real programs, on two that differ tenfold, and
+//! on one with very many idle threads.
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -11,7 +12,7 @@ use anyhow::{Result, ensure};
 
 use super::Options;
 use super::cgroup::Cgroup;
-use super::load::{SERVICE_THREADS, SUBCOMMAND, Work};
+use super::load::{SERVICE_THREADS, SLEEPERS, SUBCOMMAND, Work};
 use super::summary::cell;
 use super::tool::{Running, Tool, total};
 use crate::process::{self, Owned};
@@ -57,9 +58,9 @@ for pause in [0.1, 1, 1, 1, 60, 60]: threading.Thread(target=work, args=[pause])
     Ok(command)
 }
 
-fn service() -> Result<Command> {
+fn service(work: Work) -> Result<Command> {
     let mut service = process::tied(&env::current_exe()?);
-    service.args([SUBCOMMAND, &format!("{:?}", Work::Service)]).env("MALLOC_ARENA_MAX", "1");
+    service.args([SUBCOMMAND, &format!("{work:?}")]).env("MALLOC_ARENA_MAX", "1");
     Ok(service)
 }
 
@@ -85,20 +86,24 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
     // The rest of the machine needs process ids too.
     let ids: u32 = fs::read_to_string("/proc/sys/kernel/pid_max")?.trim().parse()?;
     let most = (ids.saturating_sub(8000) / SERVICE_THREADS / 50 * 50).min(2500);
-    for (name, pods, limits) in
-        [("full", 250, &[][..]), ("real", 250, &[]), ("huge", most, &raised)]
-    {
-        if !options.wants(name) {
+    let budget = [("overhead.budget_percent", "1")];
+    for (name, pods, work, limits) in [
+        ("full", 250, Some(Work::Service), &[][..]),
+        ("real", 250, None, &[]),
+        ("tenth", most / 10, Some(Work::Service), &raised),
+        ("huge", most, Some(Work::Service), &raised),
+        ("idle", 30, Some(Work::Sleepers), &budget),
+    ] {
+        if !(options.wants(name) || name == "full" && options.wants("day")) {
             continue;
         }
         let (scope, root) = (Cgroup::create()?, tempfile::tempdir()?);
         let (class, links) = (scope.child("kubepods")?, root.path().join("var/log/containers"));
         fs::create_dir_all(&links)?;
-        let is_real = name == "real";
-        let program = |number| if is_real { real_program(number, root.path()) } else { service() };
+        let program = |number| work.map_or_else(|| real_program(number, root.path()), service);
         let all = (0..pods).map(|number| start_pod(number, program(number)?, &class, &links));
         let _all = all.collect::<Result<Vec<_>>>()?;
-        sleep(Duration::from_secs(if is_real { 20 } else { 2 }));
+        sleep(Duration::from_secs(if work.is_none() { 20 } else { 3 }));
 
         let rootfs = root.path().to_string_lossy();
         // On a disk, as the package has it.
@@ -115,8 +120,10 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
         let starts = starts.collect::<Result<Vec<_>>>()?;
         println!("\nA {name} node of {pods} pods: median (lowest-highest) of {}", options.rounds);
         println!("{:<36}{}", "Start to ready, ms", cell(starts.into_iter(), 0));
-        watch(&tool.start()?, pods * if is_real { 1 } else { SERVICE_THREADS }, options)?;
-        if name == "full" {
+        let threads =
+            work.map_or(1, |work| if work == Work::Sleepers { SLEEPERS } else { SERVICE_THREADS });
+        watch(&tool.start()?, pods * threads, options)?;
+        if name == "full" && options.wants("day") {
             super::day::run(&tool, history.path(), options.rounds)?;
         }
     }
@@ -156,12 +163,14 @@ fn watch(agent: &Running, least_threads: u32, options: &Options) -> Result<()> {
         ("Maps, MB", maps),
         ("Both, MB", resident + maps),
         ("Symbol helpers, MB", megabytes("stallscope_agent_resident_bytes{process=\"symbols")),
+        ("All, with each page once, MB", agent.unshared_bytes()? / 1e6 + maps),
         ("User space, % of a core", 100.0 * rate("stallscope_agent_cpu_seconds_total")),
         (
             "Of that, the symbol helpers",
             100.0 * rate("stallscope_agent_cpu_seconds_total{process=\"symbols"),
         ),
         ("BPF, % of a core", 100.0 * rate("stallscope_bpf_seconds_total")),
+        ("Share of switches sampled", total(&last, "stallscope_sampled_ratio{collector=\"offcpu")),
     ] {
         println!("{what:<36}{figure:.2}");
     }

@@ -34,6 +34,17 @@ pub fn cell(values: impl Iterator<Item = f64>, digits: usize) -> String {
     format!("{:<20}", text.unwrap_or_default())
 }
 
+/// The median and its 95% interval. That is by ranks, which assumes nothing of the noise.
+pub fn median_with_interval(mut values: Vec<f64>) -> String {
+    values.sort_by(f64::total_cmp);
+    let count = values.len() as f64;
+    let outside = (count / 2.0 - count.sqrt()) as usize;
+    let inside = Summary::of(values[outside..values.len() - outside].iter().copied());
+    inside
+        .map(|Summary { median, min, max }| format!("{median:.2} ({min:.2} to {max:.2})"))
+        .unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -156,6 +156,29 @@ impl Running {
         Ok(1024.0 * total(&status.replace(" kB", ""), "VmHWM:"))
     }
 
+    /// The memory of it and its helpers, with the pages that they share counted once, and without BPF maps.
+    pub fn unshared_bytes(&self) -> Result<f64> {
+        let own = self.process.id();
+        let mut kibibytes = 0.0;
+        for process in fs::read_dir("/proc")? {
+            let process = process?.path();
+            let status = fs::read_to_string(process.join("status")).unwrap_or_default();
+            if !["\nPid:", "\nPPid:"].iter().any(|key| status.contains(&format!("{key}\t{own}\n")))
+            {
+                continue;
+            }
+            let mut is_map = false;
+            for line in fs::read_to_string(process.join("smaps"))?.lines() {
+                if !line.starts_with(char::is_uppercase) {
+                    is_map = line.ends_with("anon_inode:bpf-map");
+                } else if !is_map {
+                    kibibytes += total(line.trim_end_matches(" kB"), "Pss:");
+                }
+            }
+        }
+        Ok(1024.0 * kibibytes)
+    }
+
     fn is_ready(&self, kind: Kind) -> bool {
         match kind {
             Kind::Agent => self.get("/readyz").is_ok(),

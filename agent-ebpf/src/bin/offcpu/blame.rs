@@ -7,7 +7,7 @@ use stallscope_ebpf::{
     kernel::{Lookup, Task, add, random},
     offcpu::{Blame, Loss, WorkloadId},
     shared::Shared,
-    thinning::GRID_BITS,
+    thinning::{GRID_BITS, position_weight},
 };
 
 use crate::maps::{Account, BLAME, CPUS, Cpu, THINNING, lose};
@@ -45,9 +45,14 @@ pub fn note_at_grid(cpu: &Shared<Cpu>, task: Task, cpu_clock: u64) {
     cpu.noted_until.set(cpu_clock >> GRID_BITS << GRID_BITS);
 }
 
-/// Stores who had the CPU at a random instant of the window.
+/// Stores who had the CPU at a random instant of the window, and gives how long before its end that was.
 #[inline(never)]
-pub fn pick(thread: &Account, window: &Window, picked: &mut WorkloadId) -> Option<()> {
+pub fn pick(thread: &Account, window: &Window, picked: &mut WorkloadId) -> u64 {
+    pick_instant(thread, window, picked).map_or(0, |instant| window.end.wrapping_sub(instant))
+}
+
+#[inline(always)]
+fn pick_instant(thread: &Account, window: &Window, picked: &mut WorkloadId) -> Option<u64> {
     let chance = u64::from(random() >> 16);
     let before_end = |length: u64| window.end - ((length * chance) >> 16);
     let mut instant = before_end(window.length);
@@ -73,7 +78,7 @@ pub fn pick(thread: &Account, window: &Window, picked: &mut WorkloadId) -> Optio
         }
         workload_id => workload_id,
     };
-    Some(())
+    Some(instant)
 }
 
 /// The window is the end of a wait of `queued` nanoseconds, which stands for `count` like it.
@@ -86,11 +91,16 @@ pub fn charge(
     count: u64,
 ) -> Option<()> {
     let mut key = Blame { victim, culprit: WorkloadId::UNKNOWN };
-    pick(thread, window, &mut key.culprit)?;
+    let before_end = pick(thread, window, &mut key.culprit);
     // Only what the hook was there for counts. It begins with the agent on a CPU, which would
     // otherwise get the blame for all the rest.
-    let seen = window.end.wrapping_sub(THINNING.entry(0)?.attached_at.get());
-    let weight = window.length.min(seen).max(QUANTUM) * count;
+    let thinning = THINNING.entry(0)?;
+    let seen = window.end.wrapping_sub(thinning.attached_at.get());
+    let mut weight = window.length.min(seen).max(QUANTUM) * count;
+    if window.end < thinning.attached_until.get() {
+        let part = thinning.attached_until.get().saturating_sub(thinning.attached_at.get());
+        weight = weight.max((weight >> 8) * position_weight(part, before_end));
+    }
     let weights = if queued < LONG_CPU_WAIT { [weight, 0] } else { [0, weight] };
     let add_to = |totals: &Shared<[u64; 2]>| {
         add(&totals[0], weights[0]);

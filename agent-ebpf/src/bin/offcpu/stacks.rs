@@ -3,6 +3,7 @@
 
 use bytemuck::Zeroable;
 use stallscope_ebpf::{
+    account::LONG_CPU_WAIT,
     classify::Call,
     kernel::{
         Address, Context, Lookup, SystemCall, Task, cpu_number, current_task_address, identify,
@@ -14,22 +15,23 @@ use stallscope_ebpf::{
     },
     shared::Shared,
     state::ThreadState,
+    thinning::Repeats,
     unwinding::{PAGE_BYTES, walk},
 };
 
 use crate::{
     context::Switch,
     maps::{
-        Account, BLANK_STACK, CPUS, Cpu, EARLY_STACKS, SAMPLE, Sample, WAITS, WAKEUPS, Wakeup,
-        gives_stacks, is_in_scope, lose, roll, setting, thread_at, thread_of,
+        Account, BLANK_STACK, CPUS, Cpu, EARLY_STACKS, SAMPLE, Sample, WAITS, WAKEUPS, WATCHED,
+        Wakeup, gives_stacks, is_in_scope, lose, roll, setting, thread_at, thread_of,
     },
     sleeper::kind_of,
     traces,
     user_stack::{self, user_frames},
 };
 
-/// The least time between two unwinds of one thread at switch-out.
-const EARLY_STACK_GAP: u64 = 1_000_000;
+/// A thread is unwound at switch-out at most once in 2 to this power in nanoseconds.
+const EARLY_STACK_BITS: u32 = 20;
 
 #[inline(always)]
 fn stacks_are_on() -> bool {
@@ -66,14 +68,40 @@ pub fn on_arrive(switch: &Switch, thread: &Account, interval: &Interval, count: 
     keep(switch, sample, thread)
 }
 
+/// Passes over most of the waits for work that are like the thread's last ones. The rest stand for them.
+#[inline(never)]
+fn survives_as_repeat(switch: &Switch, wait: &mut Wait, thread: &Account) -> bool {
+    let stride = switch.thinning.repeat_stride.get();
+    let Interval { own, throttled, queued } = wait.interval;
+    let state = thread.current();
+    if stride <= 1
+        || state < ThreadState::Futex as u8
+        || state == ThreadState::FileLock as u8
+        || own >= Repeats::LONGEST
+        || throttled + queued >= LONG_CPU_WAIT
+        || wait.traced != 0
+    {
+        return true;
+    }
+    let mut repeats = Repeats(thread.repeats.get());
+    let is_repeat = repeats.note(state, switch.next.stack_pointer());
+    thread.repeats.set(repeats.0);
+    if !is_repeat || WATCHED.entry(thread.workload_id.get()).is_some() {
+        return true;
+    }
+    wait.threshold *= stride;
+    wait.weight *= stride;
+    u64::from(roll(switch.cpu)) % stride == 0
+}
+
 #[inline(never)]
 fn keep(switch: &Switch, sample: &mut Sample, thread: &Account) -> Option<()> {
     let task = switch.next;
     let workload_id = thread.workload_id.get();
-    if !gives_stacks(key_of(task), workload_id) {
+    let Sample { wait, frames, .. } = sample;
+    if !survives_as_repeat(switch, wait, thread) || !gives_stacks(key_of(task), workload_id) {
         return None;
     }
-    let Sample { wait, frames, .. } = sample;
     if wait.traced != 0 {
         match traces::admit(switch, wait, thread) {
             // Its stack is taken whatever the threshold, so it stands for no more than that.
@@ -167,14 +195,16 @@ pub fn give_up_waiting(cpu: &Shared<Cpu>) {
 
 #[inline(always)]
 pub fn on_leave(context: Context, task: Task, thread: &Account) {
-    if takes(UserStacks::Early) && thread.since.get() - thread.unwound_at.get() >= EARLY_STACK_GAP {
+    if takes(UserStacks::Early)
+        && (thread.since.get() >> EARLY_STACK_BITS) as u32 != thread.unwound_at.get()
+    {
         take_early_stack(context, task, thread);
     }
 }
 
 #[inline(never)]
 fn take_early_stack(context: Context, task: Task, thread: &Account) -> Option<()> {
-    thread.unwound_at.set(thread.since.get());
+    thread.unwound_at.set((thread.since.get() >> EARLY_STACK_BITS) as u32);
     if task.is_kernel_thread() || !is_in_scope(task, thread.workload_id.get()) {
         return None;
     }

@@ -192,7 +192,7 @@ fn report_if_stuck(output: Sequence, report: &Report, task: Task) -> Option<()> 
     let (state, age) = report.open.last(ThreadState::from_number(report.state as u8));
     if age < setting(|s| &s.stuck_threshold)
         || report.workload_id == WorkloadId::UNKNOWN
-        || !is_wanted(task, report.workload_id, state.class())
+        || !is_wanted(task, report.workload_id, state)
     {
         return None;
     }
@@ -224,13 +224,13 @@ fn report_if_stuck(output: Sequence, report: &Report, task: Task) -> Option<()> 
 
 /// A node's idle threads are too many to unwind at each sweep.
 #[inline(never)]
-fn is_wanted(task: Task, workload_id: WorkloadId, class: Class) -> bool {
+fn is_wanted(task: Task, workload_id: WorkloadId, state: ThreadState) -> bool {
     let has_stacks = setting(|s| &s.stacks) != 0;
     let is_short_look = has_stacks && setting(|s| &s.is_short_look) != 0;
-    let is_shown = match class {
+    let is_shown = match state.class() {
         Class::Working => return false,
         Class::Stalled => true,
-        Class::Waiting => is_short_look,
+        Class::Waiting => is_short_look || state == ThreadState::FileLock,
         Class::Idle => is_short_look && (is_scoped() || is_following()),
     };
     is_shown && is_in_scope(task, workload_id) || has_stacks && WATCHED.entry(workload_id).is_some()

@@ -3,14 +3,17 @@
 use std::{
     collections::BTreeMap,
     os::fd::{AsRawFd, OwnedFd},
-    sync::{Arc, Mutex, Weak},
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use aya_obj::generated::bpf_map_type;
 use stallscope_ebpf::meter::Meter;
 
-use super::Mapped;
+use super::{io::Mapped, object::Target};
 use crate::platform::{Host, lock};
 
 /// By collector and program.
@@ -26,8 +29,8 @@ pub struct Costs {
 /// That of one object. It lasts as long as any of its programs is attached.
 pub(super) struct Account {
     collector: &'static str,
-    /// By the numbers of their meters.
-    programs: Vec<String>,
+    /// By the numbers of their meters, each with the nanoseconds that it takes to get to it.
+    programs: Vec<(String, AtomicU64)>,
     meters: Mapped<Meter>,
     pub maps: Mutex<Vec<OwnedFd>>,
     closed: Arc<Mutex<ProgramTimes>>,
@@ -41,6 +44,7 @@ impl Costs {
         meters: Mapped<Meter>,
     ) -> Arc<Account> {
         let maps = Mutex::default();
+        let programs = programs.into_iter().map(|name| (name, AtomicU64::new(0))).collect();
         let closed = Arc::clone(&self.closed);
         let account = Arc::new(Account { collector, programs, meters, maps, closed });
         let mut accounts = lock(&self.accounts);
@@ -71,15 +75,34 @@ impl Costs {
     }
 }
 
+/// A program can't time the kernel's way to it and back, which can take longer than the program. The
+/// figures for tracepoints and events are what `cargo xtask bench` finds beyond the programs' own time.
+fn entry_nanoseconds(target: Target) -> u64 {
+    match target {
+        Target::Tracepoint(_) | Target::FEntry(_) | Target::FExit(_) => 100,
+        Target::Event => 150,
+        // Estimates, for a trap and for an interrupt.
+        Target::Kprobe => 300,
+        Target::Clock => 2000,
+        Target::Iterator(_) => 0,
+    }
+}
+
 impl Account {
+    pub fn note_target(&self, program: &str, target: Target) {
+        let same = self.programs.iter().filter(|(name, _)| name == program);
+        same.for_each(|(_, entry)| entry.store(entry_nanoseconds(target), Relaxed));
+    }
+
     fn add_to(&self, times: &mut ProgramTimes) {
         let mut sums = vec![0; self.programs.len()];
         for meter in self.meters.used() {
-            sums.get_mut(meter.program as usize)
-                .into_iter()
-                .for_each(|sum| *sum += meter.nanoseconds);
+            let place = meter.program as usize;
+            if let Some((sum, (_, entry))) = sums.get_mut(place).zip(self.programs.get(place)) {
+                *sum += meter.nanoseconds + meter.runs * entry.load(Relaxed);
+            }
         }
-        for (program, sum) in self.programs.iter().zip(sums).filter(|&(_, sum)| sum > 0) {
+        for ((program, _), sum) in self.programs.iter().zip(sums).filter(|&(_, sum)| sum > 0) {
             *times.entry((self.collector, program.clone())).or_default() +=
                 Duration::from_nanos(sum);
         }

@@ -83,8 +83,7 @@ impl<'a> Loading<'a> {
     ) -> Result<Self, State> {
         let types = loader.capabilities.types().map_err(State::Unsupported)?;
         let layout = loader.capabilities.layout().map_err(State::Unsupported)?;
-        let globals = [globals, &[("LAYOUT", bytes_of(&layout))]].concat();
-        let mut object = Object::parse(bytes, &globals, sizes, possible_cpus()?)
+        let mut object = Object::parse(bytes, &layout, globals, sizes, possible_cpus()?)
             .map_err(|error| explain("reading a BPF object", &*error))?;
         let meters = open(&mut object, "METERS")?;
         let account = loader.costs.open(collector, object.programs().to_vec(), meters);
@@ -218,6 +217,7 @@ impl<'a> Loading<'a> {
     }
 
     fn prepare(&mut self, name: &str, target: Target, instance: u32) -> Result<Program, State> {
+        self.account.note_target(name, target);
         let program = self.object.program(name, target, instance, self.types.cast());
         program.map_err(|refusal| explain(&format!("loading the program {name}"), &refusal))
     }
@@ -295,7 +295,7 @@ fn explain(doing: &str, error: &(dyn Error + 'static)) -> State {
     if !is_refusal {
         return State::Failed(Problem::unexpected(doing, error));
     }
-    let policy = "a seccomp, AppArmor or SELinux policy forbids bpf(2)";
+    let policy = "a seccomp, AppArmor or SELinux policy forbids bpf(2); the chart has values for OpenShift, CRI-O and Bottlerocket";
     let remedy = match getrlimit(Resource::RLIMIT_MEMLOCK) {
         Ok((limit, _)) if limit != RLIM_INFINITY => format!(
             "Before Linux 5.11, maps count against RLIMIT_MEMLOCK, which is {} KiB: raise it (ulimit -l unlimited), or grant CAP_SYS_RESOURCE. Otherwise, check whether {policy}.",

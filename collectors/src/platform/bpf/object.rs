@@ -19,12 +19,19 @@ use aya_obj::{
         bpf_prog_type as Kind,
     },
 };
-use stallscope_ebpf::{CAST_MARK, INSTANCE_MARK, meter};
+use bytemuck::bytes_of;
+use stallscope_ebpf::{
+    CAST_MARK, INSTANCE_MARK,
+    layout::{Field, Layout},
+    meter,
+};
 
 use super::sys;
 
 const LOAD_WIDE: u8 = 0x18;
 const MOVE_CONSTANT: u8 = 0xb7;
+/// The class of an instruction is in its low three bits.
+const LOAD_CLASS: u8 = 1;
 const CALL: u8 = 0x85;
 /// The source register of a call to a kernel function.
 const KERNEL_FUNCTION: u8 = 2;
@@ -78,13 +85,15 @@ pub struct Object {
 impl Object {
     pub fn parse(
         bytes: &[u8],
+        layout: &Layout,
         globals: &[(&str, &[u8])],
         sizes: &[(&str, u32)],
         cpus: u32,
     ) -> Result<Self, Box<dyn Error>> {
         let mut linked = aya_obj::Object::parse(bytes)?;
-        linked
-            .patch_map_data(globals.iter().map(|&(name, data)| (name, (data, true))).collect())?;
+        let globals = globals.iter().copied().chain([("LAYOUT", bytes_of(layout))]);
+        linked.patch_map_data(globals.map(|(name, data)| (name, (data, true))).collect())?;
+        place_fields(&mut linked, layout);
         let btf = match aya::features().btf() {
             Some(features) => linked.fixup_and_sanitize_btf(features)?,
             None => None,
@@ -161,6 +170,17 @@ impl Object {
             btf: self.btf.clone(),
             target,
         })
+    }
+}
+
+/// Gives each load from a kernel struct this kernel's offset. One whose field is absent keeps its
+/// mark, which the verifier refuses if that code can be reached.
+fn place_fields(object: &mut aya_obj::Object, layout: &Layout) {
+    let instructions =
+        object.functions.values_mut().flat_map(|function| &mut function.instructions);
+    for load in instructions.filter(|instruction| instruction.code & 7 == LOAD_CLASS) {
+        let offset = Field::of_mark(load.off).map(|field| layout.offsets[field as usize]);
+        load.off = offset.and_then(|offset| offset.try_into().ok()).unwrap_or(load.off);
     }
 }
 
