@@ -1,9 +1,14 @@
 //! Leaves out of a period what no diagnosis needs. On a healthy node that is nine tenths of it.
 
 use rustc_hash::FxHashSet;
-use stallscope_model::{Blame, Culprit, Identity, Period, ThreadState, Usage};
+use stallscope_model::{
+    Blame, Culprit, Identity, OpenWait, Period, ThreadState, Usage, keep_fairly,
+};
 
 use crate::{inside, stall};
+
+/// Hundreds of idle workers can wait for one file lock, all day.
+const MAX_LOCK_WAITS: usize = 16;
 
 /// Every workload keeps its times and its traffic. Only those in trouble keep their stacks.
 pub fn abridge(period: &mut Period) {
@@ -20,7 +25,11 @@ pub fn abridge(period: &mut Period) {
     // A wait that ends later can't add its stack to a period that is saved.
     period.stacks = period.stacks_of(|name| troubled.contains(name));
     period.roles.retain(|name, _| troubled.contains(name));
-    period.open_waits.retain(|wait| wait.is_stuck());
+    let mut lock_waits: Vec<_> =
+        period.open_waits.extract_if(.., |wait| !wait.is_stuck()).collect();
+    lock_waits.retain(OpenWait::is_blocked);
+    keep_fairly(&mut lock_waits, MAX_LOCK_WAITS, |wait| wait.thread.workload.clone());
+    period.open_waits.extend(lock_waits);
 
     let held_up = period.workloads.iter().filter(|(_, usage)| usage.held_up.total() > 0.0);
     let held_up: FxHashSet<Identity> = held_up.map(|(name, _)| name.clone()).collect();

@@ -273,7 +273,8 @@ impl WorkloadReport {
         let mut stuck = workload.stuck.clone();
         stuck.sort_by_key(|wait| std::cmp::Reverse(wait.age));
         let stuck = stuck.into_iter().take(MAX_STUCK).map(|wait| Stuck::new(wait, true));
-        let freed = period.freed.iter().filter(|wait| wait.thread.workload == *name);
+        let freed =
+            period.freed.iter().filter(|wait| wait.is_stuck() && wait.thread.workload == *name);
         // A stall's stack outranks a bigger pool's, unless it is a trifle.
         let is_cause = |waits: &Waits| {
             let time = waits.seconds.min(usage.held_up[waits.state]);

@@ -64,7 +64,7 @@ pub struct Period {
     pub stacks: Stacks,
     /// As of its end.
     pub open_waits: Vec<OpenWait>,
-    /// Threads that were stuck in it and are free again, as last seen; the longest only.
+    /// Threads that were blocked in it and are free again, as last seen; the longest only.
     pub freed: Vec<OpenWait>,
     pub cpu: NodeCpu,
     pub controls: Controls,
@@ -256,7 +256,7 @@ impl Period {
         // A period in which nobody looked at threads ends no wait.
         if later.coverage.threads.span.is_some() || !later.open_waits.is_empty() {
             let earlier = std::mem::replace(&mut self.open_waits, later.open_waits.clone());
-            self.freed.extend(earlier.into_iter().filter(OpenWait::is_stuck));
+            self.freed.extend(earlier.into_iter().filter(OpenWait::is_blocked));
         }
         if !self.freed.is_empty() {
             let mut starts = FxHashMap::<u32, Moment>::default();
@@ -274,7 +274,8 @@ impl Period {
 
     pub fn add_freed(&mut self, waits: impl Iterator<Item = OpenWait>) {
         self.freed.extend(waits);
-        self.freed.sort_by_key(|wait| (Reverse(wait.age), wait.seen, wait.thread.tid));
+        self.freed
+            .sort_by_key(|wait| (!wait.is_stuck(), Reverse(wait.age), wait.seen, wait.thread.tid));
         self.freed.truncate(MAX_FREED);
         self.freed.shrink_to_fit();
     }

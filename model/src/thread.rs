@@ -82,6 +82,12 @@ impl<W> OpenWait<W> {
         self.state.class() == Class::Stalled
     }
 
+    /// Whether it is stuck, or waits for a file lock. The second is no stall by itself, since a
+    /// pool's idle workers can queue for one.
+    pub fn is_blocked(&self) -> bool {
+        self.is_stuck() || self.state == ThreadState::FileLock
+    }
+
     pub fn start(&self) -> Moment {
         self.seen.minus(self.age)
     }

@@ -66,6 +66,13 @@ impl Span {
         self.end.min(other.end).since(self.start.max(other.start))
     }
 
+    /// With its moments counted from 1970.
+    pub fn in_wall_time(self, clocks: Clocks) -> Self {
+        let [start, end] =
+            [self.start, self.end].map(|at| Moment::of_wall_time(clocks.wall_time(at)));
+        Self { start, end }
+    }
+
     /// From the earlier start to the later end.
     pub fn union(a: Option<Self>, b: Option<Self>) -> Option<Self> {
         a.into_iter()
@@ -109,6 +116,12 @@ pub struct Clocks {
 impl Clocks {
     /// For moments that count from 1970, as those of a stored history do.
     pub const WALL: Self = Self { monotonic: Moment::from_nanos(0), wall: SystemTime::UNIX_EPOCH };
+
+    /// The reverse of [`wall_time`](Self::wall_time), for a moment that counts from 1970.
+    pub fn moment(self, time: Moment) -> Moment {
+        let now = Moment::of_wall_time(self.wall);
+        (self.monotonic + time.since(now)).minus(now.since(time))
+    }
 
     pub fn wall_time(self, moment: Moment) -> SystemTime {
         let later = self.wall.checked_add(moment.since(self.monotonic));

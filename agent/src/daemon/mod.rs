@@ -10,7 +10,11 @@ use std::{
     time::Duration,
 };
 
-use stallscope_analysis::{diagnosis::Tracker, times::Range};
+use stallscope_analysis::{
+    diagnosis::Tracker,
+    render::page::{Outline, Scale},
+    times::Range,
+};
 use stallscope_collectors::platform::{
     Batch, Event, OpenCall, State, clock, lock, workload::Scope,
 };
@@ -187,6 +191,16 @@ impl Daemon {
     pub async fn recall(&self, range: Range) -> anyhow::Result<Period> {
         self.runtime.refresh().await;
         past::recall(self.data.history(), self.writer.as_ref(), range).await
+    }
+
+    /// The same more cheaply, without measuring first. It may have no stacks but this workload's.
+    pub async fn glance(&self, range: Range, workload: Option<String>) -> anyhow::Result<Period> {
+        past::glance(self.data.history(), self.writer.as_ref(), range, workload).await
+    }
+
+    /// For the page's timeline.
+    pub async fn outline(&self, workload: Option<String>, scale: Scale) -> anyhow::Result<Outline> {
+        past::outline(self.data.history(), self.writer.as_ref(), workload, scale).await
     }
 
     pub fn status(&self) -> Status {

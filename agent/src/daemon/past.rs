@@ -1,15 +1,22 @@
 //! Answers a question about the past: from memory as far as that reaches, and before that from the disk.
 
-use std::time::Duration;
+use std::{
+    io,
+    sync::{LazyLock, Mutex},
+    time::Duration,
+};
 
-use stallscope_analysis::times::Range;
-use stallscope_collectors::platform::{clock, duration};
+use stallscope_analysis::{
+    render::page::{Outline, Scale},
+    times::Range,
+};
+use stallscope_collectors::platform::{clock, duration, lock};
 use stallscope_model::{Moment, Period};
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
 use crate::{
     history::{History, Sum, Window},
-    stored::{Reader, Writer},
+    stored::{Outlines, Reader, Writer},
 };
 
 /// How long the disk gets: if it only adds what is usual, and if the answer is there.
@@ -19,6 +26,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const SLACK: Duration = Duration::from_secs(30);
 /// A reader that hangs keeps its turn, so a hung disk costs one thread.
 static READERS: Semaphore = Semaphore::const_new(1);
+static OUTLINES: LazyLock<Mutex<Outlines>> = LazyLock::new(Mutex::default);
 
 /// Refuses what an agent that stores nothing can't know.
 pub fn check(range: Range, writer: Option<&Writer>) -> Result<(), String> {
@@ -32,24 +40,76 @@ pub fn check(range: Range, writer: Option<&Writer>) -> Result<(), String> {
     Ok(())
 }
 
-async fn read(writer: &Writer, range: Range, limit: Moment) -> Result<Sum, String> {
+/// Does `work` on a thread that may hang. It is given the way to open the history.
+async fn read<T: Send + 'static>(
+    writer: &Writer,
+    time: Duration,
+    work: impl FnOnce(&dyn Fn() -> io::Result<Reader>) -> io::Result<T> + Send + 'static,
+) -> Result<T, String> {
     let (directory, filter) = (writer.directory.clone(), writer.filter);
     let name = directory.display().to_string();
+    let open = move || {
+        let mut reader = Reader::open(&directory)?;
+        filter.into_iter().for_each(|filter| reader.keep_filter(filter));
+        Ok(reader)
+    };
     let read = async {
         let turn = READERS.acquire().await;
         spawn_blocking(move || {
             let _turn = turn;
-            let mut reader = Reader::open(&directory)?;
-            filter.into_iter().for_each(|filter| reader.keep_filter(filter));
-            std::io::Result::Ok(reader.sum(range, limit).0)
+            work(&open)
         })
         .await?
     };
-    let is_recent = range.start.is_some_and(|start| start >= limit);
-    match timeout(if is_recent { USUAL_TIMEOUT } else { READ_TIMEOUT }, read).await {
-        Ok(sum) => sum.map_err(|error| format!("the history in {name} can't be read: {error}")),
+    match timeout(time, read).await {
+        Ok(found) => found.map_err(|error| format!("the history in {name} can't be read: {error}")),
         Err(_) => Err(format!("the history in {name} couldn't be read in time, and was left out")),
     }
+}
+
+/// The timeline of one workload, or of all together.
+pub async fn outline(
+    history: History,
+    writer: Option<&Writer>,
+    workload: Option<String>,
+    scale: Scale,
+) -> anyhow::Result<Outline> {
+    let clocks = clock::both();
+    let mut outline = Outline::default();
+    if let Some(writer) = writer {
+        let (workload, now) = (workload.clone(), Moment::of_wall_time(clocks.wall));
+        let stored = async {
+            writer.run(clocks)?;
+            read(writer, USUAL_TIMEOUT, move |open| {
+                lock(&OUTLINES).outline(open, workload.as_deref(), scale, now)
+            })
+            .await
+        };
+        match stored.await {
+            Ok(stored) => outline = stored,
+            Err(problem) => outline.problem = Some(problem),
+        }
+    }
+    outline.extend(spawn_blocking(move || history.outline(workload.as_deref(), clocks)).await?);
+    Ok(outline)
+}
+
+/// Like [`recall`], for a page that asks again and again: while memory has the range, it reads no
+/// file and takes only one workload's stacks.
+pub async fn glance(
+    history: History,
+    writer: Option<&Writer>,
+    range: Range,
+    workload: Option<String>,
+) -> anyhow::Result<Period> {
+    let clocks = clock::both();
+    let oldest = history.start().unwrap_or(clocks.monotonic.minus(History::LENGTH));
+    let start = range.start.unwrap_or_default();
+    if writer.is_some() && start < Moment::of_wall_time(clocks.wall_time(oldest)) {
+        return recall(history, writer, range).await;
+    }
+    let window = Window::new(clocks.moment(start), range.end.map(|end| clocks.moment(end)));
+    Ok(spawn_blocking(move || history.page(window, workload.as_deref(), clocks)).await?)
 }
 
 /// In wall time.
@@ -68,7 +128,10 @@ pub async fn recall(
     let history = spawn_blocking(move || history.in_wall_time(clocks, start)).await?;
     let mut sum = Sum::default();
     if let Some((writer, _)) = stored {
-        match read(writer, range, history.start().unwrap_or(present)).await {
+        let limit = history.start().unwrap_or(present);
+        let is_recent = range.start.is_some_and(|start| start >= limit);
+        let time = if is_recent { USUAL_TIMEOUT } else { READ_TIMEOUT };
+        match read(writer, time, move |open| Ok(open()?.sum(range, limit).0)).await {
             Ok(stored) => sum = stored,
             Err(problem) => sum.problems.push(problem),
         }

@@ -1,13 +1,6 @@
 use std::io::Read;
 
-use stallscope_analysis::{
-    ranking::Order,
-    render::{
-        Format,
-        page::{Page, Query},
-        render,
-    },
-};
+use stallscope_analysis::render::{Format, page::Query, render};
 use stallscope_model::{Moment, Period, recording::Recording};
 
 use super::{check, input};
@@ -61,14 +54,8 @@ fn a_recording_gives_the_same_in_every_format() {
 #[test]
 fn the_page_is_as_released() {
     for (name, workload) in [("page.json", None), ("page-workload.json", Some("shop/api-0/app"))] {
-        let shown = input::history().page(Window::since(Moment::default()), workload);
-        let query = Query {
-            workload: workload.map(Into::into),
-            find: String::new(),
-            order: Order::Time,
-            states: None,
-        };
-        let page = Page::new(shown, &query, input::clocks());
+        let query = Query { workload: workload.map(Into::into), ..Query::default() };
+        let page = input::history().whole_page(&query, input::clocks());
         check(name, serde_json::to_string_pretty(&page).unwrap() + "\n");
     }
 }

@@ -1,7 +1,13 @@
 //! Any stretch of the history, and its outline, at a cost that allows asking again and again.
 
-use stallscope_analysis::{episodes::Finder, inside, render::page};
-use stallscope_model::{ByState, Identity, Moment, OpenWait, Period, SlowEvent, Span};
+use stallscope_analysis::{
+    episodes::Finder,
+    inside,
+    render::page::{Outline, Slice},
+};
+use stallscope_model::{
+    ByState, Clocks, Diagnosed, Identity, Moment, OpenWait, Period, SlowEvent, Span,
+};
 
 use super::{History, Sum, packed};
 
@@ -64,7 +70,7 @@ impl History {
         let mut sum = finish(sum);
         let Some(end) = sum.end().filter(|_| is_from_memory) else { return sum };
         // Only the newest period has the open waits, and a freed thread is in the one in which it ended.
-        let was_stuck = |wait: &&OpenWait| wait.is_stuck() && wait.start() < end;
+        let was_stuck = |wait: &&OpenWait| wait.is_blocked() && wait.start() < end;
         let is_later =
             |period: &&Period| !is_in(period) && period.span.is_some_and(|span| span.end > end);
         for later in self.outlines().filter(is_later) {
@@ -109,47 +115,58 @@ impl History {
         sum
     }
 
-    /// Each period's time by state: of one workload, or of all together.
-    pub(super) fn timeline(&self, workload: Option<&str>) -> Vec<(Span, ByState)> {
-        let bar =
+    /// For the timeline of one workload, or of all together. In wall time.
+    pub fn outline(&self, workload: Option<&str>, clocks: Clocks) -> Outline {
+        let is_wanted = |name: &str| workload.is_none_or(|only| only == name);
+        let slice =
             |period: &Period, times: &mut dyn Iterator<Item = (&Identity, ByState, ByState)>| {
-                let is_wanted = |name: &str| workload.is_none_or(|only| only == name);
-                let mut sum = ByState::default();
+                let mut slice = Slice {
+                    span: period.coverage.threads.span?.in_wall_time(clocks),
+                    ..Slice::default()
+                };
                 times
                     .filter(|(name, ..)| is_wanted(name))
-                    .for_each(|(_, seconds, _)| sum += &seconds);
-                Some((period.coverage.threads.span?, sum))
+                    .for_each(|(_, seconds, _)| slice.add_stalls(&seconds));
+                slice.answers = workload
+                    .and_then(|name| period.traffic.get(name))
+                    .map(|own| own.answers)
+                    .unwrap_or_default();
+                Some(slice)
             };
-        let finished = self.finished.iter().map(|packed| bar(&packed.rest, &mut packed.times()));
-        finished.chain([bar(&self.growing, &mut packed::times(&self.growing))]).flatten().collect()
+        let finished = self.finished.iter().map(|packed| slice(&packed.rest, &mut packed.times()));
+        let slices: Vec<_> = finished
+            .chain([slice(&self.growing, &mut packed::times(&self.growing))])
+            .flatten()
+            .collect();
+        let pressure = self.outlines().filter_map(|period| {
+            let span = period.coverage.pressure.span?.in_wall_time(clocks);
+            Some(Slice { span, seconds: period.pressure, ..Slice::default() })
+        });
+        let diagnosed = self.outlines().flat_map(|period| &period.diagnosed);
+        Outline {
+            oldest: slices.first().map(|first| first.span),
+            slices,
+            pressure: pressure.collect(),
+            diagnosed: diagnosed
+                .map(|one| Diagnosed { span: one.span.in_wall_time(clocks), ..one.clone() })
+                .collect(),
+            problem: None,
+        }
     }
 
-    /// What the page shows of a window. It has every workload's figures, but only this one's stacks.
-    pub fn page(&self, window: Window, workload: Option<&str>) -> page::Input {
-        let timeline = self.timeline(workload);
-        let pressure: Vec<_> = self
-            .outlines()
-            .filter_map(|period| Some((period.coverage.pressure.span?, period.pressure)))
-            .collect();
-        let bars = if timeline.is_empty() { &pressure } else { &timeline };
-        let spans = bars.iter().map(|&(span, _)| Some(span)).filter(|&span| window.overlaps(span));
-        let stretch = spans.fold(None, Span::union);
-        // Events are from the same whole periods as the figures.
-        let whole = stretch
-            .map_or(window.0, |span| Span { start: span.start, end: span.end.max(window.0.end) });
+    /// What the page shows of a window, in wall time. It has every workload's figures, but only this one's stacks.
+    pub fn page(&self, window: Window, workload: Option<&str>, clocks: Clocks) -> Period {
+        let mut period = self.sum(window, |name| workload == Some(name));
+        // An event is kept in the period in which it became known, which can be the next.
+        let whole = period
+            .coverage
+            .threads
+            .span
+            .map_or(window.0, |span| Span { end: span.end.max(window.0.end), ..span });
         let is_in = |event: &&SlowEvent| whole.overlaps(event.span);
-        page::Input {
-            stretch,
-            period: self.sum(window, |name| workload == Some(name)),
-            last_measured: self.outlines().rev().find_map(Period::end).unwrap_or_default(),
-            events: self
-                .outlines()
-                .flat_map(|period| &period.events)
-                .filter(is_in)
-                .cloned()
-                .collect(),
-            timeline,
-            pressure,
-        }
+        period.events =
+            self.outlines().flat_map(|period| &period.events).filter(is_in).cloned().collect();
+        period.move_to_wall_time(clocks);
+        period
     }
 }

@@ -50,8 +50,9 @@ impl History {
         // Only the newest period has the open waits, and a freed thread is in the one in which it ended.
         let later = self.outlines().filter(|later| later.end() > Some(end));
         let waits = later.flat_map(|later| &later.freed).chain(&self.growing.open_waits);
-        let was_open =
-            |wait: &&OpenWait| wait.start() < end && (wait.is_stuck() || inside::is_for_lock(wait));
+        let was_open = |wait: &&OpenWait| {
+            wait.start() < end && (wait.is_blocked() || inside::is_for_lock(wait))
+        };
         let as_then =
             |wait: &OpenWait| OpenWait { seen: end, age: end.since(wait.start()), ..wait.clone() };
         period.open_waits = waits.filter(was_open).map(as_then).collect();

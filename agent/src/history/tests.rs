@@ -1,11 +1,11 @@
 use serde_json::Value;
 use stallscope_analysis::{
+    diagnosis::diagnose,
     ranking::{Order, rank},
-    render::page::{Page, Query},
+    render::page::{Input, Page, Query},
 };
-use stallscope_collectors::platform::clock;
 use stallscope_model::{
-    Blame, Counts, Culprit, Frame, Frames, OpenWait, Sample, Stack, Thread,
+    Blame, Clocks, Counts, Culprit, Frame, Frames, OpenWait, Sample, Stack, Thread,
     ThreadState::{self, *},
 };
 
@@ -229,7 +229,8 @@ fn the_time_in_which_no_batch_came_is_told_apart() {
 #[test]
 fn no_bar_of_the_timeline_reaches_over_a_gap() {
     let history = history_of([empty(span(0, 2)), empty(span(10, 25))]);
-    let bars: Vec<_> = history.timeline(None).iter().map(|&(span, _)| span).collect();
+    let bars: Vec<_> =
+        history.outline(None, Clocks::WALL).slices.iter().map(|slice| slice.span).collect();
     assert_eq!(bars, [span(0, 2), span(10, 25)]);
 }
 
@@ -294,7 +295,8 @@ fn a_past_stretch_has_the_threads_that_were_stuck_in_it() {
 
 #[test]
 fn a_timeline_is_of_one_workload_or_of_all() {
-    let last = |workload| with_stuck_threads().timeline(workload)[9].1[Io];
+    let last =
+        |workload| with_stuck_threads().outline(workload, Clocks::WALL).slices[9].seconds[Io];
     assert_eq!([last(Some("/a")), last(Some("/")), last(None)], [9.0, 0.0, 10.0]);
 }
 
@@ -312,7 +314,7 @@ fn event(workload: &str, tid: u32, seconds: u64) -> SlowEvent {
 }
 
 fn event_tids(history: &History) -> Vec<u32> {
-    let events = history.page(Window::since(at(0)), None).events;
+    let events = history.page(Window::since(at(0)), None, Clocks::WALL).events;
     events.iter().map(|event| event.thread.tid).collect()
 }
 
@@ -372,15 +374,26 @@ fn crowd() -> History {
     history
 }
 
+impl History {
+    /// The page about all of it.
+    pub fn whole_page(&self, query: &Query, clocks: Clocks) -> Page {
+        let workload = query.workload.as_deref();
+        let period = &self.page(Window::since(at(0)), workload, clocks);
+        let input = Input {
+            period,
+            diagnoses: &diagnose(period),
+            elsewhere: Vec::new(),
+            outline: self.outline(workload, clocks),
+            now: Moment::of_wall_time(clocks.wall),
+        };
+        Page::new(&input, query)
+    }
+}
+
 fn page(history: &History, workload: Option<&str>, find: &str) -> Value {
-    let query = Query {
-        workload: workload.map(Into::into),
-        find: find.into(),
-        order: Order::Time,
-        states: None,
-    };
-    let input = history.page(Window::since(at(0)), workload);
-    serde_json::to_value(Page::new(input, &query, clock::both())).unwrap()
+    let query = Query { workload: workload.map(Into::into), find: find.into(), ..Query::default() };
+    let clocks = Clocks { monotonic: at(1900), wall: Clocks::WALL.wall_time(at(1900)) };
+    serde_json::to_value(history.whole_page(&query, clocks)).unwrap()
 }
 
 fn column<'a>(list: &'a Value, key: &str) -> Vec<&'a Value> {
@@ -396,7 +409,8 @@ fn a_thousand_workloads_give_a_small_answer_in_which_any_can_be_found() {
     assert_eq!(column(&all["workloads"], "name")[..2], ["/w999", "/w998"]);
     assert!(column(&all["stuck"], "workload").contains(&&"/w000".into()));
 
-    let found = page(&history, None, "w00");
+    let found = page(&history, None, " W00");
+    assert_eq!(found["stuck"], all["stuck"]);
     assert_eq!(column(&found["workloads"], "name").len(), 10);
     assert_eq!(column(&page(&history, Some("/w00"), "")["workloads"], "name").len(), 0);
 }
@@ -406,7 +420,7 @@ fn a_workload_has_blame_both_ways_and_a_bounded_flame_graph_with_all_its_time() 
     let one = page(&crowd(), Some("/w999"), "");
     assert_eq!(column(&one["blame"], "victim"), ["/w999", "/w998"]);
     assert_eq!(column(&one["blame"], "culprit"), ["/w000", "/w999"]);
-    let seconds = column(&one["flame"]["stacks"], "seconds");
+    let seconds = column(&one["detail"]["flame"]["stacks"], "seconds");
     let total: f64 = seconds.iter().filter_map(|seconds| seconds.as_f64()).sum();
     assert!((total - 60.0 * 500.0 * 0.001).abs() < 1e-3, "{total}");
     assert!(one.to_string().len() < 500_000, "{} bytes", one.to_string().len());

@@ -84,8 +84,8 @@ pub fn routes(daemon: Arc<Daemon>, access: Arc<Access>) -> Router {
     let branches = |usual| {
         get(move |State(daemon), Query(parameters)| branches::answer(daemon, parameters, usual))
     };
-    Router::new()
-        .merge(page::routes())
+    let routes = Router::new()
+        .merge(page::of_agent())
         .route("/debug", get(INDEX))
         .route("/debug/explain", view(Format::Text))
         .route("/debug/pprof/offcpu", view(Format::Pprof))
@@ -96,9 +96,15 @@ pub fn routes(daemon: Arc<Daemon>, access: Arc<Access>) -> Router {
         )
         .route("/debug/lbr", branches(Format::Text))
         .route("/debug/pprof/lbr", branches(Format::Pprof))
+        .with_state(daemon);
+    guard(routes, access)
+}
+
+/// Lets in only those who may read stacks.
+pub fn guard(routes: Router, access: Arc<Access>) -> Router {
+    routes
         .layer(middleware::from_fn_with_state(access, access::require))
         .layer(middleware::from_fn(refuse_foreign_hosts))
-        .with_state(daemon)
 }
 
 /// A web page can point a name of its own at 127.0.0.1, and then read what it gets.

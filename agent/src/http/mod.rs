@@ -25,7 +25,7 @@ use nix::{
     errno::Errno,
     sys::socket::{setsockopt, sockopt::Ipv6V6Only},
 };
-pub use server::Server;
+pub use server::{Server, serve_recording};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::config::Address;

@@ -8,6 +8,7 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use stallscope_model::recording::Recording;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -20,7 +21,7 @@ use tracing::{debug, warn};
 use super::{
     access::{Access, Client},
     auth::Credentials,
-    debug, metrics, outbox,
+    debug, metrics, outbox, page,
     peer::Ends,
     tls,
     watched::Watched,
@@ -78,13 +79,24 @@ impl Server {
         let routes = debug::routes(daemon, Arc::clone(&self.access));
         accept(listener, |ends| {
             let tls = self.tls.as_ref().filter(|_| !ends.are_local()).map(Watched::get);
-            (
-                tls,
-                Router::new().fallback_service(routes.clone()).layer(Extension(Client::new(ends))),
-            )
+            (tls, for_client(&routes, ends))
         })
         .await
     }
+}
+
+/// Shows a recording to this user and to root, as its file is shown.
+pub async fn serve_recording(
+    listener: TcpListener,
+    recording: Recording,
+) -> anyhow::Result<Infallible> {
+    let routes =
+        debug::guard(page::of_recording(recording)?, Access::new(&Http::default())?.into());
+    Ok(accept(listener, |ends| (None, for_client(&routes, ends))).await)
+}
+
+fn for_client(routes: &Router, ends: Ends) -> Router {
+    Router::new().fallback_service(routes.clone()).layer(Extension(Client::new(ends)))
 }
 
 /// `prepare` says how a connection is served.

@@ -27,9 +27,18 @@ impl Level {
         ["period", "5m", "1h"][self as usize]
     }
 
+    fn length(self) -> Duration {
+        [Duration::from_nanos(1), Duration::from_mins(5), Duration::from_hours(1)][self as usize]
+    }
+
+    /// The coarsest whose files are no longer than this.
+    pub fn within(length: Duration) -> Self {
+        Self::ALL.into_iter().rfind(|level| level.length() <= length).unwrap_or(Self::Period)
+    }
+
     /// The start of the stretch of this level that holds a moment.
     pub fn floor(self, moment: Moment) -> Moment {
-        let length = [1, 300_000_000_000, 3_600_000_000_000][self as usize];
+        let length = self.length().as_nanos() as u64;
         Moment::from_nanos(moment.as_nanos() / length * length)
     }
 }
@@ -40,9 +49,7 @@ pub fn rounded(moment: Moment) -> Moment {
 }
 
 fn corrected(span: Span, correction: Option<Clocks>) -> Span {
-    let Some(clocks) = correction else { return span };
-    let [start, end] = [span.start, span.end].map(|at| Moment::of_wall_time(clocks.wall_time(at)));
-    Span { start, end }
+    correction.map_or(span, |clocks| span.in_wall_time(clocks))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -160,7 +167,18 @@ impl Files {
 
     /// Offers `take` the fewest files that cover a window, of those that end by `limit`. Where it
     /// refuses a sum, it gets the parts.
-    pub fn cover(&self, window: Span, limit: Moment, mut take: impl FnMut(&File) -> bool) {
+    pub fn cover(&self, window: Span, limit: Moment, take: impl FnMut(&File) -> bool) {
+        self.cover_at(Level::Hour, window, limit, take);
+    }
+
+    /// The same, with coarser files than `level` only where their parts are gone.
+    pub fn cover_at(
+        &self,
+        level: Level,
+        window: Span,
+        limit: Moment,
+        mut take: impl FnMut(&File) -> bool,
+    ) {
         let is_candidate = |file: &&File| file.span().overlaps(window) && file.span().end <= limit;
         let candidates: Vec<_> = self.0.iter().filter(is_candidate).collect();
         let mut reached = Moment::default();
@@ -176,7 +194,8 @@ impl Files {
                 };
                 parts.fold(needed.start, go_on) >= needed.end
             };
-            if span.start >= reached && (needed == span || !parts_suffice()) && take(file) {
+            let fits = needed == span && file.level <= level;
+            if span.start >= reached && (fits || !parts_suffice()) && take(file) {
                 reached = span.end;
             }
         }

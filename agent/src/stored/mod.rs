@@ -2,9 +2,11 @@
 
 mod files;
 mod folder;
+mod outlines;
 mod reader;
 mod writer;
 
+pub use outlines::Outlines;
 pub use reader::Reader;
 pub use writer::{Source, Writer};
 

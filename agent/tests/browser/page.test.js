@@ -1,33 +1,19 @@
 // The page in Chromium. On the stage, `victim` has two threads that share a CPU with the much
 // heavier `hog`; the workload named with markup has a thread stuck in a page fault, and one that
-// keeps waiting on a futex; and a fourth, with a very long name, sleeps.
+// keeps waiting on a futex; `locked` waits for a file lock; and one with a very long name sleeps.
 
-/** @import { Page } from "playwright-core" */
+/** @import { Answer } from "../../src/http/page/answer.js" */
 
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { readFile } from "node:fs/promises";
 import { test } from "node:test";
 
-import { open, stage } from "./support.js";
+import "./past.js";
+import { download, open, see, stage } from "./support.js";
 
 const [victim, hog, markup] = [`${stage.root}/victim`, `${stage.root}/hog`, `${stage.root}/${stage.markup}`];
 /** The kernel keeps 15 bytes of a thread's name. */
 const markupThread = stage.markup.slice(0, 15);
-
-/**
- * Waits for an element that has all of these texts.
- * @param {Page} page
- * @param {string} selector
- * @param {(string | RegExp)[]} texts
- */
-async function see(page, selector, ...texts) {
-  const found = texts.reduce((locator, hasText) => locator.filter({ hasText }), page.locator(selector)).first();
-  await found.waitFor().catch(async () => {
-    assert.fail(`no ${selector} with ${texts.join(", ")} in:\n${await page.locator("body").innerText()}`);
-  });
-  return found;
-}
 
 void test("the victim leads, with a bar in its state's colour, and waits behind the hog", async (t) => {
   const { page, response } = await open(t);
@@ -43,8 +29,9 @@ void test("the victim leads, with a bar in its state's colour, and waits behind 
   await see(page, "#events li", victim, "preempted", "runqueue", hog);
   await see(page, "#collectors li", "offcpu", /running|degraded/);
 
-  await page.getByLabel("Find by name").fill("hog");
+  await page.getByLabel("Find by name").fill("HoG");
   await see(page, "#workloads tbody tr:only-child", hog);
+  for (const other of ["#verdicts", "#blame", "#events"]) await see(page, `${other} li`, victim);
   await page.locator("#workloads").getByRole("link", { name: "hog" }).click();
   await see(page, "h1", hog);
   await see(page, "#blame li", `${victim}↳ behind ${hog}`);
@@ -64,11 +51,7 @@ void test("markup in the names of a workload, a thread and a function stays text
   await page.locator("#flame").getByRole("link", { name: "Waiting" }).click();
   await (await see(page, "#flame a.user", stage.markup)).click();
   await page.waitForURL(/zoom=/);
-  const [download] = await Promise.all([
-    page.waitForEvent("download"),
-    page.getByRole("link", { name: "SVG" }).click(),
-  ]);
-  const svg = await readFile(await download.path(), "utf8");
+  const svg = (await download(page, "SVG")).text;
   assert(svg.includes("&lt;img src=x onerror=alert(1)&gt;") && !svg.includes("<img") && !svg.includes("victim"));
 
   await (await see(page, "#events summary", markupThread, "futex")).click();
@@ -124,7 +107,7 @@ void test("without privileges it gives the cause and the remedy, and claims no c
   const { page } = await open(t, { port: stage.unprivilegedPort });
   await see(page, "main .banner", "offcpu collector is unsupported", "CAP_BPF");
   await see(page, "#collectors li .remedy", /root|CAP_BPF/);
-  assert.doesNotMatch(await page.locator("main").innerText(), /No kernel stall|None in this stretch/);
+  assert.doesNotMatch(await page.locator("main").innerText(), /Nothing that was measured|None in this stretch/);
   if (existsSync("/proc/pressure/cpu")) await see(page, "#stretch", /Node pressure: cpu [1-9]/);
 });
 
@@ -133,7 +116,7 @@ void test("a phone's width needs no scrolling sideways", async (t) => {
   const overflow = () => page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
   assert.equal(await overflow(), 0);
   await page.locator("#workloads").getByRole("link", { name: "idle-xxx" }).click();
-  await see(page, "#findings li", "No kernel stall");
+  await see(page, "#verdicts li", "Nothing that was measured holds up this workload", "Ruled out");
   assert.equal(await overflow(), 0);
 });
 
@@ -141,21 +124,21 @@ void test("a name is matched whole, and a mistake in the address has a way out",
   const { page } = await open(t, { place: { workload: stage.root } });
   await see(page, "main .note", "No workload of this name");
   await page.goto(page.url().replace(/#.*/, "#from=1&to=2"));
-  await see(page, "#stretch", "nothing from this stretch");
-  assert.doesNotMatch(await page.locator("main").innerText(), /No kernel stall|None in this stretch/);
-  await page.getByRole("link", { name: "15 min" }).click();
+  await see(page, "#missing", "has expired");
+  assert.doesNotMatch(await page.locator("main").innerText(), /Nothing that was measured|None in this stretch/);
+  await page.getByRole("link", { name: "Show the oldest stretch" }).click();
   await see(page, "#workloads tr", victim);
 });
 
 void test("a click or a drag in the timeline chooses a stretch", async (t) => {
   const { page } = await open(t, { place: { since: "15m" } });
-  const bars = page.locator(".plot a");
+  const bars = page.locator(".plot .column");
   await bars.nth(1).waitFor();
   const first = /^\S+/.exec((await bars.first().getAttribute("title")) ?? "")?.[0] ?? assert.fail();
   await bars.first().click();
   await see(page, "#status", "A past stretch");
   await see(page, "#stretch", new RegExp(`^${first} to \\S+ \\([12]\\d s\\)`));
-  await see(page, "h1", /were stalled/);
+  await see(page, "h1", /held workloads up/);
   await see(page, "#stuck li", String(stage.stuckTid));
   assert.equal(await page.locator(".plot a.chosen").count(), 1);
 
@@ -171,4 +154,76 @@ void test("a click or a drag in the timeline chooses a stretch", async (t) => {
   });
   await page.reload();
   await page.locator(".plot a.chosen").nth(1).waitFor();
+});
+
+void test("the focus stays with its workload when the list changes its order", async (t) => {
+  const { page } = await open(t);
+  await page.locator("#workloads").getByRole("link", { name: "victim" }).focus();
+  await page.route("**/page/answer*", async (route) => {
+    /** @type {unknown} */
+    const json = await (await route.fetch()).json();
+    /** @type {Answer} */ (json).workloads.reverse();
+    await route.fulfill({ json });
+  });
+  await see(page, "#workloads tbody tr:last-child", victim);
+  assert.equal(await page.locator(":focus").innerText(), victim);
+  await page.unrouteAll({ behavior: "ignoreErrors" });
+});
+
+void test("a paused page's flame graph is of the stretch on screen", async (t) => {
+  const place = { workload: victim, since: "15m" };
+  const { page } = await open(t, { place });
+  await page.locator("#pause").click();
+  const atFirst = await download(page, "SVG");
+  const live = (await open(t, { place })).page;
+  await live
+    .locator("#stretch")
+    .filter({ hasNotText: (await live.locator("#stretch").innerText()).slice(0, 20) })
+    .waitFor();
+  assert.notEqual((await download(live, "SVG")).text, atFirst.text);
+  assert.equal((await download(page, "SVG")).text, atFirst.text);
+});
+
+void test("a thread that waits for a file lock is listed as stuck", async (t) => {
+  const { page } = await open(t);
+  await see(page, "#stuck li", `${stage.root}/locked`, `flock ${String(stage.lockedTid)}`, "file_lock");
+});
+
+void test("the longest slow events are shown, with a count of the rest", async (t) => {
+  const { page } = await open(t, { place: { since: "15m" } });
+  await see(page, "#events .note", /And \d+ shorter one/);
+  await page.locator("#pause").click();
+  const lengths = async () => {
+    const texts = await page.locator("#events .length").allInnerTexts();
+    return texts.map((text) => parseFloat(text) * (text.endsWith("ms") ? 1 : 1000));
+  };
+  const first = await lengths();
+  await page.locator("#events").getByRole("link", { name: "Show more" }).click();
+  await page.locator("#events .length").nth(10).waitFor();
+  assert.deepEqual(first, (await lengths()).sort((a, b) => b - a).slice(0, 10));
+});
+
+void test("the timeline and the flame graph are one stop each, with arrow keys", async (t) => {
+  const { page } = await open(t, { place: { workload: victim, since: "15m" } });
+  const bars = page.locator(".plot .column");
+  await bars.nth(1).waitFor();
+  for (const chart of [".plot", ".flame"]) {
+    await page.locator(chart).focus();
+    await page.keyboard.press("ArrowLeft");
+    assert.equal(await page.locator(`${chart} a:focus`).count(), 1);
+    await page.keyboard.press("Tab");
+    assert.equal(await page.locator(`${chart}:focus-within`).count(), 0);
+  }
+  await page.locator(".flame").focus();
+  for (const key of ["ArrowDown", "ArrowDown"]) await page.keyboard.press(key);
+  await see(page, ".flame a.wait:focus", "runqueue");
+
+  await page.locator(".plot").focus();
+  for (const key of ["ArrowLeft", "Home", "ArrowRight", "Enter"]) await page.keyboard.press(key);
+  await see(page, "#status", "A past stretch");
+  await bars.first().and(page.locator(":not(.chosen)")).waitFor();
+  await bars.nth(1).and(page.locator(".chosen:focus")).waitFor();
+  for (const key of ["ArrowLeft", "Shift+Enter"]) await page.keyboard.press(key);
+  await bars.first().and(page.locator(".chosen")).waitFor();
+  assert.equal(await page.locator(".plot .chosen").count(), 2);
 });

@@ -1,10 +1,12 @@
 // A browser, and a way to the agents that tests/kernel/page.rs has started.
 
 /** @import { TestContext } from "node:test" */
+/** @import { Page } from "playwright-core" */
 /** @import { Socket } from "node:net" */
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
+import { readFile } from "node:fs/promises";
 import { connect, createServer } from "node:net";
 import { after } from "node:test";
 
@@ -18,6 +20,12 @@ import { chromium } from "playwright-core";
  * @property {string} root The cgroup above the workloads.
  * @property {string} markup The name of a workload, and of a function in it.
  * @property {number} stuckTid
+ * @property {number} lockedTid
+ * @property {number} storingPort An agent whose history has three incidents of an earlier day.
+ * @property {number} storingPid
+ * @property {number} chainPort `explain --open` on a recording of nginx, Go and Postgres.
+ * @property {number} javaPort The same on one of a JVM behind a monitor.
+ * @property {string} stallscope
  */
 
 /** @type {unknown} */
@@ -89,6 +97,31 @@ export async function open(test, { port = stage.port, place = {}, width = 1280, 
   });
   if (fakeClock) await page.clock.install();
   const response = await page.goto(`${origin}/#${new URLSearchParams(place).toString()}`);
-  await page.locator("#collectors").waitFor();
+  await page.locator("main section").first().waitFor();
   return { page, response, setCut };
+}
+
+/**
+ * Waits for an element that has all of these texts.
+ * @param {Page} page
+ * @param {string} selector
+ * @param {(string | RegExp)[]} texts
+ */
+export async function see(page, selector, ...texts) {
+  const found = texts.reduce((locator, hasText) => locator.filter({ hasText }), page.locator(selector)).first();
+  await found.waitFor().catch(async () => {
+    assert.fail(`no ${selector} with ${texts.join(", ")} in:\n${await page.locator("body").innerText()}`);
+  });
+  return found;
+}
+
+/**
+ * Clicks a link to a file, and gives that file's path and text.
+ * @param {Page} page
+ * @param {string} name
+ */
+export async function download(page, name) {
+  const link = page.getByRole("link", { name, exact: true });
+  const [file] = await Promise.all([page.waitForEvent("download"), link.click()]);
+  return { path: await file.path(), text: await readFile(await file.path(), "utf8") };
 }

@@ -1,7 +1,9 @@
 //! The page on the debug address. What it shows is checked in a browser, by `tests/browser/`.
 
 use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::os::unix::fs::symlink;
+use std::path::Path;
 use std::process::Command;
 use std::{env, thread};
 
@@ -14,13 +16,15 @@ use crate::support::agent::{Agent, Stallscope};
 use crate::support::cgroup::Tree;
 use crate::support::clock::{wait_for, wait_until};
 use crate::support::pods::Node;
-use crate::support::process::Process;
+use crate::support::process::{Logged, Process};
+use crate::support::programs::launch_as;
 use crate::support::sites::MARKUP;
 use crate::support::sys::Confinement;
 use crate::support::workload::Workload;
 use crate::support::{client, fault, machine};
 
 const ANSWER: &str = "/page/answer";
+const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recordings");
 const SUITE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/page.test.js");
 
 pub fn tests() -> Vec<Test> {
@@ -35,6 +39,7 @@ pub fn tests() -> Vec<Test> {
             .needs(|| fault::open().map(drop)),
         case!(pages_and_profiles_do_not_take_each_others_turns),
         case!(a_bad_request_is_told_why),
+        case!(a_recording_is_shown_to_its_user_alone),
     ];
     tests.map(Test::host_only).into()
 }
@@ -66,6 +71,45 @@ fn browser() -> Result<()> {
 
 fn answer(agent: &Agent, query: &str) -> Result<Value> {
     Ok(serde_json::from_str(agent.debug(&format!("{ANSWER}?{query}"))?.text()?)?)
+}
+
+/// `explain --open`, with no browser to start.
+fn show(incident: &str) -> Result<(Logged, u16)> {
+    let file = format!("{RECORDINGS}/incidents/{incident}.stallscope");
+    let explain = Stallscope::command(&["explain", "--open", "--from", &file]);
+    let mut viewer = explain.variable("PATH", "/nowhere").variable("SUDO_UID", "0").spawn()?;
+    let port = viewer.wait_for_address("the recording at ")?.port();
+    Ok((viewer, port))
+}
+
+/// Its history begins with the files of an earlier release.
+fn agent_with_a_past(tree: &Tree, directory: &Path) -> Result<Agent> {
+    let start =
+        || Stallscope::daemon(tree).set("history.directory", &directory.to_string_lossy()).start();
+    // An agent shows only files whose names have the hash of its own scope.
+    start()?.process.terminate()?.exits(0)?;
+    let own = fs::read_dir(directory)?.next().context("nothing was stored")??.file_name();
+    let own = own.to_string_lossy();
+    let hash = own.split(['-', '.']).nth(4).context("no hash")?;
+    fs::remove_file(directory.join(&*own))?;
+    for file in fs::read_dir(format!("{RECORDINGS}/history-1"))? {
+        let file = file?;
+        fs::copy(
+            file.path(),
+            directory.join(file.file_name().to_string_lossy().replace("74de2aee", hash)),
+        )?;
+    }
+    start()
+}
+
+fn a_recording_is_shown_to_its_user_alone() -> Result<()> {
+    let (viewer, port) = show("java-behind-a-monitor")?;
+    let address = format!("127.0.0.1:{port}");
+    client::get(address.parse()?, ANSWER)?.text()?;
+    let stranger = Stallscope::command(&["explain", "--since", "1m", "--agent", &address]);
+    let stranger = stranger.confined(Confinement::UNPRIVILEGED);
+    stranger.output()?.complains_of("may not read this")?;
+    viewer.terminate()?.exits(0).map(drop)
 }
 
 fn a_browser_shows_an_incident() -> Result<()> {
@@ -101,7 +145,26 @@ fn a_browser_shows_an_incident() -> Result<()> {
         spinners.push(spinner);
     }
 
+    let lock = File::create(folder.path().join("lock"))?;
+    lock.lock()?;
+    let lock_path = folder.path().join("lock").display().to_string();
+    let locked = launch_as(
+        Confinement::None,
+        &tree.child("locked")?,
+        Path::new("flock"),
+        &[&lock_path, "true"],
+    )?;
+    let storing = agent_with_a_past(&tree, &folder.path().join("history"))?;
+    let (_chain, chain_port) = show("nginx-go-and-postgres-at-its-limit")?;
+    let (_java, java_port) = show("java-behind-a-monitor")?;
+
     let stage = json!({
+        "lockedTid": locked.pid().as_raw(),
+        "storingPort": storing.debug_address()?.port(),
+        "storingPid": storing.process.pid().as_raw(),
+        "chainPort": chain_port,
+        "javaPort": java_port,
+        "stallscope": Stallscope::binary(),
         "chromium": chromium()?,
         "port": agent.debug_address()?.port(),
         "unprivilegedPort": unprivileged.debug_address()?.port(),
@@ -189,7 +252,7 @@ fn a_bad_request_is_told_why() -> Result<()> {
     let agent = Stallscope::daemon(&tree).set("collectors.offcpu.enabled", "false");
     let agent = agent.start_in_any_state()?;
     for (path, expected, named) in [
-        ("/page/answer?since=1h", 400, "keeps only the last 15m"),
+        ("/page/answer?since=long", 400, "since:"),
         ("/page/answer?from=NaN", 400, "from:"),
         ("/page/answer?from=-1", 400, "from:"),
         ("/page/answer?from=1&since=1m", 400, "either"),

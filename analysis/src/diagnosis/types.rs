@@ -249,7 +249,7 @@ impl Diagnosis {
     }
 
     /// The part of the chain that ends at the [root](Self::root).
-    pub(super) fn to_root(&self) -> impl Iterator<Item = &Self> {
+    pub fn to_root(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |hop| {
             hop.next.as_deref().filter(|next| hop.is_due_to(next))
         })

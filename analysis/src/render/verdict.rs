@@ -40,7 +40,7 @@ pub fn paragraphs(verdict: &Verdict) -> String {
 }
 
 /// A stall of which no rule is sure. Those that judge CPUs give a hint where they are in doubt.
-fn unexplained(workload: &WorkloadReport, shows_peer_hints: bool) -> Option<String> {
+pub(super) fn unexplained(workload: &WorkloadReport, shows_peer_hints: bool) -> Option<String> {
     let is_shown = |one: &&Diagnosis| shows_peer_hints || !one.is_hint() || !one.kind.is_of_calls();
     if let Some(first) = workload.diagnoses.iter().find(is_shown) {
         return first.is_hint().then(|| format!("Only a hint: {}", first.summary));
@@ -70,6 +70,21 @@ fn nothing(reports: &[&Report], workloads: &[&WorkloadReport]) -> String {
     let names: Vec<&str> = workloads.iter().map(|workload| &*workload.name).collect();
     let whom =
         if names.len() > 2 { format!("any of {} workloads", names.len()) } else { list(&names, 2) };
+    let answer = match workloads {
+        [only] => only.answers.as_ref().and_then(|answers| answers.mean_seconds),
+        _ => None,
+    };
+    let answer =
+        answer.map(|mean| format!(" It answers in {}.", seconds(mean))).unwrap_or_default();
+    let lines: String =
+        ruled_out(reports, workloads).iter().map(|line| wrap_at(WIDTH, 2, line)).collect();
+    wrap_at(WIDTH, 0, &format!("Nothing that was measured holds up {whom}.{answer}"))
+        + "\n"
+        + &lines
+}
+
+/// Sentences on what was looked for in vain, and on what couldn't be seen.
+pub(super) fn ruled_out(reports: &[&Report], workloads: &[&WorkloadReport]) -> Vec<String> {
     let is_stalled_in = |states: &[ThreadState]| {
         let mut causes = workloads.iter().filter_map(|workload| workload.cause);
         causes.any(|cause| states.contains(&cause))
@@ -89,19 +104,13 @@ fn nothing(reports: &[&Report], workloads: &[&WorkloadReport]) -> String {
     let everywhere = |what: &&&str| sights().all(|sight| sight.ruled_out.contains(what));
     ruled_out.extend(sights().take(1).flat_map(|sight| &sight.ruled_out).filter(everywhere));
     not_seen.extend(sights().flat_map(|sight| &sight.not_seen).collect::<IndexSet<_>>());
-    if workloads.iter().all(|workload| workload.name.is_sandbox()) {
+    if !workloads.is_empty() && workloads.iter().all(|workload| workload.name.is_sandbox()) {
         ruled_out = vec!["a neighbour's CPU use", "a CPU limit"];
         not_seen = vec!["what goes on in the sandbox"];
     }
     let notes = workloads.iter().filter_map(|workload| sandbox_note(&workload.name));
     let lines = [("Ruled out", ruled_out), ("Not seen", not_seen)]
         .map(|(title, all)| format!("{title}: {}.", all.join("; ")));
-    let answer = match workloads {
-        [only] => only.answers.as_ref().and_then(|answers| answers.mean_seconds),
-        _ => None,
-    };
-    let answer =
-        answer.map(|mean| format!(" It answers in {}.", seconds(mean))).unwrap_or_default();
     let mild = [
         (
             &[ThreadState::Runqueue, ThreadState::Throttled][..],
@@ -116,12 +125,5 @@ fn nothing(reports: &[&Report], workloads: &[&WorkloadReport]) -> String {
         .into_iter()
         .filter(|(states, _)| is_stalled_in(states))
         .map(|(_, line)| line.to_owned());
-    let lines: String = mild
-        .chain(lines)
-        .chain(notes.take(MAX_UNEXPLAINED))
-        .map(|line| wrap_at(WIDTH, 2, &line))
-        .collect();
-    wrap_at(WIDTH, 0, &format!("Nothing that was measured holds up {whom}.{answer}"))
-        + "\n"
-        + &lines
+    mild.chain(lines).chain(notes.take(MAX_UNEXPLAINED)).collect()
 }

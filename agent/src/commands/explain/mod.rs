@@ -1,6 +1,7 @@
 //! `stallscope explain`: where the time went, for a person.
 
 mod measure;
+mod open;
 
 use std::{
     io::{self, IsTerminal},
@@ -54,6 +55,9 @@ pub struct Arguments {
     /// Don't measure; read a file that --save wrote, stdin for `-`, or a history's directory. It needs no privileges
     #[arg(long, value_name = "PATH", conflicts_with_all = ["agent", "duration", "pid", "command"])]
     from: Option<PathBuf>,
+    /// Show what --from reads in a browser, on the page that the agent has, until Ctrl-C
+    #[arg(long, requires = "from", conflicts_with_all = ["json", "format", "output", "state", "save"])]
+    open: bool,
     /// How long to measure [default: 10s, or until the command ends]
     #[arg(long, value_parser = parse_positive)]
     duration: Option<Duration>,
@@ -119,6 +123,9 @@ pub async fn run(mut arguments: Arguments, config: Config) -> anyhow::Result<Exi
         (period, status) = measure::measure(&arguments.target, arguments.duration, &config).await?;
         Recording::new(period, config.node_name())
     };
+    if arguments.open {
+        return open::show(recording).await;
+    }
     let mut saved = Ok(());
     if let Some(file) = file {
         let bytes = recording.into_bytes()?;

@@ -6,6 +6,9 @@ export type Seconds = Partial<Record<string, number>>;
 /** A function's name, and whether it is the kernel's. */
 export type Frame = [string, boolean];
 
+/** In seconds since 1970. */
+export type Span = [number, number];
+
 export interface State {
   name: string;
   class: string;
@@ -19,10 +22,30 @@ export interface Bar {
   seconds: Seconds;
 }
 
+export interface Incident {
+  start: number;
+  end: number;
+  ongoing: boolean;
+  workload: string;
+  summary: string;
+}
+
+export interface Timeline {
+  window: Span;
+  oldest: Span;
+  is_pressure: boolean;
+  bars: Bar[];
+  gaps: Span[];
+  incident_count: number;
+  incidents: Incident[];
+  problem: string | null;
+}
+
 export interface Collector {
   name: string;
   state: string;
-  problem: { cause: string; remedy: string } | null;
+  cause: string | null;
+  remedy: string | null;
 }
 
 export interface Workload {
@@ -45,10 +68,19 @@ export interface Verdict {
   remedy: string;
   ongoing: boolean;
   workloads: number;
+  chain: Hop[];
+}
+
+export interface Hop {
+  arrow: string;
+  workload: string | null;
+  resource: string | null;
+  node: string | null;
 }
 
 export interface Blame {
   victim: string;
+  state: string;
   culprit: string;
   kind: string;
   is_measured: boolean;
@@ -87,19 +119,63 @@ export interface Flame {
   stacks: { state: string; seconds: number; frames: number[] }[];
 }
 
-export interface Answer {
-  node: string;
-  version: string;
+export interface Peer {
+  workload: string | null;
+  target: string | null;
+  awaited: "reply" | "lookup" | "connection" | "child";
+  waited_seconds: number;
+  slow_mean_seconds: number | null;
+  failed: number;
+}
+
+export interface Answers {
+  per_second: number;
+  mean_seconds: number | null;
+  usual_seconds: number | null;
+  slow_share: number;
+  slow_mean_seconds: number | null;
+  open: number;
+}
+
+export interface Role {
+  name: string;
+  threads: number;
+  /** By class. */
+  seconds: Seconds;
+  mostly: string | null;
+}
+
+export interface Detail {
+  has_sockets: boolean;
+  answers: Answers | null;
+  peers: Peer[];
+  callers: Peer[];
+  roles: Role[];
+  flame: Flame;
+}
+
+export interface Agent {
   rest_seconds: number;
   collectors: Collector[];
+  is_stored: boolean;
   has_stacks: boolean;
   stuck_threshold_seconds: number;
   trace_threshold_seconds: number;
+}
+
+export interface Answer {
+  node: string;
+  nodes: string[];
+  version: string;
+  /** `null` for a recording. */
+  agent: Agent | null;
   now: number;
   states: State[];
-  timeline: Bar[];
-  pressure: Bar[];
-  stretch: [number, number] | null;
+  timeline: Timeline | null;
+  stretch: Span | null;
+  measured_seconds: number;
+  /** Of CPUs, memory and disks. */
+  pressure: [number, number, number] | null;
   dropped: number;
   workload_count: number;
   stalled_count: number;
@@ -107,12 +183,14 @@ export interface Answer {
   workloads: Workload[];
   verdict_count: number;
   verdicts: Verdict[];
-  not_seen: string;
+  unexplained: { workload: string; text: string }[];
+  ruled_out: string[];
   findings: { workload: string; cause: string | null; text: string }[];
   notes: string[];
   blame: Blame[];
   stuck_count: number;
   stuck: Stuck[];
+  event_count: number;
   events: SlowEvent[];
-  flame: Flame | null;
+  detail: Detail | null;
 }

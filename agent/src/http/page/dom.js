@@ -44,27 +44,58 @@ function set(element, key, value) {
 }
 
 /**
- * Gives `parent` these children, changing only what differs, so that focus and hover stay.
+ * What an element stands for, wherever in its list it is.
+ * @param {Node} node
+ */
+function keyOf(node) {
+  return node instanceof HTMLElement ? `${node.tagName} ${node.dataset.key ?? node.id}` : "";
+}
+
+/**
+ * @param {Element} parent
+ * @param {Node[]} fresh
+ */
+function reconcile(parent, fresh) {
+  /** @type {Map<string, Node[]>} */
+  const unused = new Map();
+  for (const node of parent.childNodes) {
+    const alike = unused.get(keyOf(node)) ?? [];
+    unused.set(keyOf(node), alike);
+    alike.push(node);
+  }
+  const nodes = fresh.map((node) => {
+    const was = unused.get(keyOf(node))?.shift();
+    if (!was || was.isEqualNode(node)) return was ?? node;
+    if (!(was instanceof HTMLElement && node instanceof HTMLElement)) return node;
+    for (const key of was.getAttributeNames()) {
+      if (!node.hasAttribute(key)) was.removeAttribute(key);
+    }
+    for (const { name, value } of node.attributes) {
+      if (was.getAttribute(name) !== value) set(was, name, value);
+    }
+    reconcile(was, [...node.childNodes]);
+    return was;
+  });
+  const kept = new Set(nodes);
+  [...parent.childNodes].filter((node) => !kept.has(node)).forEach((node) => node.remove());
+  /** @type {Node | null} */
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+/**
+ * Gives `parent` these children, changing only what differs. An element with a `data-key` or an id
+ * moves with what it stands for, and takes the focus along.
  * @param {Element} parent
  * @param {Child[]} children
  */
 export function update(parent, children) {
-  const [old, fresh] = [[...parent.childNodes], [...h("div", {}, children).childNodes]];
-  old.slice(fresh.length).forEach((node) => node.remove());
-  fresh.forEach((node, index) => {
-    const was = old[index];
-    if (!was) parent.append(node);
-    else if (was.isEqualNode(node)) return;
-    else if (was instanceof HTMLElement && node instanceof HTMLElement && was.tagName === node.tagName) {
-      for (const key of was.getAttributeNames()) {
-        if (!node.hasAttribute(key)) was.removeAttribute(key);
-      }
-      for (const { name, value } of node.attributes) {
-        if (was.getAttribute(name) !== value) set(was, name, value);
-      }
-      update(was, [...node.childNodes]);
-    } else was.replaceWith(node);
-  });
+  const focused = document.activeElement;
+  reconcile(parent, [...h("div", {}, children).childNodes]);
+  if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
 }
 
 /**

@@ -1,11 +1,12 @@
-// One workload's off-CPU stacks as a flame graph, with callers above.
+// One workload's stacks as a flame graph, with callers above.
 
 /** @import { Answer, Flame } from "./answer.js" */
 
+import { oneStop } from "./arrows.js";
 import { h, printable } from "./dom.js";
-import { note, section, stateOf, tabs } from "./parts.js";
-import { chosen, link, query } from "./place.js";
-import { percent, seconds } from "./words.js";
+import { fileLink, note, searchBox, section, stateOf, tabs } from "./parts.js";
+import { chosen, link } from "./place.js";
+import { percent, seconds, sum } from "./words.js";
 
 /** Narrower boxes than this share of the width are left out, until a zoom widens them. */
 const NARROWEST = 0.002;
@@ -64,6 +65,21 @@ function grow(answer, flame, zoom) {
   return { root, path };
 }
 
+/** @param {Box} box */
+function isFound(box) {
+  const search = chosen("search")?.trim().toLowerCase();
+  return !!search && (box.kind === "user" || box.kind === "kernel") && box.name.toLowerCase().includes(search);
+}
+
+/**
+ * The time of the stacks that have a function which was searched for. Each counts once.
+ * @param {Box} box
+ * @returns {number}
+ */
+function timeFound(box) {
+  return isFound(box) ? box.seconds : sum([...box.children.values()].map(timeFound));
+}
+
 /**
  * @param {Box} root
  * @param {Box[]} path
@@ -79,11 +95,14 @@ function draw(root, path) {
     const amount = `${seconds(box.seconds)}, ${percent(box.seconds / root.seconds)}`;
     const attributes = {
       href: link({ zoom: box.id }),
+      tabindex: -1,
+      "data-key": box.id,
       title: `${printable(box.name)}\n${amount}`,
       style: `--c:${box.colour};--row:${String(row)};left:${(100 * left).toFixed(3)}%;width:${(100 * width).toFixed(3)}%`,
     };
     const isHeading = box.kind === "root" || box.kind === "wait";
-    boxes.push(h(`a.${box.kind}`, attributes, width > 0.02 && box.name, isHeading && width > 0.1 && ` · ${amount}`));
+    const tag = `a.${box.kind}${isFound(box) ? ".found" : ""}`;
+    boxes.push(h(tag, attributes, width > 0.02 && box.name, isHeading && width > 0.1 && ` · ${amount}`));
   };
   /** @type {(box: Box, row: number, left: number) => void} */
   const spread = (box, row, left) => {
@@ -98,7 +117,7 @@ function draw(root, path) {
   };
   path.forEach((box, row) => place(box, row, 0, 1));
   spread(focus, path.length, 0);
-  return h("div.flame", { style: `--rows:${String(rows)}` }, boxes);
+  return h("div.flame.arrows", { ...oneStop("Flame graph"), style: `--rows:${String(rows)}` }, boxes);
 }
 
 /**
@@ -106,8 +125,8 @@ function draw(root, path) {
  * @param {Flame} flame
  */
 export function flameGraph(answer, flame) {
-  const title = "Where it waits";
-  if (!answer.has_stacks) {
+  const title = "Flame graph";
+  if (answer.agent?.has_stacks === false) {
     return section(
       "flame",
       title,
@@ -119,6 +138,7 @@ export function flameGraph(answer, flame) {
   const classes = { working: "Running", stalled: "Stalled", waiting: "Waiting", idle: "Idle", all: "All" };
   const controls = [
     h("span.hint", {}, "Callers above, kernel frames fainter. Click to zoom"),
+    searchBox("search", "Find a function"),
     h("nav.tabs", {}, tabs("state", flame.states, classes, { zoom: null })),
   ];
   if (root.seconds <= 0) {
@@ -126,11 +146,13 @@ export function flameGraph(answer, flame) {
       "flame",
       title,
       controls,
-      note("No such stacks in this stretch. A wait gives its stack when it ends."),
+      note("No such stacks in this stretch. Past 15 minutes, only workloads that were in trouble have any."),
     );
   }
   const file = (/** @type {string} */ name, /** @type {string} */ label) =>
-    h("a", { href: `page/${name}?${query({ state: flame.states })}`, download: name }, label);
-  const downloads = note("Save as ", file("offcpu.svg", "SVG"), " or ", file("offcpu.pb.gz", "pprof"));
+    h("a", { href: fileLink(answer, name, { state: flame.states }), download: name }, label);
+  const found =
+    chosen("search") && `“${chosen("search") ?? ""}” is in ${percent(timeFound(root) / root.seconds)} of this time. `;
+  const downloads = note(found, "Save as ", file("offcpu.svg", "SVG"), " or ", file("offcpu.pb.gz", "pprof"));
   return section("flame", title, controls, draw(root, path), downloads);
 }

@@ -2,24 +2,35 @@
 
 /** @import { Answer } from "./answer.js" */
 
+import { watchArrows } from "./arrows.js";
 import { find, h, printable, update } from "./dom.js";
-import { tabs } from "./parts.js";
-import { chosen, link, query, since } from "./place.js";
+import { chosen, link, query, since, stretchOf } from "./place.js";
+import { showStatus } from "./status.js";
 import { watchDrags } from "./timeline.js";
 import { sections } from "./views.js";
 import { clock } from "./words.js";
 
-const RANGES = { "30s": "Now", "5m": "5 min", "15m": "15 min" };
 const RETRY_SECONDS = 5;
 /** Only the timeline of a fixed stretch changes. */
-const FIXED_SECONDS = 15;
-const TIMEOUT_SECONDS = 20;
+const FIXED_SECONDS = 30;
+/** An update that takes longer is reported, and still waited for. */
+const LATE_SECONDS = 3;
+const TIMEOUT_SECONDS = 45;
 const TYPING_SECONDS = 0.25;
 
-/** @type {{ query: string, answer: Answer } | undefined} */
+/** @type {{ query: string, answer: Answer, at: number } | undefined} */
 let shown;
-let [due, isAsking, isPaused, hasFailed] = [0, false, false, false];
+/** @type {number | undefined} When the request that is underway was made. */
+let askedAt;
+let due = 0;
+let isPaused = false;
+let hasFailed = false;
 const isDragging = watchDrags();
+
+/** In seconds. It goes on while a laptop sleeps, which `performance.now` doesn't. */
+function now() {
+  return Date.now() / 1000;
+}
 
 /** Why the figures should stay as they are, if they should. */
 function hold() {
@@ -29,30 +40,26 @@ function hold() {
   return null;
 }
 
-function showStatus() {
-  const isLive = !hasFailed && !hold() && since() !== null;
-  const calm = hold() ?? (isLive ? "Live" : "A past stretch");
-  update(find("#status"), [hasFailed ? "No answer" : shown ? calm : "Loading…"]);
-  find("#status").className = hasFailed ? "bad" : isLive ? "good" : "";
-  update(find("#pause"), [isPaused ? "Resume" : "Pause"]);
-  update(find("#ranges"), tabs("since", since() ?? "", RANGES, { from: null, to: null }));
-}
-
 /** @param {Answer} answer */
 function show(answer) {
   document.title = printable([chosen("workload"), answer.node, "stallscope"].filter(Boolean).join(" · "));
   update(find("#node"), [answer.node]);
   update(find("#version"), [`stallscope ${answer.version}`]);
   update(find("main"), sections(answer));
-  const box = document.querySelector("#find");
-  if (box instanceof HTMLInputElement && box !== document.activeElement) box.value = chosen("find") ?? "";
+  for (const box of document.querySelectorAll("input")) {
+    if (box !== document.activeElement) box.value = chosen(box.id) ?? "";
+  }
 }
 
 /** @param {string} asked */
 async function request(asked) {
   const signal = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
   const response = await fetch(`page/answer?${asked}`, { signal }).catch(() => {
-    throw new Error("The agent doesn't answer. If you use kubectl port-forward, see that it still runs.");
+    throw new Error(
+      shown && !shown.answer.agent
+        ? "stallscope explain --open has stopped. Run it again."
+        : "The agent doesn't answer. If you use kubectl port-forward, see that it still runs.",
+    );
   });
   if (!response.ok) throw new Error(`The agent refused: ${(await response.text()).trim()}.`);
   /** @type {unknown} */
@@ -60,21 +67,30 @@ async function request(asked) {
   return /** @type {Answer} */ (answer);
 }
 
+/**
+ * While it is paused, a click on a workload or a tab stays in the stretch that is on screen.
+ * @param {string} asked
+ */
+function held(asked) {
+  const stretch = isPaused && new URLSearchParams(shown?.query).get("since") === since() && shown?.answer.stretch;
+  return stretch && since() ? query(stretchOf(...stretch)) : asked;
+}
+
 /** @param {string} asked */
 async function ask(asked) {
   const isNew = asked !== shown?.query;
   try {
-    const answer = await request(asked);
+    const answer = await request(held(asked));
     hasFailed = false;
-    due = performance.now() + 1000 * (since() ? answer.rest_seconds : FIXED_SECONDS);
+    due = answer.agent ? now() + (since() ? answer.agent.rest_seconds : FIXED_SECONDS) : Infinity;
     if (asked === query() && (isNew || !hold())) {
-      shown = { query: asked, answer };
+      shown = { query: asked, answer, at: isPaused && shown ? shown.at : now() };
       show(answer);
     }
   } catch (error) {
     hasFailed = true;
-    due = performance.now() + 1000 * RETRY_SECONDS;
-    const age = shown && ` What is shown is from ${clock(shown.answer.now)}.`;
+    due = now() + RETRY_SECONDS;
+    const age = shown?.answer.agent && ` What is shown is from ${clock(shown.answer.now)}.`;
     const message = error instanceof Error ? error.message : String(error);
     update(find("#error"), [message, age, " ", location.hash.length > 1 && h("a", { href: "#" }, "Start over")]);
   }
@@ -82,13 +98,15 @@ async function ask(asked) {
 }
 
 async function tick() {
-  showStatus();
+  const isLate = askedAt !== undefined && now() - askedAt > LATE_SECONDS;
+  const age = now() - (shown?.at ?? now());
+  showStatus({ answer: shown?.answer, age, hold: hold(), isPaused, isSilent: hasFailed || isLate });
   const asked = query();
   const isWanted = asked !== shown?.query || !hold() || (hasFailed && due === 0);
-  if (isAsking || document.hidden || !isWanted || performance.now() < due) return;
-  isAsking = true;
+  if (askedAt !== undefined || document.hidden || !isWanted || now() < due) return;
+  askedAt = now();
   await ask(asked);
-  isAsking = false;
+  askedAt = undefined;
   if (asked !== query()) due = 0;
   await tick();
 }
@@ -109,7 +127,7 @@ let typing = 0;
 addEventListener("input", ({ target }) => {
   if (!(target instanceof HTMLInputElement)) return;
   clearTimeout(typing);
-  typing = window.setTimeout(() => location.replace(link({ find: target.value })), TYPING_SECONDS * 1000);
+  typing = window.setTimeout(() => location.replace(link({ [target.id]: target.value })), TYPING_SECONDS * 1000);
 });
 
 find("#pause").addEventListener("click", () => {
@@ -117,6 +135,7 @@ find("#pause").addEventListener("click", () => {
   void tick();
 });
 
+watchArrows();
 document.addEventListener("visibilitychange", () => void tick());
 setInterval(() => void tick(), 500);
 void tick();

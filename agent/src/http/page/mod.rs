@@ -1,8 +1,11 @@
-//! The page on the debug address: its files, and the answers that it asks for.
+//! The page: its files, and the answers that it asks an agent or a recording for.
 
 mod answer;
+mod live;
+mod query;
+mod recorded;
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use axum::{
     Router,
@@ -11,6 +14,8 @@ use axum::{
     response::Response,
     routing::get,
 };
+
+use stallscope_model::recording::Recording;
 
 use crate::daemon::Daemon;
 
@@ -25,16 +30,24 @@ macro_rules! files {
     };
 }
 
-pub fn routes() -> Router<Arc<Daemon>> {
+pub fn of_agent() -> Router<Arc<Daemon>> {
+    with_files(live::routes())
+}
+
+pub fn of_recording(recording: Recording) -> io::Result<Router> {
+    recorded::routes(recording).map(with_files)
+}
+
+fn with_files<S: Clone + Send + Sync + 'static>(answers: Router<S>) -> Router<S> {
     let index = ("/", "text/html; charset=utf-8", include_str!("index.html"));
     let files = files! {
         "image/svg+xml": "icon.svg";
         "text/css; charset=utf-8": "page.css", "charts.css";
         "text/javascript; charset=utf-8": "main.js", "place.js", "dom.js", "words.js", "parts.js",
-            "views.js", "timeline.js", "workloads.js", "threads.js", "flame.js";
+            "views.js", "timeline.js", "workloads.js", "threads.js", "flame.js", "arrows.js", "verdicts.js", "requests.js", "status.js";
     };
     (files.into_iter().chain([index]))
-        .fold(answer::routes(), |router, (path, kind, text)| {
+        .fold(answers, |router, (path, kind, text)| {
             router.route(path, get(([(header::CONTENT_TYPE, kind)], text)))
         })
         .layer(middleware::map_response(protect))

@@ -4,7 +4,7 @@
 /** @import { Child } from "./dom.js" */
 
 import { h } from "./dom.js";
-import { link, linkTo } from "./place.js";
+import { link, linkTo, query, stretchOf } from "./place.js";
 import { seconds, sum } from "./words.js";
 
 /**
@@ -51,7 +51,26 @@ export function nameOf(name) {
 
 /** @param {string} name */
 export function workloadLink(name) {
-  return h("a.workload", { href: linkTo(name) }, nameOf(name));
+  return h("a.workload", { href: linkTo(name), "data-key": name }, nameOf(name));
+}
+
+/**
+ * The address of a file about the stretch on screen, however long ago that was live.
+ * @param {Answer} answer
+ * @param {string} name
+ * @param {Record<string, string>} changes
+ */
+export function fileLink(answer, name, changes = {}) {
+  return `page/${name}?${query({ ...(answer.stretch && stretchOf(...answer.stretch)), ...changes })}`;
+}
+
+/**
+ * A search box that sets one key of the address.
+ * @param {string} key
+ * @param {string} label
+ */
+export function searchBox(key, label) {
+  return h("input", { id: key, type: "search", placeholder: label, "aria-label": label });
 }
 
 /**

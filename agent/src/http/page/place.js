@@ -1,7 +1,7 @@
 // What the reader has chosen. It is all in the address, so links and the back button work.
 
 /** These go to the agent. */
-const ASKED = ["since", "from", "to", "workload", "find", "order", "state"];
+const ASKED = ["since", "from", "to", "scale", "node", "workload", "find", "order", "state"];
 
 /** @typedef {Record<string, string | null>} Changes A `null` or empty value is taken out. */
 
@@ -30,7 +30,17 @@ export function link(changes) {
 
 /** @param {string | null} workload `null` is all of them. */
 export function linkTo(workload) {
-  return link({ workload, state: null, zoom: null });
+  return link({ workload, state: null, zoom: null, search: null });
+}
+
+/**
+ * The agent takes every period that a stretch reaches into, so this one stays clear of its neighbours.
+ * @param {number} start
+ * @param {number} end
+ */
+export function stretchOf(start, end) {
+  const margin = Math.min(0.1, (end - start) / 2);
+  return { since: null, from: (start + margin).toFixed(3), to: (end - margin).toFixed(3) };
 }
 
 /** @param {Changes} changes */

@@ -1,6 +1,6 @@
 // Single threads: those that are stuck, and those that were slow.
 
-/** @import { Answer, SlowEvent, Wait } from "./answer.js" */
+/** @import { Agent, Answer, SlowEvent, Wait } from "./answer.js" */
 /** @import { Child } from "./dom.js" */
 
 import { h } from "./dom.js";
@@ -17,7 +17,7 @@ const NAMELESS = { self: "its own threads", kernel: "kernel threads", idle: "a C
 /**
  * A line that opens to show its stack.
  * @param {Answer} answer
- * @param {Wait} wait
+ * @param {Wait & { end?: number }} wait
  * @param {Child} when
  * @param {string} length
  * @param {Child[]} what
@@ -34,9 +34,10 @@ function row(answer, wait, when, length, what) {
     ),
     h("span.what", {}, badge(stateOf(answer, wait.state)), what),
   ];
-  if (!wait.stack.length) return h("li", {}, h("div.line", {}, line));
+  const key = { "data-key": `${String(wait.tid)} ${String(wait.end)}` };
+  if (!wait.stack.length) return h("li", key, h("div.line", {}, line));
   const frames = wait.stack.map(([name, isKernel]) => h(isKernel ? "li.faint" : "li", {}, name));
-  return h("li", {}, h("details", {}, h("summary.line", {}, line), h("ol.stack", {}, frames)));
+  return h("li", key, h("details", {}, h("summary.line", {}, line), h("ol.stack", {}, frames)));
 }
 
 /** @param {Answer} answer */
@@ -53,10 +54,11 @@ export function stuck(answer) {
       ],
     ),
   );
+  const threshold = answer.agent ? seconds(answer.agent.stuck_threshold_seconds) : "a long time";
   return section(
     "stuck",
     "Stuck threads",
-    [h("span.hint", {}, `In one stall for ${seconds(answer.stuck_threshold_seconds)} or more`)],
+    [h("span.hint", {}, `In one stall, or one wait for a lock, for ${threshold} or more`)],
     rows.length ? h("ul.lines", {}, rows) : note("None in this stretch."),
     rows.length < answer.stuck_count && note(`${String(rows.length)} of ${count(answer.stuck_count, "thread")}.`),
   );
@@ -69,19 +71,11 @@ function behind({ culprit, culprit_kind }) {
 }
 
 /**
- * The newest of each workload, then each one's second, and so on, in their old order.
- * @param {SlowEvent[]} all
+ * @param {Answer} answer
+ * @param {Agent} agent
  */
-function first(all) {
-  const rank = (/** @type {SlowEvent} */ event) =>
-    all.filter((other) => other.workload === event.workload).indexOf(event);
-  const kept = all.toSorted((a, b) => rank(a) - rank(b)).slice(0, FIRST_EVENTS);
-  return all.filter((event) => kept.includes(event));
-}
-
-/** @param {Answer} answer */
-export function events(answer) {
-  const shown = chosen("events") ? answer.events : first(answer.events);
+export function events(answer, agent) {
+  const shown = answer.events.slice(0, chosen("events") ? undefined : FIRST_EVENTS);
   const rows = shown.map((event) =>
     row(answer, event, clock(event.end), seconds(event.seconds), [
       h("code", {}, event.name),
@@ -89,14 +83,19 @@ export function events(answer) {
       behind(event),
     ]),
   );
-  const threshold = seconds(answer.trace_threshold_seconds);
+  const threshold = seconds(agent.trace_threshold_seconds);
+  const rest = answer.event_count - shown.length;
   return section(
     "events",
     "Slow events",
-    [h("span.hint", {}, "Each workload's longest stalls and calls, newest first")],
+    [h("span.hint", {}, "The longest stalls and calls")],
     rows.length
       ? h("ul.lines", {}, rows)
-      : note(`None in this stretch. A stall counts from ${threshold}, once it has ended.`),
-    shown.length < answer.events.length && note(h("a", { href: link({ events: "all" }) }, "Show more")),
+      : note(`None is known. A stall counts from ${threshold}, once it has ended, and is kept for 15 minutes.`),
+    rest > 0 &&
+      note(
+        `And ${count(rest, "shorter one")}. `,
+        shown.length < answer.events.length && h("a", { href: link({ events: "all" }) }, "Show more"),
+      ),
   );
 }

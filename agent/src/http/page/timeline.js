@@ -1,23 +1,20 @@
-// The last 15 minutes as bars, in which a stretch is chosen.
+// The history as bars, with its incidents and gaps. A stretch is chosen here.
 
-/** @import { Answer, Bar, State } from "./answer.js" */
+/** @import { Answer, Bar, Incident, State, Timeline } from "./answer.js" */
 
+import { oneStop } from "./arrows.js";
 import { h } from "./dom.js";
-import { legend, section, statesIn, timeIn } from "./parts.js";
-import { chosen, link } from "./place.js";
-import { clock, percent, sum } from "./words.js";
+import { legend, note, section, statesIn, tabs, timeIn } from "./parts.js";
+import { chosen, link, stretchOf } from "./place.js";
+import { clock, count, day, percent, span } from "./words.js";
 
-const LONGEST = 900;
-/** A young agent's timeline is shorter, so that its few bars can be seen. */
-const SHORTEST = 180;
-
-/**
- * @param {string | undefined} from
- * @param {string | undefined} to
- */
-function linkToStretch(from, to) {
-  return link({ since: null, from: from ?? null, to: to ?? null });
-}
+const SCALES = [
+  { value: "15m", label: "15 min", seconds: 900 },
+  { value: "3h", label: "3 h", seconds: 10_800 },
+];
+const TICK_STEPS = [60, 180, 600, 1800, 3600, 10_800, 21_600, 86_400, 604_800];
+const LANES = 3;
+const FIRST_INCIDENTS = 3;
 
 /**
  * The least of 1, 2, 5, 10 and so on that holds this.
@@ -29,109 +26,168 @@ function roundUp(value) {
 }
 
 /**
+ * Where an instant is, in percent of the width.
+ * @param {Timeline} timeline
+ * @param {number} time
+ */
+function x({ window: [left, right] }, time) {
+  return 100 * Math.min(1, Math.max(0, (time - left) / (right - left)));
+}
+
+/**
+ * @param {Timeline} timeline
+ * @param {number} start
+ * @param {number} end
+ */
+function place(timeline, start, end) {
+  return `left:${x(timeline, start).toFixed(2)}%;right:${(100 - x(timeline, end)).toFixed(2)}%`;
+}
+
+/** @param {Timeline} timeline */
+function axis(timeline) {
+  const [left, right] = timeline.window;
+  const step = TICK_STEPS.find((step) => (right - left) / step <= 6) ?? right - left;
+  const zone = 60 * new Date(left * 1000).getTimezoneOffset();
+  const ticks = [];
+  for (let time = Math.ceil((left - zone) / step) * step + zone; time < right; time += step) {
+    const label = clock(time) === "00:00:00" || step >= 86_400 ? day(time) : clock(time).slice(0, 5);
+    const at = x(timeline, time);
+    if (at > 4 && at < 96) ticks.push(h("span", { style: `left:${at.toFixed(2)}%` }, label));
+  }
+  return h("div.axis", {}, ticks);
+}
+
+/** @param {Timeline} timeline Those that overlap go into different lanes. */
+function marks(timeline) {
+  const ends = Array.from({ length: LANES }, () => 0);
+  return timeline.incidents.toReversed().map(({ start, end, workload, summary }) => {
+    const free = ends.findIndex((last) => last <= start);
+    const lane = free < 0 ? ends.indexOf(Math.min(...ends)) : free;
+    ends[lane] = end;
+    return h("a.incident", {
+      href: link(stretchOf(start, end)),
+      title: `${span(start, end)}\n${summary}`,
+      tabindex: -1,
+      "data-key": `${String(Math.round(start))} ${workload}`,
+      style: `--lane:${String(LANES - 1 - lane)};${place(timeline, start, end)}`,
+    });
+  });
+}
+
+/**
  * @param {Answer} answer
- * @param {Bar[]} bars
+ * @param {Timeline} timeline
  * @param {State[]} states
  * @param {(rate: number) => string} describe Puts seconds a second into words.
  */
-function chart(answer, bars, states, describe) {
-  const width = Math.min(LONGEST, Math.max(SHORTEST, answer.now - (bars[0]?.start ?? answer.now)));
-  const left = answer.now - width;
-  const x = (/** @type {number} */ time) => (100 * Math.max(0, time - left)) / width;
+function plot(answer, timeline, states, describe) {
   const rate = (/** @type {Bar} */ bar, /** @type {State[]} */ part) =>
     timeIn(bar.seconds, part) / Math.max(bar.end - bar.start, 0.1);
-  const shown = bars.filter((bar) => bar.end > left);
-  const top = roundUp(Math.max(0.1, ...shown.map((bar) => rate(bar, states))));
-  const inside = new Set(chosenBars(answer, bars));
-
-  const columns = shown.map((bar) => {
-    // The agent takes every period that a stretch reaches into, so an instant names one.
-    const middle = ((bar.start + bar.end) / 2).toFixed(2);
+  const top = roundUp(Math.max(0.1, ...timeline.bars.map((bar) => rate(bar, states))));
+  const [from, to] = answer.stretch ?? [0, 0];
+  const columns = timeline.bars.map((bar) => {
     const present = states.filter((state) => rate(bar, [state]) >= top / 200);
     const lines = present.map((state) => `${state.name}: ${describe(rate(bar, [state]))}`);
     const attributes = {
-      href: linkToStretch(middle, middle),
-      title: [`${clock(bar.start)} to ${clock(bar.end)}`, ...lines].join("\n"),
+      href: link(stretchOf(bar.start, bar.end)),
+      title: [span(bar.start, bar.end), ...lines].join("\n"),
       draggable: "false",
-      "data-middle": middle,
-      style: `left:${x(bar.start).toFixed(2)}%;right:${(100 - x(bar.end)).toFixed(2)}%`,
+      tabindex: -1,
+      "data-key": Math.round(bar.start),
+      "data-start": bar.start,
+      "data-end": bar.end,
+      style: place(timeline, bar.start, bar.end),
     };
     const pieces = present.map((state) =>
       h("i", { style: `--c:${state.colour};height:${((100 * rate(bar, [state])) / top).toFixed(1)}%` }),
     );
-    return h(inside.has(bar) ? "a.chosen" : "a", attributes, pieces);
+    const shared = Math.min(bar.end, to) - Math.max(bar.start, from);
+    return h(
+      shared > Math.min(bar.end - bar.start, to - from) / 2 ? "a.column.chosen" : "a.column",
+      attributes,
+      pieces,
+    );
   });
-
-  const step = width > 420 ? 180 : 60;
-  const ticks = [];
-  for (let time = Math.ceil(left / step) * step; time < answer.now; time += step) {
-    if (x(time) > 4 && x(time) < 96) {
-      ticks.push(h("span", { style: `left:${x(time).toFixed(2)}%` }, clock(time).slice(0, 5)));
-    }
-  }
-  return [h("div.plot", {}, h("span.top", {}, describe(top)), columns), h("div.axis", {}, ticks)];
+  const gaps = timeline.gaps.map(([start, end]) =>
+    h("div.gap", { title: `Not measured: ${span(start, end)}`, style: place(timeline, start, end) }),
+  );
+  return h("div.plot.arrows", oneStop("Timeline"), h("span.top", {}, describe(top)), gaps, columns, marks(timeline));
 }
 
-/**
- * Those that the rest of the page is about.
- * @param {Answer} answer
- * @param {Bar[]} bars
- */
-function chosenBars(answer, bars) {
-  const [from, to] = answer.stretch ?? [0, 0];
-  return bars.filter(({ start, end }) => (start + end) / 2 >= from && (start + end) / 2 <= to);
-}
-
-/** @param {Answer} answer */
-function pressureStates(answer) {
-  return answer.states.filter((state) => ["runqueue", "memory", "io"].includes(state.name));
-}
-
-/** @param {State} state One of pressure, by the kernel's name for it. */
-function resource(state) {
-  return state.name.replace("runqueue", "cpu");
-}
-
-/**
- * Such as "cpu 12%, memory 0%, io 3%", for the chosen stretch.
- * @param {Answer} answer
- */
-export function pressure(answer) {
-  const bars = chosenBars(answer, answer.pressure);
-  const length = sum(bars.map((bar) => bar.end - bar.start));
-  if (length < 0.5) return null;
-  const shares = pressureStates(answer).map((state) => {
-    const time = sum(bars.map((bar) => timeIn(bar.seconds, [state])));
-    return `${resource(state)} ${percent(Math.min(1, time / length))}`;
-  });
-  return shares.join(", ");
+/** @param {number} rate */
+function threads(rate) {
+  return `${String(Number(rate.toPrecision(2)))} stalled thread${rate === 1 ? "" : "s"}`;
 }
 
 /** @param {Answer} answer */
 export function timeline(answer) {
-  const hint = h("span.hint", {}, "Click a bar, or drag over several");
-  if (answer.timeline.length) {
-    const states = statesIn(answer, "stalled");
-    const threads = (/** @type {number} */ rate) =>
-      `${String(Number(rate.toPrecision(2)))} thread${rate === 1 ? "" : "s"}`;
-    const title = chosen("workload") ? "Its stalled threads" : "Stalled threads";
-    return section("timeline", title, [hint, legend(states)], chart(answer, answer.timeline, states, threads));
-  }
-  if (!answer.pressure.length) return null;
-  const states = pressureStates(answer);
+  const { timeline } = answer;
+  if (!timeline) return null;
+  const stalled = statesIn(answer, "stalled");
+  const pressure = stalled.filter((state) => ["runqueue", "memory", "io"].includes(state.name));
+  const states = timeline.is_pressure ? pressure : stalled;
+  const scales = SCALES.filter(({ seconds }) => answer.now - timeline.oldest[0] > 1.1 * seconds);
+  const labels = Object.fromEntries(scales.map(({ value, label }) => [value, label]));
+  const zoom = scales.length > 0 && tabs("scale", chosen("scale") ?? "", { ...labels, "": "All" });
   return section(
     "timeline",
-    "Pressure on the node",
-    [hint, legend(states, resource)],
-    chart(answer, answer.pressure, states, percent),
+    timeline.is_pressure ? "Pressure on the node" : "Timeline",
+    [
+      h("span.hint", {}, "Click a bar or an incident, or drag over bars"),
+      h("nav.tabs", { "aria-label": "Zoom" }, zoom),
+    ],
+    plot(answer, timeline, states, timeline.is_pressure ? percent : threads),
+    axis(timeline),
+    h(
+      "div.foot",
+      {},
+      legend(states, (state) => (timeline.is_pressure ? state.name.replace("runqueue", "cpu") : state.name)),
+      h("div.legend", {}, h("span.key.incident", {}, "incident"), h("span.key.gap", {}, "not measured")),
+    ),
+    timeline.problem && note(`Note: ${timeline.problem}.`),
   );
 }
 
-/** Lets a drag over the bars choose a stretch. Returns a function that says whether one is going on. */
+/** @param {Incident} incident */
+function incidentLine({ start, end, ongoing, workload, summary }) {
+  return h(
+    "li",
+    { "data-key": `${String(Math.round(start))} ${workload}` },
+    h("a.when", { href: link(stretchOf(start, end)) }, span(start, end)),
+    h("span", {}, summary, " ", ongoing && h("span.mark.bad", {}, "goes on")),
+  );
+}
+
+/** @param {Answer} answer */
+export function incidents({ timeline }) {
+  if (!timeline?.incidents.length) return null;
+  const shown = timeline.incidents.slice(0, chosen("incidents") ? undefined : FIRST_INCIDENTS);
+  const rest = timeline.incident_count - shown.length;
+  const more = shown.length < timeline.incidents.length && h("a", { href: link({ incidents: "all" }) }, "Show more");
+  return section(
+    "incidents",
+    "Incidents",
+    [h("span.hint", {}, "In the timeline, the latest first")],
+    h("ul", {}, shown.map(incidentLine)),
+    rest > 0 && note(`And ${count(rest, "other")}. `, more),
+  );
+}
+
+/** @param {HTMLElement[]} bars In their order. */
+function choose(bars) {
+  location.hash = link(stretchOf(Number(bars[0]?.dataset.start), Number(bars.at(-1)?.dataset.end)));
+}
+
+/**
+ * Lets a drag over the bars choose a stretch, and Shift widen one.
+ * Returns a function that says whether a drag is going on.
+ */
 export function watchDrags() {
   /** @type {HTMLElement | undefined} */
   let first;
-  const bars = () => [...document.querySelectorAll(".plot a")].filter((bar) => bar instanceof HTMLElement);
+  const bars = () => [...document.querySelectorAll(".plot .column")].filter((bar) => bar instanceof HTMLElement);
+  const barOf = (/** @type {EventTarget | null} */ target) =>
+    bars().find((bar) => target instanceof Node && bar.contains(target));
   const covered = (/** @type {PointerEvent} */ event) => {
     const all = bars();
     const last = Math.max(
@@ -141,8 +197,8 @@ export function watchDrags() {
     const start = first ? all.indexOf(first) : -1;
     return start < 0 ? [] : all.slice(Math.min(start, last), Math.max(start, last) + 1);
   };
-  addEventListener("pointerdown", ({ target, button }) => {
-    first = bars().find((bar) => button === 0 && target instanceof Node && bar.contains(target));
+  addEventListener("pointerdown", ({ target, button, shiftKey }) => {
+    first = button === 0 && !shiftKey ? barOf(target) : undefined;
   });
   addEventListener("pointermove", (event) => {
     if (!first) return;
@@ -152,8 +208,14 @@ export function watchDrags() {
   addEventListener("pointerup", (event) => {
     const chosen = covered(event);
     first = undefined;
-    if (chosen.length > 1) location.hash = linkToStretch(chosen[0]?.dataset.middle, chosen.at(-1)?.dataset.middle);
+    if (chosen.length > 1) choose(chosen);
   });
   addEventListener("pointercancel", () => (first = undefined));
+  addEventListener("click", (event) => {
+    const clicked = barOf(event.target);
+    if (!clicked || !event.shiftKey) return;
+    event.preventDefault();
+    choose(bars().filter((bar) => bar === clicked || bar.matches(".chosen")));
+  });
   return () => first !== undefined;
 }

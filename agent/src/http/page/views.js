@@ -1,30 +1,32 @@
 // Puts the sections together: for the node, or for one workload.
 
-/** @import { Answer, Collector } from "./answer.js" */
+/** @import { Agent, Answer, Collector } from "./answer.js" */
 
 import { h } from "./dom.js";
 import { flameGraph } from "./flame.js";
-import { nameOf, note, section, stateOf, workloadLink } from "./parts.js";
-import { chosen, linkTo } from "./place.js";
+import { nameOf, note, section, stateOf, tabs, workloadLink } from "./parts.js";
+import { chosen, link, linkTo, stretchOf } from "./place.js";
+import { requests, roles } from "./requests.js";
 import { events, stuck } from "./threads.js";
-import { pressure, timeline } from "./timeline.js";
-import { clock, count, length, percent } from "./words.js";
+import { incidents, timeline } from "./timeline.js";
+import { headline, verdicts } from "./verdicts.js";
+import { count, percent, span, when } from "./words.js";
 import { blame, breakdown, ranking } from "./workloads.js";
 
 /** @type {Partial<Record<string, string>>} */
 const TONES = { running: ".good", degraded: ".poor", unsupported: ".poor", failed: ".bad" };
 
 /** @param {Collector} collector */
-function problemOf({ name, state, problem }) {
-  if (problem) return [h("div", {}, problem.cause), h("div.remedy", {}, problem.remedy)];
+function problemOf({ name, state, cause, remedy }) {
+  if (cause) return [h("div", {}, cause), h("div.remedy", {}, remedy)];
   if (state !== "disabled") return [];
   const setting = name === "funclat" ? "collectors.funclat.functions" : `collectors.${name}.enabled`;
   return [h("div.faint", {}, "To turn it on, set ", h("code", {}, setting), ".")];
 }
 
-/** @param {Answer} answer */
-function collectors(answer) {
-  const rows = answer.collectors.map((collector) =>
+/** @param {Agent} agent */
+function collectors(agent) {
+  const rows = agent.collectors.map((collector) =>
     h(
       "li",
       {},
@@ -38,10 +40,10 @@ function collectors(answer) {
 
 /**
  * What makes the figures missing comes before them.
- * @param {Answer} answer
+ * @param {Agent} agent
  */
-function warnings(answer) {
-  const troubled = answer.collectors.filter(
+function warnings(agent) {
+  const troubled = agent.collectors.filter(
     ({ name, state }) => state === "failed" || (name === "offcpu" && !["running", "degraded"].includes(state)),
   );
   const banners = troubled.map((collector) => {
@@ -53,47 +55,50 @@ function warnings(answer) {
       problemOf(collector),
     );
   });
-  return h("div.warnings", {}, banners);
+  return h("div.warnings", { id: "warnings" }, banners);
+}
+
+/**
+ * Says why a stretch, or its start, has no figures.
+ * @param {Answer} answer
+ */
+function missing({ timeline, stretch, now, agent }) {
+  if (!timeline || !chosen("from")) return null;
+  const [from, to] = [Number(chosen("from")), Number(chosen("to") ?? now)];
+  const [oldest] = timeline.oldest;
+  if (stretch && from > oldest - 1) return null;
+  const begins = `The history now begins at ${when(oldest)}. `;
+  const remedy = agent?.is_stored ? "history.retention" : "history.directory";
+  const expired = [
+    `${stretch ? "The start of this stretch" : `This stretch, ${span(from, to)},`} has expired, or is older than the agent. `,
+    `${begins}To keep more, set `,
+    h("code", {}, remedy),
+    ". ",
+    h("a", { href: link(stretchOf(...timeline.oldest)) }, "Show the oldest stretch"),
+  ];
+  const empty = from > now ? "is in the future, by the node's clock" : "wasn't measured";
+  return h(
+    "p.verdict.poor",
+    { id: "missing" },
+    h("span", {}, from < oldest ? expired : `This stretch, ${span(from, to)}, ${empty}.`),
+  );
 }
 
 /** @param {Answer} answer */
-function stretch(answer) {
-  const psi = pressure(answer);
-  const [from, to] = answer.stretch ?? [];
+function stretch({ stretch, dropped, pressure }) {
+  if (!stretch) return null;
+  const shares = pressure?.map((share, index) => `${["cpu", "memory", "io"][index] ?? ""} ${percent(share)}`);
   return h(
     "p.faint",
     { id: "stretch" },
-    from && to
-      ? `${clock(from)} to ${clock(to)} (${length(to - from)})`
-      : "The agent has nothing from this stretch. It keeps 15 minutes.",
-    answer.dropped > 0 && h("span", { title: "Some figures may be low" }, ` · ${count(answer.dropped, "record")} lost`),
-    psi &&
+    span(...stretch),
+    dropped > 0 && h("span", { title: "Some figures may be low" }, ` · ${count(dropped, "record")} lost`),
+    shares &&
       h(
         "span",
         { title: "The share of the time in which some thread of the node was stalled on each" },
-        ` · Node pressure: ${psi}`,
+        ` · Node pressure: ${shares.join(", ")}`,
       ),
-  );
-}
-
-/** @param {Answer} answer */
-function verdicts(answer) {
-  const items = answer.verdicts.map((verdict) =>
-    h(
-      verdict.ongoing ? "li" : "li.past",
-      {},
-      h("h2", {}, verdict.summary),
-      verdict.details.map((line) => h("p.faint", {}, line)),
-      h("p", {}, verdict.remedy, chosen("workload") === null && [" More: ", workloadLink(verdict.workload)]),
-    ),
-  );
-  const more = answer.verdict_count - items.length;
-  return h(
-    "ul",
-    { id: "verdicts" },
-    items,
-    more > 0 && h("li.past", {}, `And ${count(more, "more cause")}. Find a workload by name to see its own.`),
-    !items.length && h("li.past.faint", {}, `No diagnosis. Not seen: ${answer.not_seen}.`),
   );
 }
 
@@ -103,34 +108,48 @@ function findings(answer) {
   const items = answer.findings.map(({ workload, cause, text }) =>
     h(
       "li",
-      { style: `--c:${stateOf(answer, cause)?.colour ?? "gray"}` },
+      { "data-key": workload, style: `--c:${stateOf(answer, cause)?.colour ?? "gray"}` },
       isOne ? text.charAt(0).toUpperCase() + text.slice(1) : [workloadLink(workload), ` ${text}`],
       ".",
     ),
   );
+  return h("ul", { id: "findings" }, items);
+}
+
+/**
+ * What bears on how far the verdicts can be trusted.
+ * @param {Answer} answer
+ */
+function notes(answer) {
   return h(
-    "ul",
-    { id: "findings" },
-    items,
-    answer.notes.map((text) => h("li.faint", {}, `${text}.`)),
+    "ul.faint",
+    { id: "notes" },
+    answer.notes.map((text) => h("li", {}, `${text}.`)),
+  );
+}
+
+/** @param {Answer} answer */
+function nodeChooser({ node, nodes }) {
+  const labels = Object.fromEntries(nodes.map((name) => [name, name]));
+  const chooser = h("nav.tabs", { "aria-label": "Node" }, tabs("node", node, labels));
+  return (
+    nodes.length > 1 && h("div.heading", { id: "nodes" }, h("span.faint", {}, "The rest is of one node:"), chooser)
   );
 }
 
 /** @param {Answer} answer */
 function node(answer) {
-  const { stalled_count: stalled, workload_count: all } = answer;
-  const verb = chosen("from") ? (stalled === 1 ? "was" : "were") : stalled === 1 ? "is" : "are";
-  // Never "healthy": the kernel doesn't see waits inside a runtime.
-  const calm = all ? `No kernel stall in ${count(all, "workload")}` : "No workloads";
-  const headline = stalled ? `${String(stalled)} of ${count(all, "workload")} ${verb} stalled` : calm;
+  const hasAny = answer.workload_count > 0;
   return [
-    h("div.title", {}, h("h1", {}, headline), stretch(answer)),
-    all > 0 && verdicts(answer),
+    h("div.title", { id: "title" }, h("h1", {}, hasAny ? headline(answer) : "No workloads"), stretch(answer)),
+    hasAny && verdicts(answer),
+    notes(answer),
     timeline(answer),
+    incidents(answer),
+    nodeChooser(answer),
+    h("div.pair", { id: "all" }, ranking(answer), blame(answer)),
     findings(answer),
-    h("div.pair", {}, ranking(answer), blame(answer)),
     stuck(answer),
-    events(answer),
   ];
 }
 
@@ -139,31 +158,39 @@ function node(answer) {
  * @param {string} name
  */
 function workload(answer, name) {
-  const [row] = answer.workloads;
-  const ratio = row?.stalled && h("span.mark.bad", {}, `${percent(row.stall_ratio)} stalled`);
+  const [[row], { detail }] = [answer.workloads, answer];
   const back = h("a.back", { href: linkTo(null) }, "← All workloads");
-  const title = h("div.title", {}, back, h("h1", {}, nameOf(name), ratio), stretch(answer));
-  const top = [title, row && verdicts(answer), timeline(answer)];
-  if (!row) return [...top, note("No workload of this name had threads in this stretch."), events(answer)];
+  const title = h("div.title", { id: "title" }, back, h("h1", {}, nameOf(name)), stretch(answer));
+  if (!row || !detail) {
+    const absent = "No workload of this name had threads in this stretch, among those that were measured.";
+    return [title, note(absent), timeline(answer), incidents(answer)];
+  }
   return [
-    ...top,
+    title,
+    verdicts(answer),
+    notes(answer),
+    requests(detail),
+    timeline(answer),
+    incidents(answer),
+    roles(answer, detail),
+    flameGraph(answer, detail.flame),
+    h("div.pair", { id: "own" }, breakdown(answer, row), blame(answer)),
     findings(answer),
-    h("div.pair", {}, breakdown(answer, row), blame(answer)),
-    answer.flame && flameGraph(answer, answer.flame),
     stuck(answer),
-    events(answer),
   ];
 }
 
 /** @param {Answer} answer */
 export function sections(answer) {
-  const name = chosen("workload");
+  const [name, { agent }] = [chosen("workload"), answer];
   // Where nothing was measured, an empty list of stalls would be a false comfort.
-  const rest = () => [
-    (answer.stretch || answer.timeline.length > 0) && stretch(answer),
-    timeline(answer),
-    answer.events.length > 0 && events(answer),
+  const isMeasured = answer.measured_seconds > 0;
+  const bare = () => [stretch(answer), notes(answer), timeline(answer), incidents(answer)];
+  return [
+    agent && warnings(agent),
+    missing(answer),
+    ...(!isMeasured ? bare() : name ? workload(answer, name) : node(answer)),
+    agent && (isMeasured || answer.events.length > 0) && events(answer, agent),
+    agent && collectors(agent),
   ];
-  const body = !answer.timeline.length || !answer.stretch ? rest() : name ? workload(answer, name) : node(answer);
-  return [warnings(answer), ...body, collectors(answer)];
 }

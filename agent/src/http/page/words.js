@@ -10,7 +10,8 @@ export function seconds(time) {
 
 /** @param {number} time A length of wall time, in seconds. */
 export function length(time) {
-  return time < 119.5 ? `${time.toFixed(0)} s` : `${(time / 60).toFixed(0)} min`;
+  if (time < 119.5) return `${time.toFixed(0)} s`;
+  return time < 7170 ? `${(time / 60).toFixed(0)} min` : `${(time / 3600).toFixed(0)} h`;
 }
 
 /** @param {number} share */
@@ -29,6 +30,25 @@ export function count(number, noun) {
 /** @param {number} instant In seconds since 1970. It is shown in the browser's time zone. */
 export function clock(instant) {
   return new Date(instant * 1000).toTimeString().slice(0, 8);
+}
+
+/** @param {number} instant Such as "29 Dec". */
+export function day(instant) {
+  return new Date(instant * 1000).toLocaleDateString("en-GB", { day: "numeric", month: "short" });
+}
+
+/** @param {number} instant With its day, unless that is today. */
+export function when(instant) {
+  return day(instant) === day(Date.now() / 1000) ? clock(instant) : `${day(instant)} ${clock(instant)}`;
+}
+
+/**
+ * Such as "03:10:00 to 03:12:30 (3 min)".
+ * @param {number} start
+ * @param {number} end
+ */
+export function span(start, end) {
+  return `${when(start)} to ${day(start) === day(end) ? clock(end) : when(end)} (${length(end - start)})`;
 }
 
 /** @param {number[]} numbers */

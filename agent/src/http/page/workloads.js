@@ -3,7 +3,20 @@
 /** @import { Answer, Blame, Workload } from "./answer.js" */
 
 import { h } from "./dom.js";
-import { badge, bar, legend, nameOf, note, section, stateOf, statesIn, tabs, timeIn, workloadLink } from "./parts.js";
+import {
+  badge,
+  bar,
+  legend,
+  nameOf,
+  note,
+  searchBox,
+  section,
+  stateOf,
+  statesIn,
+  tabs,
+  timeIn,
+  workloadLink,
+} from "./parts.js";
 import { chosen, link } from "./place.js";
 import { count, percent, seconds } from "./words.js";
 
@@ -24,12 +37,13 @@ function sorter(order, label, title) {
 export function ranking(answer) {
   const isWhole = chosen("bars") === "all";
   const states = statesIn(answer, "stalled", "working", ...(isWhole ? ["waiting", "idle"] : []));
-  const shown = answer.workloads.slice(0, chosen("rows") ? undefined : FIRST_ROWS);
+  const focused = document.activeElement?.closest("#workloads tr")?.getAttribute("data-key");
+  const shown = answer.workloads.filter(({ name }, rank) => rank < FIRST_ROWS || chosen("rows") || name === focused);
   const longest = Math.max(...shown.map((workload) => timeIn(workload.seconds, states)));
   const rows = shown.map((workload) =>
     h(
       workload.stalled ? "tr.stalled" : "tr",
-      {},
+      { "data-key": workload.name },
       h("td", {}, workloadLink(workload.name), stuckMark(workload)),
       h("td.wide", {}, bar(workload.seconds, states, isWhole ? timeIn(workload.seconds, states) : longest)),
       h("td.number", {}, seconds(workload.stalled_seconds)),
@@ -52,7 +66,7 @@ export function ranking(answer) {
   );
   const find = chosen("find");
   const controls = [
-    h("input", { id: "find", type: "search", placeholder: "Find by name", "aria-label": "Find by name", value: find }),
+    searchBox("find", "Find by name"),
     h("nav.tabs", {}, tabs("bars", isWhole ? "all" : "", { "": "Active", all: "All time" })),
   ];
   const nothing = find
@@ -115,21 +129,22 @@ function culprit({ culprit, kind, is_measured }) {
 
 /** @param {Answer} answer */
 export function blame(answer) {
-  const queue = answer.states.filter((state) => state.name === "runqueue");
   const longest = Math.max(...answer.blame.map((wait) => wait.seconds));
   const rows = answer.blame.map((wait) =>
     h(
       "li",
-      {},
+      { "data-key": `${wait.victim} ${wait.culprit}` },
       h("div", {}, workloadLink(wait.victim), h("div", {}, h("span.faint", {}, "↳ behind "), culprit(wait))),
       h(
         "div.amount",
-        { title: `${percent(wait.share)} of the time for which it was held up waiting for a CPU` },
+        {
+          title: `${percent(wait.share)} of the time for which it was held up ${stateOf(answer, wait.state)?.meaning ?? ""}`,
+        },
         h("span", {}, seconds(wait.seconds), h("span.faint", {}, ` · ${percent(wait.share)}`)),
-        bar({ runqueue: wait.seconds }, queue, longest),
+        bar({ [wait.state]: wait.seconds }, answer.states, longest),
       ),
     ),
   );
-  const list = rows.length ? h("ul", {}, rows) : note("Nobody is held up waiting for a CPU.");
-  return section("blame", "Who waits behind whom", [h("span.hint", {}, "for a CPU")], list);
+  const list = rows.length ? h("ul", {}, rows) : note("Nobody is held up behind another.");
+  return section("blame", "Who waits behind whom", [], list);
 }

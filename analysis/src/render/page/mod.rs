@@ -2,50 +2,60 @@
 
 mod stacks;
 mod threads;
+mod time;
+mod timeline;
+mod traffic;
+mod verdicts;
 mod workloads;
 
-use std::time::UNIX_EPOCH;
-
-use serde::{Serialize, Serializer};
-use stallscope_model::{ByState, Clocks, Moment, Period, SlowEvent, Span, ThreadState};
+use serde::Serialize;
+use stallscope_model::{Identity, Moment, Period, ThreadState};
+pub use timeline::{Outline, Scale, Slice};
 
 use self::{
     stacks::Flame,
-    threads::{EventRow, StuckRow},
-    workloads::{BlameRow, Finding, Row},
+    threads::Threads,
+    time::unix_span,
+    timeline::Timeline,
+    traffic::Requests,
+    verdicts::Conclusions,
+    workloads::{BlameRow, Row},
 };
 use super::{States, palette};
 use crate::{
-    diagnosis::{Verdict, diagnose},
-    inside::Sight,
-    ranking::{Order, rank},
+    diagnosis::{Diagnoses, Diagnosis},
+    finding,
+    ranking::{self, Order, Ranked, rank},
+    ratio,
+    report::Report,
+    roles::RoleReport,
 };
 
-const MAX_EVENTS: usize = 40;
-const MAX_VERDICTS: usize = 10;
+/// How many of the stalled workloads get a sentence.
+const MAX_FINDINGS: usize = 3;
 
 /// What the reader has chosen.
+#[derive(Default)]
 pub struct Query {
     /// By its exact name. `None` is all of them.
     pub workload: Option<String>,
-    /// Only those whose names hold this.
+    /// The table lists only those whose names hold this, in any case.
     pub find: String,
     pub order: Order,
     /// For the flame graph. `None` leaves it to what the workload does.
     pub states: Option<States>,
+    pub scale: Scale,
 }
 
-/// What the agent remembers that bears on a choice.
-pub struct Input {
-    /// The whole periods that it is from, which are the pressure's if there are no others.
-    pub stretch: Option<Span>,
-    /// Their sum. Its stuck threads are as last seen, which can be after its end.
-    pub period: Period,
-    /// When threads were last measured, in this stretch or later.
-    pub last_measured: Moment,
-    pub timeline: Vec<(Span, ByState)>,
-    pub pressure: Vec<(Span, ByState)>,
-    pub events: Vec<SlowEvent>,
+/// All in wall time.
+pub struct Input<'a> {
+    /// The stretch that was chosen. Its stuck threads are as last seen, which can be after its end.
+    pub period: &'a Period,
+    pub diagnoses: &'a Diagnoses,
+    /// The leading diagnoses of other nodes.
+    pub elsewhere: Vec<&'a Diagnosis>,
+    pub outline: Outline,
+    pub now: Moment,
 }
 
 /// Instants are in seconds since 1970.
@@ -53,27 +63,44 @@ pub struct Input {
 pub struct Page {
     now: f64,
     states: [Legend; ThreadState::COUNT],
-    timeline: Vec<Bar>,
-    pressure: Vec<Bar>,
+    timeline: Option<Timeline>,
     /// What the rest covers.
     stretch: Option<[f64; 2]>,
+    /// For how much of it threads were measured.
+    measured_seconds: f64,
+    /// The shares of the time in which some thread waited for a CPU, for memory and for a disk.
+    pressure: Option<[f64; 3]>,
     dropped: u64,
     workload_count: usize,
     stalled_count: usize,
     /// How many rows `workloads` would have, uncut.
     match_count: usize,
     workloads: Vec<Row>,
-    verdict_count: usize,
-    verdicts: Vec<Verdict>,
-    not_seen: String,
+    #[serde(flatten)]
+    conclusions: Conclusions,
     findings: Vec<Finding>,
     /// Findings about the node.
     notes: Vec<String>,
     blame: Vec<BlameRow>,
-    stuck_count: usize,
-    stuck: Vec<StuckRow>,
-    events: Vec<EventRow>,
-    flame: Option<Flame>,
+    #[serde(flatten)]
+    threads: Threads,
+    detail: Option<Detail>,
+}
+
+/// Of the one workload that was chosen.
+#[derive(Serialize)]
+struct Detail {
+    #[serde(flatten)]
+    requests: Requests,
+    roles: Vec<RoleReport>,
+    flame: Flame,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    workload: Identity,
+    cause: Option<ThreadState>,
+    text: String,
 }
 
 #[derive(Serialize)]
@@ -84,84 +111,72 @@ struct Legend {
     colour: &'static str,
 }
 
-#[derive(Serialize)]
-struct Bar {
-    start: f64,
-    end: f64,
-    #[serde(serialize_with = "briefly")]
-    seconds: ByState,
-}
-
-/// With seven digits.
-fn briefly<S: Serializer>(seconds: &ByState, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(seconds.iter().map(|(state, seconds)| (state, seconds as f32)))
-}
-
-fn unix_time(clocks: Clocks, moment: Moment) -> f64 {
-    let time = clocks.wall_time(moment).duration_since(UNIX_EPOCH).unwrap_or_default();
-    time.as_millis() as f64 / 1e3
+/// Of the one workload that was asked for, or of the most stalled. Those that no verdict explains come first.
+fn report(input: &Input, chosen: &[Ranked], is_one: bool) -> Report {
+    let mut worst: Vec<_> = chosen.iter().filter(|one| one.stalled || is_one).cloned().collect();
+    ranking::sort(&mut worst, Order::Ratio);
+    worst.sort_by_key(|one| input.diagnoses.leading(one.name).is_some());
+    worst.truncate(MAX_FINDINGS);
+    let mut report = Report::new(input.period, &worst, &input.period.profile(), input.now);
+    for workload in &mut report.workloads {
+        workload.diagnoses = input.diagnoses.of(&workload.name).to_vec();
+    }
+    finding::add_findings(&mut report);
+    report
 }
 
 impl Page {
-    pub fn new(input: Input, query: &Query, clocks: Clocks) -> Self {
-        let Input { stretch, period, last_measured, timeline, pressure, mut events } = input;
-        let period = &period;
-        let time = |moment| unix_time(clocks, moment);
-        let bars = |bars: Vec<(Span, ByState)>| {
-            let bar = |(span, seconds): (Span, _)| Bar {
-                start: time(span.start),
-                end: time(span.end),
-                seconds,
-            };
-            bars.into_iter().map(bar).collect()
-        };
+    pub fn new(input: &Input, query: &Query) -> Self {
+        let Input { period, outline, now, .. } = input;
+        let wanted = query.workload.as_deref();
+        let is_wanted = |name: &str| wanted.is_none_or(|wanted| wanted == name);
         let all = rank(period, query.order);
-        let chosen: Vec<_> =
-            all.iter().filter(|workload| query.wants(workload.name)).cloned().collect();
-        let (findings, notes) = workloads::findings(period, &chosen, query, last_measured);
-        let diagnoses = diagnose(period);
-        let leading = diagnoses.all_leading().filter(|one| query.wants(&one.workload));
-        let verdicts = Verdict::of(leading);
-        let (stuck, stuck_count) = threads::stuck(period, query);
-        events.retain(|event| query.wants(&event.thread.workload));
-        SlowEvent::keep_longest(&mut events, MAX_EVENTS);
-        events.sort_by_key(|event| std::cmp::Reverse(event.span.end));
+        let chosen: Vec<_> = all.iter().filter(|one| is_wanted(one.name)).cloned().collect();
+        let find = query.find.trim().to_lowercase();
+        let is_found = |one: &&Ranked| wanted.is_some() || one.name.to_lowercase().contains(&find);
+        let found: Vec<_> = chosen.iter().filter(is_found).collect();
+
+        let mut report = report(input, &chosen, wanted.is_some());
+        let leading = input.diagnoses.all_leading().chain(input.elsewhere.iter().copied());
+        let conclusions = Conclusions::new(leading.filter(|one| is_wanted(&one.workload)), &report);
+        let detail = wanted.and(chosen.first()).map(|workload| Detail {
+            requests: Requests::new(period, workload.name, outline),
+            roles: report.workloads.iter_mut().flat_map(|one| one.roles.drain(..)).collect(),
+            flame: Flame::new(period, workload, query.states.as_ref()),
+        });
+        let notes = finding::notes(&report).collect();
+        let findings = report.workloads.into_iter().map(|workload| Finding {
+            workload: workload.name,
+            cause: workload.cause,
+            text: workload.finding,
+        });
+        let coverage = period.coverage;
+        let pressure = [ThreadState::Runqueue, ThreadState::Memory, ThreadState::Io].map(|state| {
+            ratio(period.pressure[state], coverage.pressure.measured.as_secs_f64()).min(1.0)
+        });
         Self {
-            now: time(clocks.monotonic),
+            now: time::unix(*now),
             states: ThreadState::ALL.map(|state| Legend {
                 name: state.name(),
                 class: state.class().name(),
                 meaning: state.meaning(),
                 colour: palette::colour(state),
             }),
-            timeline: bars(timeline),
-            pressure: bars(pressure),
-            stretch: stretch.map(|span| [span.start, span.end].map(time)),
+            timeline: Timeline::new(outline, query.scale, *now, is_wanted),
+            stretch: coverage.threads.span.or(coverage.pressure.span).map(unix_span),
+            measured_seconds: period.length().as_secs_f64(),
+            pressure: (coverage.pressure.measured.as_secs_f64() >= 0.5).then_some(pressure),
             dropped: period.dropped,
-            workload_count: period.workloads.len(),
+            workload_count: all.len(),
             stalled_count: all.iter().filter(|workload| workload.stalled).count(),
-            match_count: chosen.len(),
-            verdict_count: verdicts.len(),
-            verdicts: verdicts.into_iter().take(MAX_VERDICTS).collect(),
-            not_seen: Sight::of(period).not_seen.join("; "),
-            findings,
+            match_count: found.len(),
+            workloads: found.into_iter().take(workloads::MAX_ROWS).map(Row::from).collect(),
+            conclusions,
+            findings: findings.collect(),
             notes,
-            blame: workloads::blame(period, &all, query),
-            stuck_count,
-            stuck,
-            events: events.iter().map(|event| EventRow::new(event, time(event.span.end))).collect(),
-            flame: query
-                .workload
-                .as_ref()
-                .and(chosen.first())
-                .map(|workload| Flame::new(period, workload, query.states.as_ref())),
-            workloads: chosen.iter().take(workloads::MAX_ROWS).map(Row::from).collect(),
+            blame: workloads::blame(period, &all, is_wanted),
+            threads: Threads::new(period, is_wanted),
+            detail,
         }
-    }
-}
-
-impl Query {
-    pub fn wants(&self, name: &str) -> bool {
-        self.workload.as_ref().map_or_else(|| name.contains(&self.find), |wanted| wanted == name)
     }
 }

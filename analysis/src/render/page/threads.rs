@@ -8,14 +8,25 @@ use stallscope_model::{
 };
 
 use super::{
-    Query,
     stacks::{Function, functions},
+    time::unix,
 };
+use crate::inside;
 
 const MAX_STUCK: usize = 20;
+const MAX_EVENTS: usize = 40;
+
+/// Each count is of all there are, of which the list has the longest.
+#[derive(Serialize)]
+pub struct Threads {
+    stuck_count: usize,
+    stuck: Vec<StuckRow>,
+    event_count: usize,
+    events: Vec<EventRow>,
+}
 
 #[derive(Serialize)]
-pub struct StuckRow {
+struct StuckRow {
     workload: Identity,
     thread: String,
     tid: u32,
@@ -28,7 +39,7 @@ pub struct StuckRow {
 }
 
 #[derive(Serialize)]
-pub struct EventRow {
+struct EventRow {
     workload: Identity,
     thread: String,
     tid: u32,
@@ -42,19 +53,30 @@ pub struct EventRow {
     stack: Vec<Function>,
 }
 
-/// The oldest, of as many workloads as may be; and how many there are in all.
-pub fn stuck(period: &Period, query: &Query) -> (Vec<StuckRow>, usize) {
-    let mut rows = Vec::new();
-    let mut count = 0;
-    for (waits, ongoing) in [(&period.open_waits, true), (&period.freed, false)] {
-        let is_wanted = |wait: &&OpenWait| wait.is_stuck() && query.wants(&wait.thread.workload);
-        let mut waits: Vec<_> = waits.iter().filter(is_wanted).collect();
-        count += waits.len();
-        waits.sort_by_key(|wait| Reverse(wait.age));
-        keep_fairly(&mut waits, MAX_STUCK - rows.len(), |wait| &wait.thread.workload);
-        rows.extend(waits.into_iter().map(|wait| StuckRow::new(wait, ongoing)));
+impl Threads {
+    pub fn new(period: &Period, is_wanted: impl Fn(&str) -> bool) -> Self {
+        let mut stuck = Vec::new();
+        let mut stuck_count = 0;
+        for (waits, ongoing) in [(&period.open_waits, true), (&period.freed, false)] {
+            let is_listed = |wait: &&OpenWait| {
+                is_wanted(&wait.thread.workload) && (wait.is_blocked() || inside::is_for_lock(wait))
+            };
+            let mut waits: Vec<_> = waits.iter().filter(is_listed).collect();
+            stuck_count += waits.len();
+            waits.sort_by_key(|wait| (!wait.is_stuck(), Reverse(wait.age)));
+            keep_fairly(&mut waits, MAX_STUCK - stuck.len(), |wait| &wait.thread.workload);
+            stuck.extend(waits.into_iter().map(|wait| StuckRow::new(wait, ongoing)));
+        }
+        let mut events: Vec<_> =
+            period.events.iter().filter(|event| is_wanted(&event.thread.workload)).collect();
+        events.sort_by_key(|event| Reverse(event.span.length()));
+        Self {
+            stuck_count,
+            stuck,
+            event_count: events.len(),
+            events: events.into_iter().take(MAX_EVENTS).map(EventRow::new).collect(),
+        }
     }
-    (rows, count)
 }
 
 impl StuckRow {
@@ -75,14 +97,14 @@ impl StuckRow {
 }
 
 impl EventRow {
-    pub fn new(event: &SlowEvent, end: f64) -> Self {
+    fn new(event: &SlowEvent) -> Self {
         let culprit = event.culprit.as_ref();
         Self {
             workload: event.thread.workload.clone(),
             thread: event.thread.name.clone(),
             tid: event.thread.tid,
             name: event.name.clone(),
-            end,
+            end: unix(event.span.end),
             seconds: event.span.length().as_secs_f64(),
             state: event.state.map(ThreadState::name),
             culprit_kind: culprit.map(Culprit::kind),

@@ -1,21 +1,14 @@
-//! The page's list of workloads, their findings, and who waits behind whom.
+//! The page's list of workloads, and who waits behind whom.
 
 use serde::Serialize;
 use stallscope_model::{
-    Blame, ByState, Class, Culprit, CulpritKind, Identity, Moment, Period, ThreadState,
+    Blame, ByState, Class, Culprit, CulpritKind, Identity, Period, ThreadState,
 };
 
-use super::Query;
-use crate::{
-    finding,
-    ranking::{self, Order, Ranked},
-    ratio,
-    report::Report,
-    stall, text,
-};
+use super::time::briefly;
+use crate::{ranking::Ranked, ratio, stall, text};
 
 pub const MAX_ROWS: usize = 50;
-const MAX_FINDINGS: usize = 3;
 const MAX_BLAME: usize = 6;
 /// Smaller shares of a victim's waiting, or of the longest wait, are noise.
 const BLAME_FLOOR: f64 = 0.05;
@@ -24,7 +17,7 @@ const BLAME_FLOOR: f64 = 0.05;
 pub struct Row {
     name: Identity,
     threads: u32,
-    #[serde(serialize_with = "super::briefly")]
+    #[serde(serialize_with = "briefly")]
     seconds: ByState,
     stalled_seconds: f64,
     stall_ratio: f64,
@@ -34,15 +27,9 @@ pub struct Row {
 }
 
 #[derive(Serialize)]
-pub struct Finding {
-    workload: Identity,
-    cause: Option<ThreadState>,
-    text: String,
-}
-
-#[derive(Serialize)]
 pub struct BlameRow {
     victim: Identity,
+    state: ThreadState,
     /// A name, or words such as "kernel threads".
     culprit: String,
     kind: CulpritKind,
@@ -69,30 +56,8 @@ impl From<&Ranked<'_>> for Row {
     }
 }
 
-/// Those of the one workload that was asked for, or of the most stalled; and the node's.
-pub fn findings(
-    period: &Period,
-    chosen: &[Ranked],
-    query: &Query,
-    now: Moment,
-) -> (Vec<Finding>, Vec<String>) {
-    let is_wanted = |workload: &&Ranked| workload.stalled || query.workload.is_some();
-    let mut worst: Vec<_> = chosen.iter().filter(is_wanted).cloned().collect();
-    ranking::sort(&mut worst, Order::Ratio);
-    worst.truncate(MAX_FINDINGS);
-    let mut report = Report::new(period, &worst, &period.profile(), now);
-    finding::add_findings(&mut report);
-    let notes = finding::notes(&report).collect();
-    let findings = report.workloads.into_iter().map(|workload| Finding {
-        workload: workload.name,
-        cause: workload.cause,
-        text: workload.finding,
-    });
-    (findings.collect(), notes)
-}
-
 /// The longest waits of the chosen workloads, and of others behind them.
-pub fn blame(period: &Period, all: &[Ranked], query: &Query) -> Vec<BlameRow> {
+pub fn blame(period: &Period, all: &[Ranked], is_wanted: impl Fn(&str) -> bool) -> Vec<BlameRow> {
     // A thousandth of the time is less than anyone notices.
     let floor = period.length().as_secs_f64() / 1000.0;
     let mut suffered = Vec::new();
@@ -103,15 +68,16 @@ pub fn blame(period: &Period, all: &[Ranked], query: &Query) -> Vec<BlameRow> {
             if blame.held_up < floor.max(BLAME_FLOOR * victim.usage.held_up[blame.state]) {
                 continue;
             }
-            if query.wants(victim.name) {
+            if is_wanted(victim.name) {
                 suffered.push((victim, blame));
-            } else if blame.culprit.workload().is_some_and(|name| query.wants(name)) {
+            } else if blame.culprit.workload().is_some_and(|name| is_wanted(name)) {
                 caused.push((victim, blame));
             }
         }
     }
     let row = |(victim, blame): (&Ranked, &Blame)| BlameRow {
         victim: victim.name.clone(),
+        state: blame.state,
         culprit: text::culprit(blame),
         kind: blame.culprit.kind(),
         is_measured: blame
