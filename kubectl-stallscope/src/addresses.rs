@@ -170,7 +170,7 @@ impl Found {
         let level = self.level(survey);
         let mut nodes = pods
             .iter()
-            .filter(|pod| pod.metadata.created() <= survey.start)
+            .filter(|pod| pod.metadata.created() < survey.end)
             .flat_map(|pod| &pod.spec.node_name);
         let oldest = pods.iter().map(|pod| pod.metadata.created()).min().unwrap_or(Moment::MAX);
         Backends {

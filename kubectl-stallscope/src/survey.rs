@@ -73,8 +73,9 @@ pub struct Survey {
     pub api: Api,
     pub agents: Agents,
     options: Options,
-    /// The start of the stretch.
+    /// The start and the end of the stretch.
     pub start: Moment,
+    pub end: Moment,
     /// Whether it is more than the last few minutes.
     is_past: bool,
     times: Vec<(&'static str, String)>,
@@ -95,7 +96,7 @@ impl Survey {
         }
         let now = Zoned::now();
         let mistake = |reason| anyhow!("--{reason}");
-        let start = past.resolve(&now).map_err(mistake)?.start.unwrap_or_default();
+        let range = past.resolve(&now).map_err(mistake)?;
         let times = past.query(&now).map_err(mistake)?;
         let api = Api::connect(options).await?;
         let agents = Agents::find(&api, options).await?;
@@ -104,7 +105,8 @@ impl Survey {
             api,
             agents,
             options: options.clone(),
-            start,
+            start: range.start.unwrap_or_default(),
+            end: range.end.unwrap_or(Moment::MAX),
             is_past,
             times,
             parts,

@@ -27,6 +27,9 @@ const SLACK: Duration = Duration::from_secs(30);
 /// A reader that hangs keeps its turn, so a hung disk costs one thread.
 static READERS: Semaphore = Semaphore::const_new(1);
 static OUTLINES: LazyLock<Mutex<Outlines>> = LazyLock::new(Mutex::default);
+/// When they last couldn't be read, and why.
+static FAILURE: Mutex<Option<(Moment, String)>> = Mutex::new(None);
+const RETRY_AFTER: Duration = Duration::from_secs(20);
 
 /// Refuses what an agent that stores nothing can't know.
 pub fn check(range: Range, writer: Option<&Writer>) -> Result<(), String> {
@@ -80,10 +83,14 @@ pub async fn outline(
         let (workload, now) = (workload.clone(), Moment::of_wall_time(clocks.wall));
         let stored = async {
             writer.run(clocks)?;
+            // Or a hung disk would make every update of a live page late.
+            lock(&FAILURE).take_if(|(at, _)| clocks.monotonic.since(*at) >= RETRY_AFTER);
+            lock(&FAILURE).as_ref().map_or(Ok(()), |(_, problem)| Err(problem.clone()))?;
             read(writer, USUAL_TIMEOUT, move |open| {
                 lock(&OUTLINES).outline(open, workload.as_deref(), scale, now)
             })
             .await
+            .inspect_err(|problem| *lock(&FAILURE) = Some((clock::now(), problem.clone())))
         };
         match stored.await {
             Ok(stored) => outline = stored,

@@ -72,7 +72,7 @@ fn take_stacks(period: &mut Period) -> Vec<StackRow> {
     rows
 }
 
-pub(super) fn times(period: &Period) -> impl Iterator<Item = (&Identity, ByState, ByState)> {
+fn times(period: &Period) -> impl Iterator<Item = (&Identity, ByState, ByState)> {
     period.workloads.iter().map(|(name, usage)| (name, usage.seconds, usage.held_up))
 }
 

@@ -5,11 +5,9 @@ use stallscope_analysis::{
     inside,
     render::page::{Outline, Slice},
 };
-use stallscope_model::{
-    ByState, Clocks, Diagnosed, Identity, Moment, OpenWait, Period, SlowEvent, Span,
-};
+use stallscope_model::{Clocks, Diagnosed, Identity, Moment, OpenWait, Period, SlowEvent, Span};
 
-use super::{History, Sum, packed};
+use super::{History, Sum};
 
 /// What is asked about. Every period that reaches into it counts whole.
 #[derive(Clone, Copy, Debug)]
@@ -117,27 +115,17 @@ impl History {
 
     /// For the timeline of one workload, or of all together. In wall time.
     pub fn outline(&self, workload: Option<&str>, clocks: Clocks) -> Outline {
-        let is_wanted = |name: &str| workload.is_none_or(|only| only == name);
-        let slice =
-            |period: &Period, times: &mut dyn Iterator<Item = (&Identity, ByState, ByState)>| {
-                let mut slice = Slice {
-                    span: period.coverage.threads.span?.in_wall_time(clocks),
-                    ..Slice::default()
-                };
-                times
-                    .filter(|(name, ..)| is_wanted(name))
-                    .for_each(|(_, seconds, _)| slice.add_stalls(&seconds));
-                slice.answers = workload
-                    .and_then(|name| period.traffic.get(name))
-                    .map(|own| own.answers)
-                    .unwrap_or_default();
-                Some(slice)
-            };
-        let finished = self.finished.iter().map(|packed| slice(&packed.rest, &mut packed.times()));
-        let slices: Vec<_> = finished
-            .chain([slice(&self.growing, &mut packed::times(&self.growing))])
-            .flatten()
-            .collect();
+        let finished = self.finished.iter().map(|packed| {
+            Slice::of(
+                &packed.rest,
+                packed.times().map(|(name, seconds, _)| (name, seconds)),
+                workload,
+            )
+        });
+        let times = self.growing.workloads.iter().map(|(name, usage)| (name, usage.seconds));
+        let slices = finished.chain([Slice::of(&self.growing, times, workload)]).flatten();
+        let slices: Vec<_> =
+            slices.map(|slice| Slice { span: slice.span.in_wall_time(clocks), ..slice }).collect();
         let pressure = self.outlines().filter_map(|period| {
             let span = period.coverage.pressure.span?.in_wall_time(clocks);
             Some(Slice { span, seconds: period.pressure, ..Slice::default() })

@@ -383,6 +383,7 @@ impl History {
             period,
             diagnoses: &diagnose(period),
             elsewhere: Vec::new(),
+            problems: &[],
             outline: self.outline(workload, clocks),
             now: Moment::of_wall_time(clocks.wall),
         };
@@ -424,4 +425,17 @@ fn a_workload_has_blame_both_ways_and_a_bounded_flame_graph_with_all_its_time() 
     let total: f64 = seconds.iter().filter_map(|seconds| seconds.as_f64()).sum();
     assert!((total - 60.0 * 500.0 * 0.001).abs() < 1e-3, "{total}");
     assert!(one.to_string().len() < 500_000, "{} bytes", one.to_string().len());
+}
+
+#[test]
+fn ordinary_waits_for_cpus_do_not_hide_a_stall_that_no_rule_explains() {
+    let mut increment = empty(span(1885, 1900));
+    for n in 0..50 {
+        let usage = increment.period.usage(&format!("/busy{n}").as_str().into());
+        (usage.seconds[Runqueue], usage.held_up[Runqueue]) = (1.0, 1.0);
+    }
+    let usage = increment.period.usage(&"/odd".into());
+    (usage.seconds[Running], usage.seconds[Kernel], usage.held_up[Kernel]) = (8.0, 6.0, 6.0);
+    let page = page(&history_of([increment]), None, "");
+    assert_eq!(column(&page["unexplained"], "workload")[0], "/odd");
 }

@@ -1,6 +1,7 @@
 //! The stored history as the page's timeline needs it. A file never changes, so each is read once.
 
 use std::{
+    collections::hash_map::Entry,
     io,
     time::{Duration, Instant},
 };
@@ -14,40 +15,31 @@ use super::{files::Level, reader::Reader};
 /// The directory is listed again after this long. Memory has what was written meanwhile.
 const LISTING_LIFE: Duration = Duration::from_mins(1);
 /// The timeline gets at least this many files, where there are such short ones.
-const LEAST_BARS: u32 = 12;
+const LEAST_BARS: u32 = 8;
+
+/// With more, all are forgotten.
+const MAX_SUMMARIES: usize = 2000;
 
 #[derive(Default)]
 pub struct Outlines {
     listing: Option<(Reader, Instant)>,
-    /// By name, of the files that the last timeline had.
-    summaries: FxHashMap<String, Summary>,
+    /// By the name of a file, and that of the workload that was asked about.
+    summaries: FxHashMap<(String, Option<String>), Summary>,
 }
 
 struct Summary {
-    all: Slice,
-    workloads: FxHashMap<Box<str>, Slice>,
+    slice: Slice,
     diagnosed: Vec<Diagnosed>,
 }
 
 impl Summary {
-    fn of(period: Period) -> Self {
-        let empty =
-            Slice { span: period.coverage.threads.span.unwrap_or_default(), ..Slice::default() };
-        let mut all = empty;
-        let workloads = period.workloads.iter().map(|(name, usage)| {
-            let answers = period.traffic.get(name).map(|own| own.answers).unwrap_or_default();
-            let mut own = Slice { answers, ..empty };
-            own.add_stalls(&usage.seconds);
-            all.add_stalls(&usage.seconds);
-            (Box::from(&**name), own)
-        });
-        let workloads = workloads.collect();
-        Self { all, workloads, diagnosed: period.diagnosed }
-    }
-
-    fn slice(&self, workload: Option<&str>) -> Slice {
-        let absent = Slice { span: self.all.span, ..Slice::default() };
-        workload.map_or(self.all, |name| self.workloads.get(name).copied().unwrap_or(absent))
+    fn of(mut period: Period, workload: Option<&str>) -> Self {
+        period.diagnosed.retain(|one| workload.is_none_or(|only| *only == *one.workload));
+        let times = period.workloads.iter().map(|(name, usage)| (name, usage.seconds));
+        Self {
+            slice: Slice::of(&period, times, workload).unwrap_or_default(),
+            diagnosed: period.diagnosed,
+        }
     }
 }
 
@@ -69,15 +61,19 @@ impl Outlines {
         let mut outline = Outline { oldest: Some(first.span()), ..Outline::default() };
         let window = scale.window(first.span().start, now);
         let level = Level::within(window.length() / LEAST_BARS);
-        let mut earlier = std::mem::take(&mut self.summaries);
+        if self.summaries.len() > MAX_SUMMARIES {
+            self.summaries = FxHashMap::default();
+        }
         reader.files.cover_at(level, window, Moment::MAX, |file| {
-            let known =
-                earlier.remove(&file.name()).filter(|known| known.all.span.overlaps(file.span()));
-            let read = || Some(Summary::of(reader.read(file).ok()?.0));
-            let Some(summary) = known.or_else(read) else { return false };
-            outline.slices.push(summary.slice(workload));
+            let summary = match self.summaries.entry((file.name(), workload.map(String::from))) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => match reader.read(file) {
+                    Ok((period, _)) => place.insert(Summary::of(period, workload)),
+                    Err(_) => return false,
+                },
+            };
+            outline.slices.push(Slice { span: file.span(), ..summary.slice });
             outline.diagnosed.extend(summary.diagnosed.iter().cloned());
-            self.summaries.insert(file.name(), summary);
             true
         });
         Ok(outline)

@@ -108,7 +108,8 @@ pub fn limit_disk(workload: &Identity) -> String {
 /// What sets how many threads it keeps busy. Its stacks may show its runtime.
 pub fn parallelism(workload: &Identity, period: &Period) -> &'static str {
     let mut stacks = period.stacks.iter().filter(|waits| waits.workload == *workload);
-    match stacks.find_map(|waits| Runtime::of(waits.frames())) {
+    // gVisor is written in Go, whatever runs in it.
+    match stacks.find_map(|waits| Runtime::of(waits.frames())).filter(|_| !workload.is_sandbox()) {
         Some(Runtime::Go) => "GOMAXPROCS",
         Some(Runtime::Java) => "its thread pools or -XX:ActiveProcessorCount",
         _ => "its number of threads or workers",

@@ -6,6 +6,7 @@ use stallscope_model::{
     Blame, Coverage, Culprit, FoundMount, Frame, Frames, Identity, Moment, Mount, NodeCpu,
     OpenWait, Period, Pod, Quota, Selector, Span, Stack, Thread,
     ThreadState::{self, *},
+    Waits,
 };
 
 use super::*;
@@ -439,7 +440,24 @@ fn a_sandbox_gets_only_the_diagnoses_that_come_from_outside() {
         let mut limited = period(0);
         runs(&mut limited, name.clone(), 0.1, 0);
         is_limited(&mut limited, name.clone(), 1.0);
-        assert_eq!(diagnose(&limited).leading(&name).unwrap().kind, Kind::CpuQuota);
+        let stack = Stack::default();
+        let frames = vec![Frame { function: "runtime.goexit".into(), is_kernel: false }];
+        stack.name(Frames { frames, is_incomplete: false });
+        let (workload, stack, doer) = (name.clone(), Some(stack.into()), Default::default());
+        limited.stacks.add(&Waits {
+            workload,
+            state: Throttled,
+            stack,
+            doer,
+            seconds: 1.0,
+            wakers: Vec::new(),
+        });
+        stalls(&mut limited, &name, Throttled, 3.0);
+        let found = diagnose(&limited).leading(&name).cloned().unwrap();
+        assert_eq!(
+            (found.kind, found.remedy.contains("GOMAXPROCS")),
+            (Kind::CpuQuota, !is_sandbox)
+        );
         for period in [crowded, limited] {
             assert_eq!(text(&period).contains("are its sandbox's"), is_sandbox);
         }

@@ -11,7 +11,7 @@ use stallscope_model::{Class, ThreadState};
 use super::{Config, attention::Attention, calls, causes::Causes, thinner::Thinner};
 use crate::platform::{
     Problem, Services, State,
-    bpf::{Attached, Hook, Loading, Losses, Plain, Ring, Site, Walk, possible_cpus},
+    bpf::{Attached, Hook, Loading, Losses, PERF_REMEDY, Plain, Ring, Site, Walk, possible_cpus},
     symbols::{kallsyms, kallsyms::Symbol},
     timing::Limits,
     workload::ScopeMap,
@@ -124,9 +124,9 @@ fn hook_resumption(loading: &mut Loading, services: &Services) -> Result<Hook, S
 
 fn no_hook(services: &Services) -> Problem {
     let remedy = if services.capabilities.environment.has_kprobes {
-        "This kernel needs a kprobe for that. Grant CAP_SYS_ADMIN, or set kernel.perf_event_paranoid to 2 or less."
+        format!("This kernel needs a kprobe for that. {PERF_REMEDY}")
     } else {
-        "Use Linux 6.18 or newer, or a kernel built with CONFIG_KPROBES."
+        "Use Linux 6.18 or newer, or a kernel built with CONFIG_KPROBES.".into()
     };
     Problem::new(
         "no hook could be attached in resumed threads, so a thread that switches often can lose the user stack of a long wait",

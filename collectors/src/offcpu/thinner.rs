@@ -173,9 +173,10 @@ impl Thinner {
         let threshold = Duration::from_nanos(self.settings.stack_threshold).mul_f64(change);
         let threshold =
             threshold.min(MAX_STACK_THRESHOLD).max(self.usual_threshold).as_nanos() as u64;
-        let stride = self.settings.repeat_stride as f64 * (rate / CALM_STACKS).max(0.5);
-        let stride =
-            if self.is_short_look { 1 } else { stride.clamp(1.0, MAX_REPEAT_STRIDE) as u64 };
+        // What the rate would be with a stride of 1, at most.
+        let demand = rate * self.settings.repeat_stride as f64;
+        let stride = (demand / CALM_STACKS).round().clamp(1.0, MAX_REPEAT_STRIDE) as u64;
+        let stride = if self.is_short_look { 1 } else { stride };
         if (threshold, stride) == (self.settings.stack_threshold, self.settings.repeat_stride) {
             return Ok(());
         }

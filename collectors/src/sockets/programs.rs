@@ -13,7 +13,7 @@ use stallscope_ebpf::{
 use super::{Config, NAME, targets::Paths};
 use crate::platform::{
     Problem, Services, State,
-    bpf::{Attached, Hook, Loader, Loading, Losses, Plain, Ring, Site, Walk, parse},
+    bpf::{Attached, Hook, Loader, Loading, Losses, PERF_REMEDY, Plain, Ring, Site, Walk, parse},
     timing::Limits,
     workload::{Scope, ScopeMap},
 };
@@ -184,7 +184,7 @@ fn on_entry(
     loading.kprobe_hook(kprobe, &services.host, site)?.ok_or_else(|| {
         State::Unsupported(Problem::new(
             format!("neither fentry nor a kprobe can be attached to {function}"),
-            "Use Linux 6.3 or later. For a kprobe, grant CAP_SYS_ADMIN or set kernel.perf_event_paranoid to 2 or less.",
+            format!("Use Linux 6.3 or later, or allow a kprobe. {PERF_REMEDY}"),
         ))
     })
 }

@@ -22,7 +22,10 @@ use stallscope_analysis::{
     },
     times::Range,
 };
-use stallscope_collectors::{offcpu, platform::clock};
+use stallscope_collectors::{
+    offcpu,
+    platform::{clock, lock},
+};
 use stallscope_model::{Moment, Period, recording::Recording};
 use tokio::{
     sync::{Mutex, MutexGuard},
@@ -35,12 +38,19 @@ use super::{
 };
 use crate::{
     daemon::Daemon,
+    history::History,
     http::request::{ErrorResponse, failure},
     runtime::wait_for_symbols,
 };
 
-/// Pages take turns among themselves, and none of the other routes'.
-static TURN: Mutex<Pages> = Mutex::const_new(Pages { measured: None, shown: VecDeque::new() });
+/// Pages take turns among themselves, and none of the other routes'. Those that ask about older
+/// stretches have the second queue, so that a slow disk holds up no live page.
+static TURNS: [Mutex<()>; 2] = [const { Mutex::const_new(()) }; 2];
+/// When a page last had the collectors measure.
+static MEASURED: Mutex<Option<Instant>> = Mutex::const_new(None);
+/// What the latest views of single workloads had, newest first. The newest period goes on growing
+/// after a page is paused, so the history alone would give more than is on screen.
+static SHOWN: std::sync::Mutex<VecDeque<(String, Period)>> = std::sync::Mutex::new(VecDeque::new());
 /// However many pages are open, they have the collectors measure no more often than this.
 const FRESH: Duration = Duration::from_secs(2);
 /// A page waits this many times as long as its answer took, within these limits.
@@ -50,40 +60,35 @@ const MAX_SHOWN: usize = 16;
 /// By how much a link to a stretch can differ from it.
 const SLACK: Duration = Duration::from_millis(250);
 
-struct Pages {
-    /// When one last had the collectors measure.
-    measured: Option<Instant>,
-    /// What the latest views of single workloads had, newest first. The newest period goes on
-    /// growing after a page is paused, so the history alone would give more than is on screen.
-    shown: VecDeque<(String, Period)>,
+/// Also gives when the turn began.
+async fn take_turn(daemon: &Daemon, range: Range) -> (MutexGuard<'static, ()>, Instant) {
+    let is_old = range.start < Some(now().minus(History::LENGTH + SLACK));
+    let turn = TURNS[usize::from(is_old)].lock().await;
+    let began = Instant::now();
+    let mut measured = MEASURED.lock().await;
+    if measured.is_none_or(|last| last.elapsed() >= FRESH) {
+        *measured = Some(began);
+        daemon.runtime.refresh().await;
+    }
+    (turn, began)
 }
 
-impl Pages {
-    async fn take_turn(daemon: &Daemon) -> (MutexGuard<'static, Self>, Instant) {
-        let mut pages = TURN.lock().await;
-        let began = Instant::now();
-        if pages.measured.is_none_or(|last| last.elapsed() >= FRESH) {
-            pages.measured = Some(began);
-            daemon.runtime.refresh().await;
-        }
-        (pages, began)
-    }
+fn remember(workload: String, mut period: Period) {
+    period.list_only(|name| **name == *workload);
+    let mut shown = lock(&SHOWN);
+    shown.push_front((workload, period));
+    shown.truncate(MAX_SHOWN);
+}
 
-    fn remember(&mut self, workload: String, mut period: Period) {
-        period.list_only(|name| **name == *workload);
-        self.shown.push_front((workload, period));
-        self.shown.truncate(MAX_SHOWN);
-    }
-
-    fn recall(&self, workload: &str, range: Range) -> Option<Period> {
-        let is_near =
-            |a: Moment, b: Option<Moment>| b.is_some_and(|b| a.since(b).max(b.since(a)) < SLACK);
-        let (_, period) = self.shown.iter().find(|(name, period)| {
-            let span = period.coverage.threads.span.unwrap_or_default();
-            name == workload && is_near(span.start, range.start) && is_near(span.end, range.end)
-        })?;
-        Some(period.clone())
-    }
+fn as_shown(workload: &str, range: Range) -> Option<Period> {
+    let is_near =
+        |a: Moment, b: Option<Moment>| b.is_some_and(|b| a.since(b).max(b.since(a)) < SLACK);
+    let shown = lock(&SHOWN);
+    let (_, period) = shown.iter().find(|(name, period)| {
+        let span = period.coverage.threads.span.unwrap_or_default();
+        name == workload && is_near(span.start, range.start) && is_near(span.end, range.end)
+    })?;
+    Some(period.clone())
 }
 
 pub fn routes() -> Router<Arc<Daemon>> {
@@ -110,22 +115,24 @@ async fn answer(
     Query(asked): Query<Parameters>,
 ) -> Result<Response, ErrorResponse> {
     let (range, query) = asked.read(now())?;
-    let (mut pages, began) = Pages::take_turn(&daemon).await;
+    let (turn, began) = take_turn(&daemon, range).await;
     let workload = query.workload.clone();
     let period = daemon.glance(range, workload.clone()).await.map_err(failure)?;
     let outline = daemon.outline(workload.clone(), query.scale).await.map_err(failure)?;
     finish(move || {
+        let _turn = turn;
         let diagnoses = diagnose(&period);
         let input = Input {
             period: &period,
             diagnoses: &diagnoses,
             elsewhere: Vec::new(),
+            problems: &[],
             outline,
             now: now(),
         };
         let page = Page::new(&input, &query);
         if let Some(workload) = workload {
-            pages.remember(workload, period);
+            remember(workload, period);
         }
         let (status, offcpu) = (daemon.status(), &daemon.config.collectors.offcpu);
         let agent = Agent {
@@ -162,13 +169,13 @@ async fn profile(
     let (range, query) = asked.read(now())?;
     let workload = answer::workload(&query)?;
     require_measuring(&daemon)?;
-    let (pages, _) = Pages::take_turn(&daemon).await;
-    let mut period = match pages.recall(&workload, range) {
+    let (turn, _) = take_turn(&daemon, range).await;
+    let mut period = match as_shown(&workload, range) {
         Some(period) => period,
         None => daemon.glance(range, Some(workload.clone())).await.map_err(failure)?,
     };
     finish(move || {
-        let _turn = pages;
+        let _turn = turn;
         period.list_only(|name| **name == *workload);
         Ok(download(Some(format), render(&period, format, query.states.as_ref())?))
     })
@@ -181,15 +188,15 @@ async fn recording(
 ) -> Result<Response, ErrorResponse> {
     let (range, query) = asked.read(now())?;
     require_measuring(&daemon)?;
-    let pages = TURN.lock().await;
-    let shown = query.workload.as_ref().and_then(|workload| pages.recall(workload, range));
+    let (turn, _) = take_turn(&daemon, range).await;
+    let shown = query.workload.as_ref().and_then(|workload| as_shown(workload, range));
     let mut period = match shown {
         Some(period) => period,
         None => daemon.recall(range).await.map_err(failure)?,
     };
     wait_for_symbols(&daemon.runtime.services).await;
     finish(move || {
-        let _turn = pages;
+        let _turn = turn;
         if let Some(workload) = query.workload {
             period.list_only(|name| **name == *workload);
         }

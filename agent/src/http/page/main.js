@@ -13,12 +13,14 @@ import { clock } from "./words.js";
 const RETRY_SECONDS = 5;
 /** Only the timeline of a fixed stretch changes. */
 const FIXED_SECONDS = 30;
+/** An older one is read from the disk, and so is asked for only once. */
+const IN_MEMORY_SECONDS = 900;
 /** An update that takes longer is reported, and still waited for. */
 const LATE_SECONDS = 3;
 const TIMEOUT_SECONDS = 45;
 const TYPING_SECONDS = 0.25;
 
-/** @type {{ query: string, answer: Answer, at: number } | undefined} */
+/** @type {{ query: string, sent: string, answer: Answer, at: number } | undefined} */
 let shown;
 /** @type {number | undefined} When the request that is underway was made. */
 let askedAt;
@@ -40,12 +42,12 @@ function hold() {
   return null;
 }
 
-/** @param {Answer} answer */
-function show(answer) {
+/** @param {{ answer: Answer, sent: string }} shown */
+function show({ answer, sent }) {
   document.title = printable([chosen("workload"), answer.node, "stallscope"].filter(Boolean).join(" · "));
   update(find("#node"), [answer.node]);
   update(find("#version"), [`stallscope ${answer.version}`]);
-  update(find("main"), sections(answer));
+  update(find("main"), sections(answer, new URLSearchParams(sent)));
   for (const box of document.querySelectorAll("input")) {
     if (box !== document.activeElement) box.value = chosen(box.id) ?? "";
   }
@@ -76,16 +78,23 @@ function held(asked) {
   return stretch && since() ? query(stretchOf(...stretch)) : asked;
 }
 
+/** @param {Answer} answer How long to wait before asking the same again. */
+function rest({ agent, now, stretch }) {
+  if (agent && since()) return agent.rest_seconds;
+  return agent && now - (stretch?.[0] ?? now) < IN_MEMORY_SECONDS ? FIXED_SECONDS : Infinity;
+}
+
 /** @param {string} asked */
 async function ask(asked) {
   const isNew = asked !== shown?.query;
   try {
-    const answer = await request(held(asked));
+    const sent = held(asked);
+    const answer = await request(sent);
     hasFailed = false;
-    due = answer.agent ? now() + (since() ? answer.agent.rest_seconds : FIXED_SECONDS) : Infinity;
+    due = now() + rest(answer);
     if (asked === query() && (isNew || !hold())) {
-      shown = { query: asked, answer, at: isPaused && shown ? shown.at : now() };
-      show(answer);
+      shown = { query: asked, sent, answer, at: sent !== asked && shown ? shown.at : now() };
+      show(shown);
     }
   } catch (error) {
     hasFailed = true;
@@ -114,7 +123,7 @@ async function tick() {
 /** @param {string | null} before The workload that was chosen. */
 function moved(before) {
   if (before !== chosen("workload")) scrollTo(0, 0);
-  if (shown?.query === query()) show(shown.answer);
+  if (shown?.query === query()) show(shown);
   if (shown?.query !== query() || hasFailed) due = 0;
   void tick();
 }

@@ -28,9 +28,12 @@ export function link(changes) {
   return `#${place.toString()}`;
 }
 
-/** @param {string | null} workload `null` is all of them. */
-export function linkTo(workload) {
-  return link({ workload, state: null, zoom: null, search: null });
+/**
+ * @param {string | null} workload `null` is all of them.
+ * @param {string | null} node In a recording of several.
+ */
+export function linkTo(workload, node = chosen("node")) {
+  return link({ workload, node, state: null, zoom: null, search: null });
 }
 
 /**

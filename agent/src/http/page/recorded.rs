@@ -45,6 +45,7 @@ struct View {
     /// The part whose figures are shown.
     shown: usize,
     query: page::Query,
+    problems: Vec<String>,
 }
 
 impl View {
@@ -63,7 +64,6 @@ impl View {
             period.clocks.into_iter().for_each(|clocks| period.move_to_wall_time(clocks));
             // A hop of a chain has figures too, although nobody asked about it.
             period.context.retain(|name| Some(&**name) != wanted);
-            period.stretch.iter_mut().for_each(|stretch| stretch.problems.extend(problems.clone()));
         }
         let diagnoses = match is_cluster {
             true => diagnose_cluster(&parts),
@@ -83,7 +83,7 @@ impl View {
         });
         let shown =
             shown.ok_or_else(|| failure(anyhow::anyhow!("the recording has no node's figures")))?;
-        Ok(Self { parts, diagnoses, shown, query })
+        Ok(Self { parts, diagnoses, shown, query, problems })
     }
 }
 
@@ -91,15 +91,15 @@ async fn answer(
     State(bytes): State<Bytes>,
     Query(asked): Query<Parameters>,
 ) -> Result<Response, ErrorResponse> {
-    let View { parts, diagnoses, shown, query } = View::new(&bytes, asked)?;
+    let View { parts, diagnoses, shown, query, problems } = View::new(&bytes, asked)?;
     let Part { node, period, .. } = &parts[shown];
-    let others =
-        parts.iter().zip(&diagnoses).filter(|(part, _)| part.node != *node && part.is_listed());
-    let others = others.filter(|_| query.workload.is_none());
+    let others = (0..parts.len())
+        .filter(|&at| at != shown && parts[at].is_listed() && query.workload.is_none());
     let input = Input {
         period,
         diagnoses: &diagnoses[shown],
-        elsewhere: others.flat_map(|(_, own)| own.all_leading()).collect(),
+        elsewhere: others.map(|at| (&parts[at].period, &diagnoses[at])).collect(),
+        problems: &problems,
         outline: Outline::default(),
         now: period.end().unwrap_or_default(),
     };

@@ -58,8 +58,10 @@ export function stuck(answer) {
   return section(
     "stuck",
     "Stuck threads",
-    [h("span.hint", {}, `In one stall, or one wait for a lock, for ${threshold} or more`)],
-    rows.length ? h("ul.lines", {}, rows) : note("None in this stretch."),
+    [h("span.hint", {}, `In one stall, or one wait for a file lock, for ${threshold} or more`)],
+    rows.length
+      ? h("ul.lines", {}, rows)
+      : note("None in this stretch. A wait for a mutex shows only while its workload answers slowly."),
     rows.length < answer.stuck_count && note(`${String(rows.length)} of ${count(answer.stuck_count, "thread")}.`),
   );
 }

@@ -11,7 +11,12 @@ import { count } from "./words.js";
 function box({ workload, resource, node }) {
   if (!workload) return h("span.hop", {}, h("bdi", {}, resource));
   const where = [resource, node && `on ${node}`].filter(Boolean).join(" ");
-  return h("a.hop", { href: linkTo(workload), "data-key": workload }, nameOf(workload), where && h("small", {}, where));
+  return h(
+    "a.hop",
+    { href: linkTo(workload, node), "data-key": workload },
+    nameOf(workload),
+    where && h("small", {}, where),
+  );
 }
 
 /** @param {Verdict} verdict */

@@ -61,10 +61,11 @@ function warnings(agent) {
 /**
  * Says why a stretch, or its start, has no figures.
  * @param {Answer} answer
+ * @param {URLSearchParams} asked
  */
-function missing({ timeline, stretch, now, agent }) {
-  if (!timeline || !chosen("from")) return null;
-  const [from, to] = [Number(chosen("from")), Number(chosen("to") ?? now)];
+function missing({ timeline, stretch, now, agent }, asked) {
+  if (!timeline || timeline.problem || !asked.has("from")) return null;
+  const [from, to] = [Number(asked.get("from")), Number(asked.get("to") ?? now)];
   const [oldest] = timeline.oldest;
   if (stretch && from > oldest - 1) return null;
   const begins = `The history now begins at ${when(oldest)}. `;
@@ -180,15 +181,18 @@ function workload(answer, name) {
   ];
 }
 
-/** @param {Answer} answer */
-export function sections(answer) {
+/**
+ * @param {Answer} answer
+ * @param {URLSearchParams} asked What it is the answer to.
+ */
+export function sections(answer, asked) {
   const [name, { agent }] = [chosen("workload"), answer];
   // Where nothing was measured, an empty list of stalls would be a false comfort.
   const isMeasured = answer.measured_seconds > 0;
   const bare = () => [stretch(answer), notes(answer), timeline(answer), incidents(answer)];
   return [
     agent && warnings(agent),
-    missing(answer),
+    missing(answer, asked),
     ...(!isMeasured ? bare() : name ? workload(answer, name) : node(answer)),
     agent && (isMeasured || answer.events.length > 0) && events(answer, agent),
     agent && collectors(agent),

@@ -23,7 +23,7 @@ use self::{
 };
 use super::{States, palette};
 use crate::{
-    diagnosis::{Diagnoses, Diagnosis},
+    diagnosis::Diagnoses,
     finding,
     ranking::{self, Order, Ranked, rank},
     ratio,
@@ -31,7 +31,8 @@ use crate::{
     roles::RoleReport,
 };
 
-/// How many of the stalled workloads get a sentence.
+/// How many of the stalled workloads are looked at for a sentence, and how many get one.
+const MAX_REPORTED: usize = 30;
 const MAX_FINDINGS: usize = 3;
 
 /// What the reader has chosen.
@@ -52,8 +53,10 @@ pub struct Input<'a> {
     /// The stretch that was chosen. Its stuck threads are as last seen, which can be after its end.
     pub period: &'a Period,
     pub diagnoses: &'a Diagnoses,
-    /// The leading diagnoses of other nodes.
-    pub elsewhere: Vec<&'a Diagnosis>,
+    /// The other nodes of a recording, which count only in the verdicts.
+    pub elsewhere: Vec<(&'a Period, &'a Diagnoses)>,
+    /// What a recording of several nodes lacks.
+    pub problems: &'a [String],
     pub outline: Outline,
     pub now: Moment,
 }
@@ -111,15 +114,34 @@ struct Legend {
     colour: &'static str,
 }
 
-/// Of the one workload that was asked for, or of the most stalled. Those that no verdict explains come first.
-fn report(input: &Input, chosen: &[Ranked], is_one: bool) -> Report {
-    let mut worst: Vec<_> = chosen.iter().filter(|one| one.stalled || is_one).cloned().collect();
+/// Of the one workload that was asked for, or of those in trouble. Those that no verdict explains come first.
+fn report(
+    (period, diagnoses): (&Period, &Diagnoses),
+    chosen: &[Ranked],
+    is_one: bool,
+    now: Moment,
+) -> Report {
+    // Every idle consumer of a queue has a hint about its peer.
+    let is_suspect =
+        |one: &Ranked| diagnoses.of(one.name).iter().any(|own| !own.kind.is_of_calls());
+    let mut worst: Vec<_> =
+        chosen.iter().filter(|one| one.stalled || is_one || is_suspect(one)).cloned().collect();
     ranking::sort(&mut worst, Order::Ratio);
-    worst.sort_by_key(|one| input.diagnoses.leading(one.name).is_some());
-    worst.truncate(MAX_FINDINGS);
-    let mut report = Report::new(input.period, &worst, &input.period.profile(), input.now);
+    worst.sort_by_key(|one| {
+        let is_ordinary =
+            one.stuck.is_empty() && one.cause == Some(ThreadState::Runqueue) && !is_suspect(one);
+        (diagnoses.leading(one.name).is_some(), is_ordinary)
+    });
+    worst.truncate(MAX_REPORTED);
+    let mut report = Report::new(period, &worst, &period.profile(), now);
     for workload in &mut report.workloads {
-        workload.diagnoses = input.diagnoses.of(&workload.name).to_vec();
+        workload.diagnoses = diagnoses.of(&workload.name).to_vec();
+    }
+    if !is_one {
+        // Only a workload's own view has the stacks that tell.
+        report.sight.ruled_out.clear();
+        report.sight.not_seen =
+            vec!["some waits inside programs, which each workload's own view lists"];
     }
     finding::add_findings(&mut report);
     report
@@ -136,16 +158,30 @@ impl Page {
         let is_found = |one: &&Ranked| wanted.is_some() || one.name.to_lowercase().contains(&find);
         let found: Vec<_> = chosen.iter().filter(is_found).collect();
 
-        let mut report = report(input, &chosen, wanted.is_some());
-        let leading = input.diagnoses.all_leading().chain(input.elsewhere.iter().copied());
-        let conclusions = Conclusions::new(leading.filter(|one| is_wanted(&one.workload)), &report);
+        let own = (input.period, input.diagnoses);
+        let others = input
+            .elsewhere
+            .iter()
+            .map(|&node| report(node, &rank(node.0, query.order), false, *now));
+        let others: Vec<_> = others.collect();
+        let mut report = report(own, &chosen, wanted.is_some(), *now);
+        let leading =
+            input.elsewhere.iter().chain([&own]).flat_map(|(_, found)| found.all_leading());
+        let reports: Vec<_> = [&report].into_iter().chain(&others).collect();
+        let conclusions = Conclusions::new(
+            leading.filter(|one| is_wanted(&one.workload)),
+            &reports,
+            wanted.is_some(),
+        );
         let detail = wanted.and(chosen.first()).map(|workload| Detail {
             requests: Requests::new(period, workload.name, outline),
             roles: report.workloads.iter_mut().flat_map(|one| one.roles.drain(..)).collect(),
             flame: Flame::new(period, workload, query.states.as_ref()),
         });
-        let notes = finding::notes(&report).collect();
-        let findings = report.workloads.into_iter().map(|workload| Finding {
+        let problems =
+            input.problems.iter().map(|problem| format!("This answer is incomplete: {problem}"));
+        let notes = problems.chain(finding::notes(&report)).collect();
+        let findings = report.workloads.into_iter().take(MAX_FINDINGS).map(|workload| Finding {
             workload: workload.name,
             cause: workload.cause,
             text: workload.finding,

@@ -55,18 +55,15 @@ struct EventRow {
 
 impl Threads {
     pub fn new(period: &Period, is_wanted: impl Fn(&str) -> bool) -> Self {
-        let mut stuck = Vec::new();
-        let mut stuck_count = 0;
-        for (waits, ongoing) in [(&period.open_waits, true), (&period.freed, false)] {
-            let is_listed = |wait: &&OpenWait| {
-                is_wanted(&wait.thread.workload) && (wait.is_blocked() || inside::is_for_lock(wait))
-            };
-            let mut waits: Vec<_> = waits.iter().filter(is_listed).collect();
-            stuck_count += waits.len();
-            waits.sort_by_key(|wait| (!wait.is_stuck(), Reverse(wait.age)));
-            keep_fairly(&mut waits, MAX_STUCK - stuck.len(), |wait| &wait.thread.workload);
-            stuck.extend(waits.into_iter().map(|wait| StuckRow::new(wait, ongoing)));
-        }
+        let open = period.open_waits.iter().map(|wait| (wait, true));
+        let mut waits: Vec<_> = open.chain(period.freed.iter().map(|wait| (wait, false))).collect();
+        waits.retain(|(wait, _)| {
+            is_wanted(&wait.thread.workload) && (wait.is_blocked() || inside::is_for_lock(wait))
+        });
+        let stuck_count = waits.len();
+        waits.sort_by_key(|&(wait, ongoing)| (!wait.is_stuck(), !ongoing, Reverse(wait.age)));
+        keep_fairly(&mut waits, MAX_STUCK, |(wait, _)| (&wait.thread.workload, wait.is_stuck()));
+        let stuck = waits.into_iter().map(|(wait, ongoing)| StuckRow::new(wait, ongoing)).collect();
         let mut events: Vec<_> =
             period.events.iter().filter(|event| is_wanted(&event.thread.workload)).collect();
         events.sort_by_key(|event| Reverse(event.span.length()));

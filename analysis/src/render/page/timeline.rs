@@ -4,7 +4,7 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use serde::Serialize;
 use stallscope_model::{
-    ByState, Class, Diagnosed, Identity, Moment, Period, Span, Stretch, ThreadState, Timings,
+    ByState, Class, Diagnosed, Identity, Moment, Period, Span, Stretch, Timings,
 };
 
 use super::time::{briefly, unix, unix_span};
@@ -27,10 +27,22 @@ pub struct Slice {
 }
 
 impl Slice {
-    pub fn add_stalls(&mut self, seconds: &ByState) {
-        for state in ThreadState::ALL.into_iter().filter(|state| state.class() == Class::Stalled) {
-            self.seconds[state] += seconds[state];
-        }
+    /// Of one workload, or of all together. `times` are those of the period's workloads.
+    pub fn of<'a>(
+        period: &Period,
+        times: impl Iterator<Item = (&'a Identity, ByState)>,
+        workload: Option<&str>,
+    ) -> Option<Self> {
+        let mut sum = ByState::default();
+        times
+            .filter(|(name, _)| workload.is_none_or(|only| *only == ***name))
+            .for_each(|(_, seconds)| sum += &seconds);
+        let traffic = workload.and_then(|name| period.traffic.get(name));
+        Some(Self {
+            span: period.coverage.threads.span?,
+            seconds: sum.iter().filter(|(state, _)| state.class() == Class::Stalled).collect(),
+            answers: traffic.map(|own| own.answers).unwrap_or_default(),
+        })
     }
 }
 
@@ -187,6 +199,8 @@ impl Timeline {
 
 #[cfg(test)]
 mod tests {
+    use stallscope_model::ThreadState;
+
     use super::*;
 
     fn at(seconds: u64) -> Moment {

@@ -12,6 +12,7 @@ use crate::{
 };
 
 const MAX_VERDICTS: usize = 10;
+const MAX_UNEXPLAINED: usize = 3;
 
 #[derive(Serialize)]
 pub struct Conclusions {
@@ -88,22 +89,26 @@ impl Hop {
 }
 
 impl Conclusions {
-    /// The `report` is of the workloads that get a sentence.
-    pub fn new<'a>(leading: impl Iterator<Item = &'a Diagnosis>, report: &Report) -> Self {
+    /// Each node has a report. With `is_one`, one workload was asked about.
+    pub fn new<'a>(
+        leading: impl Iterator<Item = &'a Diagnosis>,
+        reports: &[&Report],
+        is_one: bool,
+    ) -> Self {
         let groups = Verdict::with_diagnoses(leading);
         let cause = |(verdict, diagnoses): (_, Vec<&Diagnosis>)| Cause {
             verdict,
             chain: diagnoses[0].to_root().map(Hop::after).collect(),
         };
-        let workloads: Vec<_> = report.workloads.iter().collect();
+        let workloads: Vec<_> = reports.iter().flat_map(|report| &report.workloads).collect();
         let unexplained = workloads.iter().filter_map(|one| {
-            let text = unexplained(one, groups.is_empty())?;
+            let text = unexplained(one, is_one && groups.is_empty())?;
             Some(Unexplained { workload: one.name.clone(), text })
         });
         Self {
             verdict_count: groups.len(),
-            unexplained: unexplained.collect(),
-            ruled_out: ruled_out(&[report], &workloads),
+            unexplained: unexplained.take(MAX_UNEXPLAINED).collect(),
+            ruled_out: ruled_out(reports, &workloads),
             verdicts: groups.into_iter().take(MAX_VERDICTS).map(cause).collect(),
         }
     }

@@ -44,6 +44,9 @@ use crate::platform::{
 /// How much of the end of a verifier log goes into a message.
 const LOG_LINES: usize = 12;
 
+pub const PERF_REMEDY: &str = "Grant CAP_SYS_ADMIN, or set kernel.perf_event_paranoid to 2 or less. If that is so already, \
+    a seccomp profile such as CRI-O's and Podman's, or an SELinux policy, forbids perf_event_open(2).";
+
 /// An object, after the name under which its cost is reported.
 type Code = (&'static str, &'static [u8]);
 
@@ -143,8 +146,15 @@ impl<'a> Loading<'a> {
         event.set_exclude_idle(1);
         let cpus = aya::util::online_cpus().map_err(|(_, error)| failed(error))?;
         let open = |cpu| perf::open(event, perf::EventTarget::Everyone, cpu).map(OwnedFd::from);
+        let refused = |error: std::io::Error| match error.kind() {
+            ErrorKind::PermissionDenied => State::Unsupported(Problem::new(
+                "the kernel refused to open a perf event",
+                PERF_REMEDY,
+            )),
+            _ => failed(error),
+        };
         let clocks: Vec<_> =
-            cpus.into_iter().map(open).collect::<Result<_, _>>().map_err(failed)?;
+            cpus.into_iter().map(open).collect::<Result<_, _>>().map_err(refused)?;
         let program = self.load(name, Target::Clock, 0)?;
         for clock in &clocks {
             sys::attach_to_event(program.as_fd(), clock.as_fd()).map_err(failed)?;
@@ -295,7 +305,7 @@ fn explain(doing: &str, error: &(dyn Error + 'static)) -> State {
     if !is_refusal {
         return State::Failed(Problem::unexpected(doing, error));
     }
-    let policy = "a seccomp, AppArmor or SELinux policy forbids bpf(2); the chart has values for OpenShift, CRI-O and Bottlerocket";
+    let policy = "a seccomp, AppArmor or SELinux policy forbids bpf(2), as older seccomp profiles of CRI-O and Podman do";
     let remedy = match getrlimit(Resource::RLIMIT_MEMLOCK) {
         Ok((limit, _)) if limit != RLIM_INFINITY => format!(
             "Before Linux 5.11, maps count against RLIMIT_MEMLOCK, which is {} KiB: raise it (ulimit -l unlimited), or grant CAP_SYS_RESOURCE. Otherwise, check whether {policy}.",

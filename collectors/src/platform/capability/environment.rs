@@ -36,7 +36,7 @@ impl CgroupMode {
 pub struct Environment {
     pub release: Option<String>,
     pub cgroups: Option<CgroupMode>,
-    /// `none`, `integrity` or `confidentiality`.
+    /// `none`, `integrity` or `confidentiality`; `unknown` where securityfs isn't mounted, as in a pod.
     pub lockdown: String,
     pub tracefs: Option<PathBuf>,
     pub has_kprobes: bool,
@@ -56,6 +56,7 @@ impl Environment {
 
     pub(super) fn read(host: &Host) -> Self {
         let lockdown = host.sys_text("kernel/security/lockdown");
+        let has_securityfs = host.sys_text("kernel/security/lsm").is_some();
         let tracefs = ["kernel/tracing", "kernel/debug/tracing"].map(|path| host.sysfs.join(path));
         let is_tracefs = |path: &PathBuf| {
             nix::sys::statfs::statfs(path)
@@ -68,7 +69,7 @@ impl Environment {
             lockdown: lockdown
                 .as_deref()
                 .and_then(|modes| modes.split(['[', ']']).nth(1))
-                .unwrap_or("none")
+                .unwrap_or(if has_securityfs { "none" } else { "unknown" })
                 .to_owned(),
             tracefs: tracefs.into_iter().find(is_tracefs),
             has_kprobes: sources.join("kprobe").exists(),
